@@ -1,0 +1,93 @@
+// The one interface between the forward pass and the hardware.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "ntx/device/operations.hpp"
+
+namespace ntx::detail {
+
+/// Memory of a device, aligned to 256 bytes.
+using DeviceMemory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+/// Keeps host memory pinned while it lives. Null if pinning was refused.
+using Pin = std::unique_ptr<const std::byte, std::function<void(const std::byte*)>>;
+
+enum class HostMemory { anonymous, file_mapping };
+
+/// A device runs each of its two queues in order, and the two at once.
+enum class Queue { compute, copy };
+
+/// A point in a queue. One that was never recorded counts as reached.
+class Event {
+ public:
+  virtual ~Event() = default;
+  /// Moves the point to the queue's present end.
+  virtual void record(Queue queue) = 0;
+  /// Makes the queue's later work wait for the point as it stands now.
+  virtual void hold(Queue queue) = 0;
+  /// Blocks until the point is reached. Any thread may call it.
+  virtual void wait() = 0;
+};
+
+enum class KernelFamily { cpu, cuda };
+
+/// What planning must know of a device. It can describe one that is not there.
+struct DeviceInfo {
+  std::string name;
+  KernelFamily kernels = KernelFamily::cpu;
+  bool own_memory = false;          ///< If not, the device computes on host memory in place.
+  std::uint64_t free_memory = 0;    ///< Of its own, with the context in place.
+  std::uint64_t context_bytes = 0;  ///< What the driver takes of its own memory.
+  std::uint64_t host_bytes = 0;     ///< What the driver and the threads take of RAM.
+  std::uint64_t granule = 1;        ///< Allocations are rounded up to this.
+  std::uint64_t (*operand_bytes)(std::uint32_t rows, std::uint32_t width) = nullptr;
+  std::uint64_t (*attention_scratch_bytes)(const AttentionShape& shape, std::uint32_t rows) = nullptr;
+};
+
+/// Operations join the compute queue, may return before they are done, and allocate nothing.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  /// Call before a thread's first use of the device.
+  virtual void attach() = 0;
+
+  virtual DeviceMemory allocate(std::size_t bytes) = 0;
+  /// `memory` is whole pages, none of them pinned yet.
+  virtual Pin pin(std::span<const std::byte> memory, HostMemory kind) = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
+
+  /// `from` must stay unchanged until the queue has passed the copy.
+  virtual void upload(Queue queue, std::byte* to, std::span<const std::byte> from) = 0;
+  /// Copies `rows` runs of `bytes` to the host, on the compute queue.
+  virtual void download(std::byte* to, std::size_t to_stride, const std::byte* from, std::size_t from_stride,
+                        std::size_t bytes, std::size_t rows) = 0;
+  /// Blocks until the queue is empty.
+  virtual void finish(Queue queue) = 0;
+
+  virtual void normalize(const Normalization& normalization, const Operand& out) = 0;
+  /// `out` has heads * head_size columns.
+  virtual void attend(const Attention& attention, const Operand& out) = 0;
+  /// out = silu(gate) * up
+  virtual void swiglu(const Activations& gate, const Activations& up, const Operand& out) = 0;
+  /// No result may depend on which other rows of its matrix the same product covers.
+  virtual void multiply(const Operand& operand, std::span<const Product> products) = 0;
+
+  /// Measures how many bytes a second the device reads from the memory that it computes on.
+  virtual double measure_bandwidth(std::size_t bytes) = 0;
+};
+
+/// The CPU. A row's results do not depend on the other rows of its batch, nor on the number of threads.
+std::unique_ptr<Device> make_cpu_device(unsigned threads);
+
+/// The first visible GPU. Throws a DeviceError that says why there is none.
+std::unique_ptr<Device> make_cuda_device();
+
+}  // namespace ntx::detail

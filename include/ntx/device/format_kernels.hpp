@@ -1,0 +1,35 @@
+// Binds a format to its kernels. Only the formats that are bound get linked in.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ntx/config.hpp"
+#include "ntx/device/cpu_kernel.hpp"
+#include "ntx/device/cuda_kernel.hpp"
+#include "ntx/quant/layout.hpp"
+
+namespace ntx::detail {
+
+struct FormatKernels {
+  quant::Layout layout;
+  void (*decode_row)(const std::byte* blocks, std::span<float> values) = nullptr;
+  CpuKernel cpu{};
+  CudaKernel cuda{};  ///< Null without CUDA, and for a format that is CPU-only.
+};
+
+template <quant::Format F>
+FormatKernels bind_format() {
+  FormatKernels kernels{quant::layout_of<F>, quant::decode_row<F>, cpu_kernel<F>(), {}};
+  if constexpr (built_with_cuda && !quant::CpuOnly<F>) kernels.cuda = cuda_kernel<F>();
+  return kernels;
+}
+
+template <quant::FormatSet S>
+std::vector<FormatKernels> bind_formats() {
+  std::vector<FormatKernels> kernels;
+  S::for_each([&]<quant::Format F>(F) { kernels.push_back(bind_format<F>()); });
+  return kernels;
+}
+
+}  // namespace ntx::detail

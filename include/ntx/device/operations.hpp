@@ -1,0 +1,106 @@
+// The arguments of a device's operations. Every pointer is to that device's memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ntx/core/half.hpp"
+
+namespace ntx::detail {
+
+struct FormatKernels;
+
+/// A matrix of floats with one row for each row of the batch.
+struct Activations {
+  float* data = nullptr;
+  std::uint32_t rows = 0;
+  std::uint32_t width = 0;
+  std::uint32_t stride = 0;  ///< Floats from one row to the next.
+
+  Activations columns(std::uint32_t first, std::uint32_t count) const { return {data + first, rows, count, stride}; }
+};
+
+/// The activations that weights are multiplied by, in whatever forms the device's kernels want. The storage starts
+/// with the values as floats, each row padded with zeros to a multiple of `group`; the rest is the device's own.
+struct Operand {
+  static constexpr std::uint32_t group = 32;
+
+  std::byte* storage = nullptr;  ///< Device::operand_bytes() of it, aligned to 256.
+  std::uint32_t rows = 0;
+  std::uint32_t width = 0;
+
+  NTX_HOST_DEVICE std::uint32_t padded_width() const { return (width + group - 1) / group * group; }
+  NTX_HOST_DEVICE float* values(std::uint32_t row) const {
+    return reinterpret_cast<float*>(storage) + std::size_t{row} * padded_width();
+  }
+};
+
+enum class Store : std::uint8_t { replace, add };
+
+/// out[r][i] (= or +=) weights[i] · operand[r] + bias[i], for a range of a matrix's rows.
+struct Product {
+  const FormatKernels* format = nullptr;
+  const std::byte* weights = nullptr;  ///< `out.width` rows, back to back. A host needs only a block's alignment.
+  const float* bias = nullptr;         ///< May be null.
+  Activations out;
+  Store store = Store::replace;
+};
+
+/// out[r] = in[source_rows[r]] * weight / rms(in[source_rows[r]]).
+struct Normalization {
+  Activations in;
+  const std::uint32_t* source_rows = nullptr;  ///< Null takes the rows as they come.
+  const float* weight = nullptr;
+  float epsilon = 0;
+};
+
+/// Where a row of the batch stands in the KV cache. It sees, in order of position, the `trunk_count` cells listed from
+/// `trunk_first` and then the `branch_count` listed from `branch_first`. The last of these is its own.
+struct RowView {
+  std::uint32_t cell = 0;
+  std::uint32_t trunk_first = 0;
+  std::uint32_t trunk_count = 0;
+  std::uint32_t branch_first = 0;
+  std::uint32_t branch_count = 0;
+
+  NTX_HOST_DEVICE std::uint32_t visible() const { return trunk_count + branch_count; }
+  /// Where the list of cells has the one at `position`.
+  NTX_HOST_DEVICE std::uint32_t entry(std::uint32_t position) const {
+    return position < trunk_count ? trunk_first + position : branch_first + (position - trunk_count);
+  }
+};
+
+struct Rotation {
+  float cos;
+  float sin;
+};
+
+enum class RopePairing : std::uint8_t {
+  adjacent,  ///< (2i, 2i + 1)
+  halves,    ///< (i, i + rotated_pairs)
+};
+
+struct AttentionShape {
+  std::uint32_t heads = 0;
+  std::uint32_t kv_heads = 0;
+  std::uint32_t head_size = 0;
+  std::uint32_t rotated_pairs = 0;  ///< At most head_size / 2; the rest of a head is not rotated.
+  RopePairing pairing = RopePairing::adjacent;
+  std::uint32_t cells = 0;  ///< The cache's capacity.
+};
+
+/// Rotates queries and keys, stores every row's key and value in its cell, and then lets each row attend to the cells
+/// that it sees, with scores scaled by 1 / sqrt(head_size).
+struct Attention {
+  AttentionShape shape;
+  Activations qkv;                      ///< A row is its queries, keys and values. It is overwritten.
+  const Rotation* rotations = nullptr;  ///< [row][rotated_pairs]
+  const RowView* views = nullptr;       ///< [row]
+  const std::uint32_t* cell_list = nullptr;
+  std::uint32_t most_visible = 0;  ///< The largest RowView::visible().
+  Half* keys = nullptr;            ///< This layer's: [kv_head][cell][head_size]. Values beyond F16's range saturate.
+  Half* values = nullptr;
+  std::byte* scratch = nullptr;  ///< Device::attention_scratch_bytes() of it.
+};
+
+}  // namespace ntx::detail

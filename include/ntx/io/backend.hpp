@@ -1,0 +1,75 @@
+// The IoBackend policy: asynchronous reads of file ranges.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <utility>
+
+namespace ntx::io {
+
+/// Files are numbered from 0, in the order in which they were opened.
+using FileId = std::uint32_t;
+
+/// The offset, and the address and size of `into`, are multiples of the backend's alignment. A read may therefore
+/// reach past the file's end; that part of `into` is left unspecified.
+struct Read {
+  FileId file = 0;
+  std::uint64_t offset = 0;
+  std::span<std::byte> into;
+};
+
+/// - `open` adds a file and returns its size.
+/// - `alignment` is a power of two, at most 4096. It may change until the last `open` and `prepare`.
+/// - `submit` starts a read and returns a ticket of any movable type.
+/// - `wait` returns once that read is whole, or throws. Either way the backend is done with its buffer.
+/// - `writes_device_memory` says whether `into` may lie in the GPU's memory.
+///
+/// ntx waits for every ticket once, and calls a backend from one thread at a time.
+template <class B>
+concept IoBackend = std::move_constructible<B> && requires(B backend, const std::filesystem::path& path, Read read) {
+  { backend.open(path) } -> std::convertible_to<std::uint64_t>;
+  { backend.alignment() } -> std::convertible_to<std::size_t>;
+  { backend.writes_device_memory() } -> std::convertible_to<bool>;
+  { backend.submit(read) } -> std::movable;
+  backend.wait(backend.submit(read));
+};
+
+template <class B>
+using Ticket = decltype(std::declval<B&>().submit(Read{}));
+
+/// What is known once the model's header is read.
+struct Usage {
+  std::uint64_t spare_ram = 0;  ///< What the RAM budget leaves for the page cache.
+};
+
+/// Optional: is told how it will be used, after the last `open`.
+template <class B>
+concept Prepares = requires(B backend, const Usage& usage) { backend.prepare(usage); };
+
+/// Optional: is shown the buffer that streamed reads will land in, before the first of them. Other reads may go
+/// elsewhere.
+template <class B>
+concept RegistersBuffers = requires(B backend, std::span<std::byte> buffer) { backend.register_buffer(buffer); };
+
+/// Optional: exposes a file as page-aligned memory, which then serves as the RAM tier without a copy. An empty span
+/// declines.
+template <class B>
+concept Maps = requires(B backend, FileId file) {
+  { backend.mapping(file) } -> std::convertible_to<std::span<const std::byte>>;
+};
+
+/// The backend's optional `describe()`: its name and what it chose, for people.
+template <IoBackend B>
+std::string describe(const B& backend) {
+  if constexpr (requires { backend.describe(); }) {
+    return backend.describe();
+  } else {
+    return "custom";
+  }
+}
+
+}  // namespace ntx::io

@@ -1,0 +1,41 @@
+// The ways of packing bits that several formats share.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <span>
+
+#include "ntx/core/half.hpp"
+#include "ntx/core/host_device.hpp"
+
+namespace ntx::detail {
+
+/// Each `Run` bytes hold 2 * `Run` values: first their low nibbles, then their high ones.
+template <int Run>
+NTX_HOST_DEVICE inline int nibble(const std::uint8_t* bytes, int index) {
+  return bytes[index / (2 * Run) * Run + index % Run] >> (index / Run % 2 * 4) & 15;
+}
+
+NTX_HOST_DEVICE inline int bit(const std::uint8_t* bytes, int index) { return bytes[index / 8] >> (index % 8) & 1; }
+
+/// The value of `level` in a group of a Q4_K or Q5_K block. Twelve bytes hold eight 6-bit scales and minimums: the
+/// first four of each whole, the others as a nibble plus the two spare bits of the first four.
+template <class Block>
+NTX_HOST_DEVICE inline float scale_k_level(const Block& block, int group, int level) {
+  const std::uint8_t* packed = block.groups;
+  const int scale = group < 4 ? packed[group] & 63 : (packed[group + 4] & 15) | (packed[group - 4] >> 6) << 4;
+  const int minimum = group < 4 ? packed[group + 4] & 63 : packed[group + 4] >> 4 | (packed[group] >> 6) << 4;
+  return to_float(block.scale) * static_cast<float>(scale) * static_cast<float>(level) -
+         to_float(block.min_scale) * static_cast<float>(minimum);
+}
+
+/// The first value of greatest magnitude, with its sign.
+inline float extreme(std::span<const float> values) {
+  float found = 0;
+  for (const float value : values) {
+    if (std::abs(value) > std::abs(found)) found = value;
+  }
+  return found;
+}
+
+}  // namespace ntx::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ntx/quant/format.hpp"
+#include "ntx/quant/packing.hpp"
+
+namespace ntx::quant {
+
+/// Five bits a value: scale * (q - 16).
+struct Q5_0 {
+  static constexpr std::uint32_t id = 6;
+  static constexpr std::string_view name = "Q5_0";
+  static constexpr int block_values = 32;
+
+  struct Block {
+    Half scale;
+    std::uint8_t fifth_bits[4];
+    std::uint8_t nibbles[16];
+  };
+
+  NTX_HOST_DEVICE static float decode(const Block& block, int index) {
+    const int level = detail::nibble<16>(block.nibbles, index) | detail::bit(block.fifth_bits, index) << 4;
+    return to_float(block.scale) * static_cast<float>(level - 16);
+  }
+};
+
+static_assert(Format<Q5_0> && sizeof(Q5_0::Block) == 22);
+
+}  // namespace ntx::quant

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ntx/quant/format.hpp"
+#include "ntx/quant/packing.hpp"
+
+namespace ntx::quant {
+
+/// Six bits a value, in sixteen groups of 16: scale * group scale * (q - 32).
+struct Q6_K {
+  static constexpr std::uint32_t id = 14;
+  static constexpr std::string_view name = "Q6_K";
+  static constexpr int block_values = 256;
+
+  struct Block {
+    std::uint8_t nibbles[128];
+    std::uint8_t top_bits[64];  ///< Each half of the block has 32 bytes; a byte serves values 32 apart.
+    std::int8_t group_scales[16];
+    Half scale;
+  };
+
+  NTX_HOST_DEVICE static float decode(const Block& block, int index) {
+    const int top = block.top_bits[index / 128 * 32 + index % 32] >> (index % 128 / 32 * 2) & 3;
+    const int level = detail::nibble<64>(block.nibbles, index) | top << 4;
+    return to_float(block.scale) * static_cast<float>(block.group_scales[index / 16]) * static_cast<float>(level - 32);
+  }
+};
+
+static_assert(Format<Q6_K> && sizeof(Q6_K::Block) == 210);
+
+}  // namespace ntx::quant

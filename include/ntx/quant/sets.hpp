@@ -1,0 +1,48 @@
+// The stock formats, and the sets of them that real files hold.
+#pragma once
+
+#include "ntx/quant/bf16.hpp"
+#include "ntx/quant/f16.hpp"
+#include "ntx/quant/f32.hpp"
+#include "ntx/quant/formats.hpp"
+#include "ntx/quant/q4_0.hpp"
+#include "ntx/quant/q4_1.hpp"
+#include "ntx/quant/q4_k.hpp"
+#include "ntx/quant/q5_0.hpp"
+#include "ntx/quant/q5_1.hpp"
+#include "ntx/quant/q5_k.hpp"
+#include "ntx/quant/q6_k.hpp"
+#include "ntx/quant/q8_0.hpp"
+
+namespace ntx {
+namespace quant {
+
+// Quantisers keep sensitive tensors in wider formats, and fall back to formats of 32 values (or to F16) for rows that
+// are no multiple of 256.
+using Q4_K_M = Formats<F32, F16, Q4_K, Q5_K, Q6_K, Q5_0, Q5_1, Q8_0>;
+using Q5_K_M = Formats<F32, F16, Q5_K, Q6_K, Q5_1, Q8_0>;
+using All = Formats<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K>;
+
+static_assert(Quant<All> && Quant<Q8_0>);
+
+}  // namespace quant
+
+namespace detail {
+
+template <>
+struct FileFormats<quant::Q4_0> : quant::Formats<quant::F32, quant::Q4_0, quant::Q4_1, quant::Q6_K, quant::Q8_0> {};
+template <>
+struct FileFormats<quant::Q4_1> : quant::Formats<quant::F32, quant::Q4_1, quant::Q6_K, quant::Q8_0> {};
+template <>
+struct FileFormats<quant::Q5_0> : quant::Formats<quant::F32, quant::Q5_0, quant::Q5_1, quant::Q6_K, quant::Q8_0> {};
+template <>
+struct FileFormats<quant::Q5_1> : quant::Formats<quant::F32, quant::Q5_1, quant::Q6_K, quant::Q8_0> {};
+template <>
+struct FileFormats<quant::Q4_K> : quant::Q4_K_M {};
+template <>
+struct FileFormats<quant::Q5_K> : quant::Q5_K_M {};
+template <>
+struct FileFormats<quant::Q6_K> : quant::Formats<quant::F32, quant::Q6_K, quant::Q8_0> {};
+
+}  // namespace detail
+}  // namespace ntx

@@ -1,0 +1,9 @@
+// Stands in for the CUDA device in a build without it.
+#include "ntx/core/error.hpp"
+#include "ntx/device/device.hpp"
+
+namespace ntx::detail {
+
+std::unique_ptr<Device> make_cuda_device() { throw DeviceError{"this build of ntx has no CUDA support"}; }
+
+}  // namespace ntx::detail

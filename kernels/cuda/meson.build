@@ -1,0 +1,1 @@
+ntx_sources += files('absent.cpp')

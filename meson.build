@@ -1,0 +1,32 @@
+project(
+  'ntx', 'cpp',
+  version: '0.1.0',
+  license: 'BSD-2-Clause',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'debug=false', 'optimization=2', 'warning_level=2'],
+)
+
+cpp = meson.get_compiler('cpp')
+# Options are set with designated initialisers that leave most fields out.
+add_project_arguments('-Wno-missing-field-initializers', '-Wshadow', language: 'cpp')
+
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+ntx_includes = include_directories('include')
+ntx_dependencies = [dependency('threads'), dependency('libpcre2-8', static: get_option('static_deps'))]
+
+subdir('include/ntx')
+subdir('kernels')
+
+ntx_dep = declare_dependency(include_directories: ntx_includes, link_with: libntx, dependencies: ntx_dependencies)
+meson.override_dependency('ntx', ntx_dep)
+
+if get_option('tools') or get_option('tests')
+  json_dep = dependency('nlohmann_json', include_type: 'system')
+endif
+if get_option('tools')
+  subdir('tools')
+  subdir('examples')
+endif
+if get_option('tests')
+  subdir('tests')
+endif

@@ -1,0 +1,1 @@
+suites += {'decode': files()}

@@ -1,0 +1,20 @@
+doctest_dep = dependency('doctest', include_type: 'system')
+test_main = static_library('test-main', 'support/main.cpp', dependencies: doctest_dep)
+test_dep = declare_dependency(
+  include_directories: include_directories('.'),
+  link_with: test_main,
+  dependencies: [ntx_dep, doctest_dep, json_dep],
+)
+
+# Each folder adds its sources, and becomes one executable.
+suites = {}
+foreach folder : ['core', 'quant', 'io', 'gguf', 'tier', 'device', 'model', 'text', 'convert', 'decode', 'engine']
+  subdir(folder)
+endforeach
+
+foreach name, sources : suites
+  if sources.length() > 0
+    suite = executable('test-' + name, sources, dependencies: test_dep, override_options: ['optimization=1'])
+    test(name, suite, suite: 'unit', timeout: 600)
+  endif
+endforeach
