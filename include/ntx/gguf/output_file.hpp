@@ -1,0 +1,122 @@
+// A file that gets its name only once it is whole.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <random>
+#include <span>
+#include <string_view>
+
+#include "ntx/core/bytes.hpp"
+#include "ntx/core/error.hpp"
+#include "ntx/core/file.hpp"
+
+namespace ntx::detail {
+
+/// Starts as a nameless file in the destination's folder, which the kernel removes however the process ends. Where
+/// the file system has no such files, it is called NAME.partial-NUMBER instead.
+class OutputFile {
+ public:
+  /// The file has `size` bytes, and reads as zeros where nothing is written.
+  OutputFile(const std::filesystem::path& path, std::uint64_t size) : path_{path}, target_{resolve(path)} {
+    require_space(path, size);
+    fd_ = Descriptor{::open(target_.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666)};
+    if (!fd_ || ::access(proc_path().c_str(), F_OK) != 0) {
+      const std::filesystem::path name = partial_name();
+      fd_ = Descriptor{::open(name.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666)};
+      if (!fd_) fail("cannot create");
+      partial_.path = name;
+    }
+    if (::ftruncate(fd_.get(), static_cast<off_t>(size)) != 0) fail("cannot write");
+  }
+
+  /// Throws unless `bytes` more fit beside `path`. A file to be replaced counts as used, since it stays to the end.
+  static void require_space(const std::filesystem::path& path, std::uint64_t bytes) {
+    struct statvfs space{};
+    if (::statvfs(resolve(path).parent_path().c_str(), &space) != 0) {
+      throw IoError{concat(path.string(), ": cannot create: ", errno_text(errno))};
+    }
+    const std::uint64_t available = space.f_bavail * space.f_frsize;
+    // Some network and FUSE file systems report no size at all.
+    if (space.f_blocks > 0 && bytes > available) {
+      throw IoError{concat(path.string(), ": needs ", format_size(bytes), ", but its disk has only ",
+                           format_size(available), " free")};
+    }
+  }
+
+  const std::filesystem::path& path() const { return path_; }
+
+  /// Several threads may write at once.
+  void write(std::uint64_t offset, std::span<const std::byte> data) const {
+    while (!data.empty()) {
+      const ssize_t count = ::pwrite(fd_.get(), data.data(), data.size(), static_cast<off_t>(offset));
+      if (count < 0 && errno == EINTR) continue;
+      if (count == 0) errno = ENOSPC;
+      if (count <= 0) fail("cannot write");
+      offset += static_cast<std::uint64_t>(count);
+      data = data.subspan(static_cast<std::size_t>(count));
+    }
+  }
+
+  /// Flushes the data, then replaces whatever had the name in one step.
+  void publish() {
+    if (::fdatasync(fd_.get()) != 0 && errno != EINVAL) fail("cannot write");
+    if (partial_.path.empty()) {
+      // A link cannot replace a file, so it goes to a spare name first.
+      const std::filesystem::path name = partial_name();
+      if (::linkat(AT_FDCWD, proc_path().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0)
+        fail("cannot create");
+      partial_.path = name;
+    }
+    if (::close(fd_.release()) != 0) fail("cannot write");
+    if (::rename(partial_.path.c_str(), target_.c_str()) != 0) fail("cannot create");
+    partial_.path.clear();
+  }
+
+ private:
+  struct RemovedAtExit {
+    RemovedAtExit() = default;
+    RemovedAtExit(const RemovedAtExit&) = delete;
+    RemovedAtExit& operator=(const RemovedAtExit&) = delete;
+    ~RemovedAtExit() {
+      if (!path.empty()) ::unlink(path.c_str());
+    }
+    std::filesystem::path path;
+  };
+
+  /// Follows links, and refuses what a rename must not replace, such as a device.
+  static std::filesystem::path resolve(const std::filesystem::path& path) {
+    std::error_code error;
+    const std::filesystem::file_status status = std::filesystem::status(path, error);
+    if (!path.has_filename() || std::filesystem::is_directory(status)) {
+      throw IoError{concat(path.string(), ": names a folder; the output needs a file name")};
+    }
+    if (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status)) {
+      throw IoError{concat(path.string(), ": exists, and is not a regular file")};
+    }
+    std::filesystem::path target = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+    if (error) throw IoError{concat(path.string(), ": cannot create: ", error.message())};
+    return target;
+  }
+
+  std::string proc_path() const { return concat("/proc/self/fd/", fd_.get()); }
+  std::filesystem::path partial_name() const { return concat(target_.string(), ".partial-", std::random_device{}()); }
+
+  [[noreturn]] void fail(std::string_view action) const {
+    const int code = errno;
+    throw IoError{concat(path_.string(), ": ", action, ": ", errno_text(code))};
+  }
+
+  std::filesystem::path path_;
+  std::filesystem::path target_;
+  Descriptor fd_;
+  RemovedAtExit partial_;
+};
+
+}  // namespace ntx::detail
