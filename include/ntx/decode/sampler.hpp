@@ -1,0 +1,199 @@
+// Chooses the next token from a row of logits.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <numbers>
+#include <span>
+#include <vector>
+
+#include "ntx/core/error.hpp"
+#include "ntx/core/token.hpp"
+#include "ntx/decode/counter_random.hpp"
+
+namespace ntx {
+
+/// The steps apply in llama.cpp's order: penalty, top-k, top-p, min-p, temperature.
+struct Sampling {
+  float temperature = 0.8F;  ///< 0 takes the highest logit, and the lowest id among equals.
+  int top_k = 40;            ///< 0 or less keeps all.
+  float top_p = 0.95F;       ///< Keeps the fewest tokens that have this share of what top-k left; 1 keeps all.
+  float min_p = 0.05F;       ///< Drops tokens less likely than this fraction of the likeliest; 0 keeps all.
+  float repeat_penalty = 1;  ///< Divides the positive logits of recent tokens and multiplies the negative ones.
+  int repeat_last_n = 64;    ///< How many tokens are recent; -1 for all.
+  std::uint64_t seed = 0;
+};
+
+/// The token depends only on the settings and on sample()'s arguments, so one sampler can serve the branches of a tree
+/// in any order, though from one thread at a time.
+class Sampler {
+ public:
+  /// Throws UsageError for a setting out of range.
+  explicit Sampler(const Sampling& sampling) : sampling_{sampling} {
+    const auto require = [](bool holds, const char* name, const char* range, auto value) {
+      if (!holds) throw UsageError{detail::concat(name, " must be ", range, ", not ", value)};
+    };
+    const auto [temperature, top_k, top_p, min_p, penalty, last_n, seed] = sampling;
+    require(temperature >= 0 && temperature < infinity, "the temperature", "0 or more", temperature);
+    require(top_p >= 0 && top_p <= 1, "top-p", "between 0 and 1", top_p);
+    require(min_p >= 0 && min_p <= 1, "min-p", "between 0 and 1", min_p);
+    require(penalty > 0 && penalty < infinity, "the repeat penalty", "more than 0", penalty);
+    require(last_n >= -1, "the number of tokens to penalise", "0 or more, or -1 for all", last_n);
+  }
+
+  /// `history` is every token so far, the prompt included; its size is the position. A logit of -infinity rules its
+  /// token out. Throws Error if that leaves none, or if a logit is NaN or +infinity.
+  Token sample(std::span<const float> logits, std::span<const Token> history) {
+    const bool greedy = sampling_.temperature == 0;
+    const std::size_t top_k = sampling_.top_k > 0 ? static_cast<std::size_t>(sampling_.top_k) : logits.size();
+    note_recent(history, logits.size());
+    gather_best(logits, greedy ? 1 : top_k);
+    if (candidates_.empty()) throw Error{"cannot sample: every logit is -infinity"};
+    if (greedy) return candidates_.front().token;
+
+    const float highest = std::ranges::max(candidates_, {}, &Candidate::logit).logit;
+    if (sampling_.top_p < 1) keep_nucleus(highest);
+    if (sampling_.min_p > 0) drop_below(highest + std::log(sampling_.min_p));
+    return draw(highest, detail::CounterRandom{sampling_.seed, history.size()});
+  }
+
+ private:
+  static constexpr float infinity = std::numeric_limits<float>::infinity();
+  static constexpr std::size_t block = 16;
+
+  struct Candidate {
+    float logit;
+    Token token;
+  };
+
+  static constexpr auto better = [](const Candidate& a, const Candidate& b) {
+    return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
+  };
+
+  void note_recent(std::span<const Token> history, std::size_t tokens) {
+    if (sampling_.repeat_penalty == 1) return;
+    if (sampling_.repeat_last_n >= 0) {
+      history = history.last(std::min(history.size(), static_cast<std::size_t>(sampling_.repeat_last_n)));
+    }
+    recent_.assign(history.begin(), history.end());
+    std::ranges::sort(recent_);
+    recent_.erase(std::ranges::unique(recent_).begin(), recent_.end());
+    if (!recent_.empty() && (recent_.front() < 0 || static_cast<std::size_t>(recent_.back()) >= tokens)) {
+      throw UsageError{detail::concat("cannot sample: the history has a token outside the ", tokens, " logits")};
+    }
+  }
+
+  /// Leaves the best `count` tokens in candidates_, in no order. This is the only pass over the logits: a bar rises as
+  /// good ones are found, and soon almost every block lies below it.
+  void gather_best(std::span<const float> logits, std::size_t count) {
+    candidates_.clear();
+    float bar = -infinity;
+    for (std::size_t first = 0; first < logits.size(); first += block) {
+      const std::size_t end = std::min(first + block, logits.size());
+      if (end - first == block && block_at_most(&logits[first], bar)) continue;
+      for (std::size_t index = first; index < end; ++index) {
+        const Candidate candidate{logits[index], static_cast<Token>(index)};
+        if (candidate.logit <= bar) continue;
+        if (!(candidate.logit < infinity)) throw broken_logit(candidate);
+        if (std::ranges::binary_search(recent_, candidate.token)) continue;
+        candidates_.push_back(candidate);
+        if (candidates_.size() == 2 * count) bar = keep_best(count);
+      }
+    }
+    for (const Token token : recent_) {
+      if (logits[token] > -infinity) candidates_.push_back({penalised(logits[token]), token});
+    }
+    if (candidates_.size() > count) keep_best(count);
+  }
+
+  /// False if there is a NaN. Written with vector types, since g++ -O2 leaves such a loop scalar.
+  static bool block_at_most(const float* logits, float bar) {
+    using Floats = float __attribute__((vector_size(16)));
+    const auto lanes_at_most = [&](std::size_t first) {
+      Floats lanes;
+      std::memcpy(&lanes, logits + first, sizeof lanes);
+      return lanes <= bar;
+    };
+    const auto all = lanes_at_most(0) & lanes_at_most(4) & lanes_at_most(8) & lanes_at_most(12);
+    const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(all);
+    return ~(halves[0] & halves[1]) == 0;
+  }
+
+  static Error broken_logit(Candidate candidate) {
+    return Error{detail::concat("cannot sample: the logit of token ", candidate.token, " is ",
+                                std::isnan(candidate.logit) ? "NaN" : "+infinity",
+                                "; the model's weights are damaged, or its arithmetic overflowed")};
+  }
+
+  float penalised(float logit) const {
+    constexpr float largest = std::numeric_limits<float>::max();
+    const float penalty = sampling_.repeat_penalty;
+    return std::clamp(logit > 0 ? logit / penalty : logit * penalty, -largest, largest);
+  }
+
+  /// Returns the lowest logit kept.
+  float keep_best(std::size_t count) {
+    std::ranges::nth_element(candidates_, candidates_.begin() + static_cast<std::ptrdiff_t>(count - 1), better);
+    candidates_.resize(count);
+    return candidates_.back().logit;
+  }
+
+  void drop_below(float lowest) {
+    std::erase_if(candidates_, [lowest](const Candidate& candidate) { return candidate.logit < lowest; });
+  }
+
+  /// Finds top-p's cut by bisection, which takes linear time where sorting would not.
+  void keep_nucleus(float highest) {
+    const auto mass = [highest](auto first, auto last) {
+      double sum = 0;
+      for (; first != last; ++first) sum += std::exp(first->logit - highest);
+      return sum;
+    };
+    // Those before `first` are in, and those from `last` on are out.
+    auto first = candidates_.begin();
+    auto last = candidates_.end();
+    for (double missing = sampling_.top_p * mass(first, last); last - first > 1;) {
+      const auto middle = first + (last - first) / 2;
+      std::nth_element(first, middle, last, better);
+      if (const double upper_half = mass(first, middle); upper_half >= missing) {
+        last = middle;
+      } else {
+        missing -= upper_half;
+        first = middle;
+      }
+    }
+    candidates_.erase(last, candidates_.end());
+  }
+
+  /// Takes the highest score after adding Gumbel noise, which is a draw from the softmax. Each token has noise of its
+  /// own, so logits that differ by rounding, as between devices, give the same token except at a near-tie.
+  Token draw(float highest, detail::CounterRandom random) const {
+    const double scale = 1.0 / sampling_.temperature;
+    Token winner = candidates_.front().token;
+    double best = -infinity;
+    for (const auto [logit, token] : candidates_) {
+      const double score = (static_cast<double>(logit) - highest) * scale;
+      const std::uint64_t bits = random.bits(static_cast<std::uint64_t>(token));
+      // The noise is below -log(1 - u), and the leading ones bound that. It spares nearly all the logarithms.
+      if (score + (std::countl_one(bits) + 1) * std::numbers::ln2 < best) continue;
+      const double noisy = score - std::log(-std::log(detail::CounterRandom::uniform(bits)));
+      if (noisy > best) {
+        best = noisy;
+        winner = token;
+      }
+    }
+    return winner;
+  }
+
+  Sampling sampling_;
+  std::vector<Token> recent_;  // To be penalised: sorted, each once.
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace ntx

@@ -1,0 +1,174 @@
+// Text to tokens and back, with the vocabulary in a GGUF file.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ntx/core/bytes.hpp"
+#include "ntx/core/error.hpp"
+#include "ntx/core/token.hpp"
+#include "ntx/gguf/metadata.hpp"
+#include "ntx/text/bpe.hpp"
+#include "ntx/text/special_tokens.hpp"
+#include "ntx/text/spm.hpp"
+#include "ntx/text/utf8.hpp"
+#include "ntx/text/vocabulary.hpp"
+
+namespace ntx {
+
+struct EncodeOptions {
+  /// Starts with BOS if the model uses one, and likewise ends with EOS. A text that has it already gets no second one.
+  bool add_bos = true;
+  /// Reads the spelling of a control token, such as `<|im_end|>`, as that token. Turn it off for untrusted text.
+  bool parse_special = true;
+};
+
+/// Keeps nothing of the metadata that it was made from. Threads may share it.
+class Tokenizer {
+ public:
+  static constexpr std::size_t most_text_bytes = gib(2);
+
+  /// Throws FormatError if the vocabulary is damaged or of an unsupported kind.
+  explicit Tokenizer(const gguf::Metadata& metadata)
+      : vocabulary_{metadata},
+        model_{is_spm() ? Model{detail::Spm{metadata, vocabulary_}} : Model{detail::Bpe{metadata, vocabulary_}}},
+        specials_{vocabulary_, detail::is_special},
+        user_defined_{vocabulary_, [](Kind kind) { return kind == Kind::user_defined; }},
+        bos_{read_marker(metadata, "tokenizer.ggml.bos_token_id", 1)},
+        eos_{read_marker(metadata, "tokenizer.ggml.eos_token_id", 2)} {
+    const bool usual = std::visit([](const auto& model) { return model.adds_bos_by_default(); }, model_);
+    if (metadata.find<bool>("tokenizer.ggml.add_bos_token").value_or(usual)) {
+      added_bos_ = bos_;
+      if (!bos_) warnings_.emplace_back("tokenizer.ggml.bos_token_id is missing, so texts start without a BOS token");
+    }
+    if (metadata.find<bool>("tokenizer.ggml.add_eos_token").value_or(false)) added_eos_ = eos_;
+    if (!is_spm() && detail::Bpe::read_pre(metadata).empty()) {
+      warnings_.push_back(detail::concat(detail::Bpe::pre_key, " is missing, so text is split by generic rules and ",
+                                         "the output may be worse; convert the model again to mend that"));
+    }
+    read_end_tokens(metadata);
+  }
+
+  /// Takes any bytes, valid UTF-8 or not.
+  std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const {
+    if (text.size() > most_text_bytes) {
+      throw UsageError{"cannot tokenize more than " + format_size(most_text_bytes) + " of text at once"};
+    }
+    std::vector<Token> tokens;
+    const detail::SpecialTokens& specials = options.parse_special ? specials_ : user_defined_;
+    while (!text.empty()) {
+      const auto [offset, special] = specials.find(text, vocabulary_);
+      if (offset > 0) {
+        std::visit([&, plain = text.substr(0, offset)](const auto& model) { model.encode(plain, vocabulary_, tokens); },
+                   model_);
+      }
+      if (special == detail::no_token) break;
+      tokens.push_back(special);
+      text.remove_prefix(offset + vocabulary_.bytes(special).size());
+    }
+    if (options.add_bos) {
+      if (added_bos_ && (tokens.empty() || tokens.front() != added_bos_)) tokens.insert(tokens.begin(), *added_bos_);
+      if (added_eos_ && (tokens.empty() || tokens.back() != added_eos_)) tokens.push_back(*added_eos_);
+    }
+    return tokens;
+  }
+
+  /// The inverse of encode(), as valid UTF-8: it spells control tokens out, and drops the BOS, EOS and leading spaces
+  /// that encode() adds. For text that continues other text, use piece() and a TextStream.
+  std::string decode(std::span<const Token> tokens) const {
+    if (!tokens.empty() && tokens.front() == added_bos_) tokens = tokens.subspan(1);
+    if (!tokens.empty() && tokens.back() == added_eos_) tokens = tokens.first(tokens.size() - 1);
+    const bool adds_space = std::visit([](const auto& model) { return model.adds_space(); }, model_);
+    std::string bytes;
+    bool starts_text = true;
+    for (const Token token : tokens) {
+      const bool special = detail::is_special(kind(token));
+      std::string_view part = special ? spelling(token) : piece(token);
+      if (adds_space && starts_text && !special && part.starts_with(' ')) part.remove_prefix(1);
+      bytes += part;
+      starts_text = special;
+    }
+    return detail::repair_utf8(bytes);
+  }
+
+  /// The bytes that a token adds to a text, which may be part of a character. Empty for control tokens.
+  std::string_view piece(Token token) const {
+    const Kind its = kind(token);
+    return its == Kind::normal || its == Kind::byte || its == Kind::user_defined ? vocabulary_.bytes(token) : "";
+  }
+
+  /// Like piece(), but a control token gives its name, such as `<s>`.
+  std::string_view spelling(Token token) const { return vocabulary_.bytes(checked(token)); }
+
+  std::size_t size() const { return static_cast<std::size_t>(vocabulary_.size()); }
+  std::optional<Token> bos() const { return bos_; }
+  std::optional<Token> eos() const { return eos_; }
+  /// If so, bos() has a value.
+  bool adds_bos() const { return added_bos_.has_value(); }
+
+  /// The tokens that end generation, in ascending order.
+  std::span<const Token> end_tokens() const { return end_tokens_; }
+  bool is_end(Token token) const { return std::ranges::binary_search(end_tokens_, token); }
+
+  /// Flaws of the file that did not prevent loading, for the user to see.
+  std::span<const std::string> warnings() const { return warnings_; }
+
+ private:
+  using Kind = detail::TokenKind;
+  using Model = std::variant<detail::Spm, detail::Bpe>;
+
+  bool is_spm() const { return vocabulary_.model() == detail::TokenizerModel::spm; }
+  Kind kind(Token token) const { return vocabulary_.kind(checked(token)); }
+
+  Token checked(Token token) const {
+    if (token < 0 || token >= vocabulary_.size()) {
+      throw UsageError{detail::concat("there is no token ", token, " in a vocabulary of ", size())};
+    }
+    return token;
+  }
+
+  /// SentencePiece has customary ids for BOS and EOS, which old files do not state.
+  std::optional<Token> read_marker(const gguf::Metadata& metadata, const char* key, Token customary) const {
+    const std::optional<Token> stated = vocabulary_.read_id(metadata, key);
+    return !stated && is_spm() && customary < vocabulary_.size() ? customary : stated;
+  }
+
+  void read_end_tokens(const gguf::Metadata& metadata) {
+    if (eos_) end_tokens_.push_back(*eos_);
+    for (const char* key :
+         {"tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id", "tokenizer.ggml.fim_pad_token_id",
+          "tokenizer.ggml.fim_rep_token_id", "tokenizer.ggml.fim_sep_token_id"}) {
+      if (const auto token = vocabulary_.read_id(metadata, key)) end_tokens_.push_back(*token);
+    }
+    if (const char* const key = "tokenizer.ggml.eos_token_ids"; metadata.contains(key)) {
+      for (const std::int32_t id : metadata.array<std::int32_t>(key)) {
+        end_tokens_.push_back(vocabulary_.checked_id(metadata, key, id));
+      }
+    }
+    for (Token token = 0; token < vocabulary_.size(); ++token) {
+      if (detail::spells_an_end(vocabulary_.bytes(token))) end_tokens_.push_back(token);
+    }
+    std::ranges::sort(end_tokens_);
+    end_tokens_.erase(std::ranges::unique(end_tokens_).begin(), end_tokens_.end());
+  }
+
+  detail::Vocabulary vocabulary_;
+  Model model_;
+  detail::SpecialTokens specials_;
+  detail::SpecialTokens user_defined_;  // Those that are cut out even when special tokens are not parsed.
+  std::optional<Token> bos_;
+  std::optional<Token> eos_;
+  std::optional<Token> added_bos_;  // What encode() puts around a text.
+  std::optional<Token> added_eos_;
+  std::vector<Token> end_tokens_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace ntx

@@ -1,0 +1,80 @@
+// Reading, writing and repairing UTF-8.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace ntx::detail {
+
+inline constexpr std::string_view replacement_character = "\xEF\xBF\xBD";
+
+/// What a run of bytes starts with.
+struct Utf8Character {
+  enum class State { whole, unfinished, invalid };
+
+  State state;
+  std::size_t bytes;  ///< At least 1. Unless whole, the bytes that one U+FFFD stands for.
+
+  bool whole() const { return state == State::whole; }
+};
+
+/// `text` is not empty.
+inline Utf8Character first_character(std::string_view text) {
+  using enum Utf8Character::State;
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return {whole, 1};
+  if (lead < 0xC2 || lead > 0xF4) return {invalid, 1};
+  const std::size_t bytes = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  // Narrower ranges for the second byte rule out overlong forms, surrogates and values past U+10FFFF.
+  unsigned lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  unsigned highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  for (std::size_t at = 1; at < bytes; ++at, lowest = 0x80, highest = 0xBF) {
+    if (at == text.size()) return {unfinished, at};
+    const auto byte = static_cast<unsigned char>(text[at]);
+    if (byte < lowest || byte > highest) return {invalid, at};
+  }
+  return {whole, bytes};
+}
+
+/// The length of the longest start of `text` that is valid UTF-8.
+inline std::size_t valid_utf8_bytes(std::string_view text) {
+  std::size_t at = 0;
+  while (at < text.size()) {
+    const Utf8Character character = first_character(text.substr(at));
+    if (!character.whole()) break;
+    at += character.bytes;
+  }
+  return at;
+}
+
+/// Appends `bytes` with U+FFFD for whatever is invalid, and returns the unfinished character at their end, if any.
+inline std::string_view append_repaired(std::string& out, std::string_view bytes) {
+  while (true) {
+    const std::size_t valid = valid_utf8_bytes(bytes);
+    out += bytes.substr(0, valid);
+    bytes.remove_prefix(valid);
+    if (bytes.empty()) return bytes;
+    const Utf8Character broken = first_character(bytes);
+    if (broken.state == Utf8Character::State::unfinished) return bytes;
+    out += replacement_character;
+    bytes.remove_prefix(broken.bytes);
+  }
+}
+
+/// `bytes` as valid UTF-8.
+inline std::string repair_utf8(std::string_view bytes) {
+  std::string text;
+  if (!append_repaired(text, bytes).empty()) text += replacement_character;
+  return text;
+}
+
+/// `code` is a Unicode scalar value.
+inline void append_utf8(std::string& out, char32_t code) {
+  const int continuations = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  const unsigned lead_marks = continuations == 0 ? 0 : 0xFF80U >> continuations;
+  out += static_cast<char>(lead_marks | code >> 6 * continuations);
+  for (int left = continuations - 1; left >= 0; --left) out += static_cast<char>(0x80 | (code >> 6 * left & 0x3F));
+}
+
+}  // namespace ntx::detail

@@ -1,0 +1,168 @@
+// A model's tokens: their bytes, their kinds, and the way back from bytes to token.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ntx/core/bytes.hpp"
+#include "ntx/core/error.hpp"
+#include "ntx/core/token.hpp"
+#include "ntx/gguf/metadata.hpp"
+#include "ntx/text/hash_index.hpp"
+#include "ntx/text/spelling.hpp"
+
+namespace ntx::detail {
+
+inline constexpr Token no_token = HashIndex::absent;
+
+/// Numbered as in `tokenizer.ggml.token_type`.
+enum class TokenKind : std::uint8_t { undefined, normal, unknown, control, user_defined, unused, byte };
+
+enum class TokenizerModel { spm, bpe };
+
+/// Tokens that end a text, or a turn, in every model that has them, whatever its metadata says.
+inline constexpr auto end_spellings =
+    std::to_array<std::string_view>({"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>",
+                                     "<|end|>", "<end_of_turn>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>"});
+
+inline bool spells_an_end(std::string_view text) {
+  return text.starts_with('<') && std::ranges::find(end_spellings, text) != end_spellings.end();
+}
+
+/// The array under `key`, which has an entry for each token. Empty if the key is missing.
+template <class T>
+std::span<const T> per_token_array(const gguf::Metadata& metadata, const char* key, std::size_t tokens) {
+  if (!metadata.contains(key)) return {};
+  const std::span<const T> values = metadata.array<T>(key);
+  if (values.size() != tokens) metadata.fail(key, concat("has ", values.size(), " entries for ", tokens, " tokens"));
+  return values;
+}
+
+/// Holds plain bytes: the model's way of writing them is undone once, here, so that no text needs converting.
+class Vocabulary {
+ public:
+  static constexpr std::size_t most_tokens = std::size_t{1} << 24;
+  static constexpr std::size_t most_token_bytes = 4096;
+  static constexpr std::size_t most_bytes = gib(1);
+
+  explicit Vocabulary(const gguf::Metadata& metadata)
+      : model_{read_model(metadata)}, index_{read_texts(metadata).size()} {
+    const std::span<const std::string> texts = read_texts(metadata);
+    const auto types = per_token_array<std::int32_t>(metadata, types_key, texts.size());
+    byte_tokens_.fill(no_token);
+    starts_.reserve(texts.size() + 1);
+    kinds_.reserve(texts.size());
+    for (std::size_t id = 0; id < texts.size(); ++id) {
+      const std::string& text = texts[id];
+      if (text.empty()) metadata.fail(tokens_key, concat("token ", id, " is empty"));
+      if (text.size() > most_token_bytes) {
+        metadata.fail(tokens_key, concat("token ", id, " is longer than ", most_token_bytes, " bytes"));
+      }
+      if (bytes_.size() > most_bytes) metadata.fail(tokens_key, "takes more than " + format_size(most_bytes));
+      if (!types.empty() && (types[id] < 0 || types[id] > static_cast<int>(TokenKind::byte))) {
+        metadata.fail(types_key, concat("token ", id, " has the unknown type ", types[id]));
+      }
+      add(text, types.empty() ? TokenKind::normal : static_cast<TokenKind>(types[id]));
+    }
+    bytes_.shrink_to_fit();
+  }
+
+  TokenizerModel model() const { return model_; }
+  Token size() const { return static_cast<Token>(kinds_.size()); }
+  TokenKind kind(Token token) const { return kinds_[token]; }
+  std::string_view bytes(Token token) const {
+    return {bytes_.data() + starts_[token], starts_[token + 1] - starts_[token]};
+  }
+
+  /// The normal token with these bytes, or no_token. Since it finds no other kind, merging never yields a control
+  /// token.
+  Token find(std::string_view wanted) const {
+    return index_.find(wanted, [&](Token token) { return bytes(token) == wanted; });
+  }
+
+  /// The token for a byte by itself, or no_token.
+  Token find_byte(char byte) const {
+    const Token token = byte_tokens_[static_cast<unsigned char>(byte)];
+    return token != no_token ? token : find({&byte, 1});
+  }
+
+  /// The id under `key`, checked. Nothing if the key is missing.
+  std::optional<Token> read_id(const gguf::Metadata& metadata, const char* key) const {
+    const auto id = metadata.find<std::int64_t>(key);
+    return id ? std::optional{checked_id(metadata, key, *id)} : std::nullopt;
+  }
+
+  Token checked_id(const gguf::Metadata& metadata, const char* key, std::int64_t id) const {
+    if (id < 0 || id >= size()) metadata.fail(key, concat("names token ", id, ", but there are only ", size()));
+    return static_cast<Token>(id);
+  }
+
+ private:
+  static constexpr const char* model_key = "tokenizer.ggml.model";
+  static constexpr const char* tokens_key = "tokenizer.ggml.tokens";
+  static constexpr const char* types_key = "tokenizer.ggml.token_type";
+
+  static TokenizerModel read_model(const gguf::Metadata& metadata) {
+    const auto name = metadata.get<std::string>(model_key);
+    if (name != "llama" && name != "gpt2") {
+      metadata.fail(model_key, concat("the tokenizer '", printable(name), "' is not supported; ntx has llama, gpt2"));
+    }
+    return name == "llama" ? TokenizerModel::spm : TokenizerModel::bpe;
+  }
+
+  static std::span<const std::string> read_texts(const gguf::Metadata& metadata) {
+    const std::span<const std::string> texts = metadata.array<std::string>(tokens_key);
+    if (texts.empty() || texts.size() > most_tokens) {
+      metadata.fail(tokens_key, concat("has ", texts.size(), " tokens, not between 1 and ", most_tokens));
+    }
+    return texts;
+  }
+
+  /// Corrects what converters are known to get wrong.
+  TokenKind true_kind(std::string_view text, TokenKind stated) const {
+    using enum TokenKind;
+    if (spells_an_end(text)) return control;
+    if (stated == normal || stated == byte) {
+      return model_ == TokenizerModel::spm && parse_byte_token(text) ? byte : normal;
+    }
+    // No text holds space marks, so only merging can lead to such a token.
+    const bool marked = model_ == TokenizerModel::spm && text.find(space_mark) != std::string_view::npos;
+    return stated == user_defined && marked ? normal : stated;
+  }
+
+  void add(std::string_view text, TokenKind stated) {
+    const Token token = size();
+    const TokenKind kind = true_kind(text, stated);
+    // A normal token that is not written in the model's way is printed as it stands, and no text leads to it.
+    bool reachable = kind == TokenKind::normal;
+    if (const auto byte = parse_byte_token(text); byte && kind == TokenKind::byte) {
+      bytes_ += *byte;
+      byte_tokens_[static_cast<unsigned char>(*byte)] = token;
+    } else if (reachable && model_ == TokenizerModel::spm) {
+      append_unmarked(bytes_, text);
+      reachable = text.find(' ') == std::string_view::npos;
+    } else {
+      reachable = reachable && append_unmapped(bytes_, text);
+      if (!reachable) bytes_ += text;
+    }
+    starts_.push_back(static_cast<std::uint32_t>(bytes_.size()));
+    kinds_.push_back(kind);
+    if (reachable) index_.slot(bytes(token), [&](Token other) { return bytes(other) == bytes(token); }) = token;
+  }
+
+  TokenizerModel model_;
+  std::string bytes_;                     // Of all tokens, end to end.
+  std::vector<std::uint32_t> starts_{0};  // [size + 1]
+  std::vector<TokenKind> kinds_;
+  std::array<Token, 256> byte_tokens_{};
+  HashIndex index_;
+};
+
+}  // namespace ntx::detail
