@@ -1,0 +1,114 @@
+#include "attention.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ntx/core/bytes.hpp"
+
+namespace ntx::detail::cpu {
+namespace {
+
+constexpr std::uint32_t most_heads_per_task = 8;
+
+/// Heads count through a row's queries, keys and values.
+float* head_of(const Attention& attention, std::uint32_t row, std::uint32_t head) {
+  return attention.qkv.data + std::size_t{row} * attention.qkv.stride + head * attention.shape.head_size;
+}
+
+std::size_t cache_offset(const AttentionShape& shape, std::uint32_t kv_head, std::uint32_t cell) {
+  return (std::size_t{kv_head} * shape.cells + cell) * shape.head_size;
+}
+
+void rotate(const Attention& attention, std::uint32_t row, float* head) {
+  const std::uint32_t pairs = attention.shape.rotated_pairs;
+  const bool adjacent = attention.shape.pairing == RopePairing::adjacent;
+  for (std::uint32_t pair = 0; pair < pairs; ++pair) {
+    const Rotation rotation = attention.rotations[std::size_t{row} * pairs + pair];
+    float& first = head[adjacent ? 2 * pair : pair];
+    float& second = head[adjacent ? 2 * pair + 1 : pair + pairs];
+    const float turned = first * rotation.cos - second * rotation.sin;
+    second = first * rotation.sin + second * rotation.cos;
+    first = turned;
+  }
+}
+
+void store_in_cache(const InstructionSet& set, const Attention& attention, std::uint32_t row) {
+  const AttentionShape& shape = attention.shape;
+  for (std::uint32_t kv_head = 0; kv_head < shape.kv_heads; ++kv_head) {
+    float* const key = head_of(attention, row, shape.heads + kv_head);
+    const float* const value = head_of(attention, row, shape.heads + shape.kv_heads + kv_head);
+    const std::size_t offset = cache_offset(shape, kv_head, attention.views[row].cell);
+    rotate(attention, row, key);
+    set.narrow({key, shape.head_size}, attention.keys + offset);
+    set.narrow({value, shape.head_size}, attention.values + offset);
+  }
+}
+
+/// Windows start at fixed positions, so no sum depends on the cells' numbers or on where the trunk ends.
+Window window_at(const Attention& attention, const RowView& view, std::uint32_t kv_head, std::uint32_t first) {
+  Window window;
+  window.count = std::min(Window::positions, view.visible() - first);
+  window.head_size = attention.shape.head_size;
+  for (std::uint32_t i = 0; i < Window::positions; ++i) {
+    const std::uint32_t cell = attention.cell_list[view.entry(first + std::min(i, window.count - 1))];
+    const std::size_t offset = cache_offset(attention.shape, kv_head, cell);
+    window.keys[i] = attention.keys + offset;
+    window.values[i] = attention.values + offset;
+  }
+  return window;
+}
+
+/// The heads share a KV head, and take turns at each window while it is in the first-level cache.
+void attend_heads(const InstructionSet& set, const Attention& attention, std::uint32_t row, std::uint32_t first_head,
+                  std::uint32_t count, const Operand& out) {
+  const AttentionShape& shape = attention.shape;
+  const float scale = 1 / std::sqrt(static_cast<float>(shape.head_size));
+  std::array<HeadState, most_heads_per_task> heads;
+  for (std::uint32_t h = 0; h < count; ++h) {
+    float* const query = head_of(attention, row, first_head + h);
+    rotate(attention, row, query);
+    heads[h] = {.top_score = std::numeric_limits<float>::lowest()};
+    for (std::uint32_t i = 0; i < shape.head_size; ++i) heads[h].query[i] = query[i] * scale;
+  }
+
+  const RowView& view = attention.views[row];
+  const std::uint32_t kv_head = first_head / (shape.heads / shape.kv_heads);
+  for (std::uint32_t first = 0; first < view.visible(); first += Window::positions) {
+    const Window window = window_at(attention, view, kv_head, first);
+    for (std::uint32_t h = 0; h < count; ++h) set.attend(window, heads[h]);
+  }
+
+  for (std::uint32_t h = 0; h < count; ++h) {
+    float* const result = out.values(row) + (first_head + h) * shape.head_size;
+    const float inverse = 1 / heads[h].total_weight;
+    for (std::uint32_t i = 0; i < shape.head_size; ++i) result[i] = heads[h].mix[i] * inverse;
+  }
+}
+
+/// As many heads of one KV head as still leaves a task for every thread.
+std::uint32_t heads_per_task(const AttentionShape& shape, std::uint32_t rows, unsigned threads) {
+  const std::uint32_t group = shape.heads / shape.kv_heads;
+  std::uint32_t count = std::min(group, most_heads_per_task);
+  while (count > 1 && (group % count != 0 || rows * (shape.heads / count) < threads)) --count;
+  return count;
+}
+
+}  // namespace
+
+void attend(const InstructionSet& set, ThreadPool& pool, const Attention& attention, const Operand& out) {
+  const AttentionShape& shape = attention.shape;
+  if (shape.head_size > largest_head || shape.head_size % 2 != 0) {
+    throw DeviceError{concat("a head size must be even and at most ", largest_head, ", not ", shape.head_size)};
+  }
+  const std::uint32_t rows = attention.qkv.rows;
+  pool.for_each(rows, [&](std::size_t row, unsigned /*thread*/) { store_in_cache(set, attention, row); });
+
+  // Neighbouring tasks read the same keys. A prompt's last rows see the most, so they start first.
+  const std::uint32_t count = heads_per_task(shape, rows, pool.size());
+  pool.for_each(std::size_t{rows} * (shape.heads / count), [&](std::size_t task, unsigned /*thread*/) {
+    attend_heads(set, attention, rows - 1 - task % rows, task / rows * count, count, out);
+  });
+}
+
+}  // namespace ntx::detail::cpu

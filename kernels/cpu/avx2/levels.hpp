@@ -1,0 +1,90 @@
+// A strip of weights in registers, and its product with a strip of activations.
+//
+// Lane g of every vector belongs to group g: vector j holds values 4j to 4j + 3 of all eight groups, and a Strip's
+// levels lie in the same order. Sums then never cross lanes, and one conversion and one scaling serve eight groups.
+#pragma once
+
+#include "../strip.hpp"
+#include "simd.hpp"
+
+namespace ntx::detail::cpu::avx2 {
+
+inline constexpr int vectors_per_strip = 8;
+
+/// Weights of scale * level + offset, with unsigned levels.
+template <int Bits>
+struct OffsetLevels {
+  __m256i levels[vectors_per_strip];
+  __m256 scales;
+  __m256 offsets;
+};
+
+/// Weights of scale * level, with levels from -128 to 127.
+struct SignedLevels {
+  __m256i levels[vectors_per_strip];
+  __m256 scales;
+};
+
+/// Weights of scale * step * (level - 32), with a step for each half of a group.
+struct SteppedLevels {
+  __m256i levels[vectors_per_strip];
+  __m256i steps;  ///< Two 16-bit steps a lane.
+  __m256 scale;
+};
+
+NTX_AVX2_INLINE __m256i strip_levels(const Strip& strip, int vector) { return load32(strip.levels + 32 * vector); }
+
+/// The products of `Count` vectors from `first` on, as two 16-bit sums a lane.
+template <int Bits, int Count>
+NTX_AVX2_INLINE __m256i short_sums(const __m256i* levels, const Strip& strip, int first) {
+  static_assert(Count * 2 * ((1 << Bits) - 1) * 127 <= INT16_MAX);
+  __m256i sums = _mm256_maddubs_epi16(levels[first], strip_levels(strip, first));
+#pragma GCC unroll 8
+  for (int j = 1; j < Count; ++j) {
+    sums = _mm256_add_epi16(sums, _mm256_maddubs_epi16(levels[first + j], strip_levels(strip, first + j)));
+  }
+  return sums;
+}
+
+NTX_AVX2_INLINE __m256i widen_sums(__m256i shorts) { return _mm256_madd_epi16(shorts, _mm256_set1_epi16(1)); }
+
+// Each adds the product of group g to lane g of `sums`.
+
+template <int Bits>
+NTX_AVX2_INLINE __m256 accumulate(const OffsetLevels<Bits>& weights, const Strip& strip, __m256 sums) {
+  constexpr int run = 128 >> Bits;
+  __m256i dots = widen_sums(short_sums<Bits, run>(weights.levels, strip, 0));
+  if constexpr (run < vectors_per_strip) {
+    static_assert(2 * run == vectors_per_strip);
+    dots = _mm256_add_epi32(dots, widen_sums(short_sums<Bits, run>(weights.levels, strip, run)));
+  }
+  const __m256 shift = _mm256_mul_ps(weights.offsets, _mm256_load_ps(strip.sums));
+  const __m256 scaled = _mm256_fmadd_ps(weights.scales, _mm256_cvtepi32_ps(dots), shift);
+  return _mm256_fmadd_ps(scaled, _mm256_load_ps(strip.scales), sums);
+}
+
+NTX_AVX2_INLINE __m256 accumulate(const SignedLevels& weights, const Strip& strip, __m256 sums) {
+  __m256i dots = _mm256_setzero_si256();
+#pragma GCC unroll 8
+  for (int j = 0; j < vectors_per_strip; ++j) {
+    // One factor must be unsigned, so the weight hands its sign to the activation.
+    const __m256i flipped = _mm256_sign_epi8(strip_levels(strip, j), weights.levels[j]);
+    dots = _mm256_add_epi32(dots, widen_sums(_mm256_maddubs_epi16(_mm256_abs_epi8(weights.levels[j]), flipped)));
+  }
+  return _mm256_fmadd_ps(_mm256_mul_ps(weights.scales, _mm256_cvtepi32_ps(dots)), _mm256_load_ps(strip.scales), sums);
+}
+
+NTX_AVX2_INLINE __m256 accumulate(const SteppedLevels& weights, const Strip& strip, __m256 sums) {
+  const __m256i first_twice = _mm256_blend_epi16(weights.steps, _mm256_slli_epi32(weights.steps, 16), 0xaa);
+  const __m256i second_twice = _mm256_blend_epi16(weights.steps, _mm256_srli_epi32(weights.steps, 16), 0x55);
+  const __m256i zero_levels = _mm256_mullo_epi16(weights.steps, _mm256_set1_epi16(-32));
+  __m256i dots = _mm256_madd_epi16(zero_levels, load32(strip.half_sums));
+#pragma GCC unroll 4
+  for (int j = 0; j < vectors_per_strip; j += 2) {
+    const __m256i shorts = short_sums<6, 2>(weights.levels, strip, j);
+    dots = _mm256_add_epi32(dots, _mm256_madd_epi16(shorts, j < 4 ? first_twice : second_twice));
+  }
+  return _mm256_fmadd_ps(_mm256_mul_ps(weights.scale, _mm256_cvtepi32_ps(dots)), _mm256_load_ps(strip.scales), sums);
+}
+
+}  // namespace ntx::detail::cpu::avx2

@@ -1,0 +1,55 @@
+// Small tools for AVX2 code.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstddef>
+#include <cstdint>
+
+// Functions opt in one by one. With -mavx2 on a whole unit, the linker could pick that unit's copy of an inline
+// function for callers that must run on any CPU. Every multiply-add is spelt as an FMA, so that the compiler has
+// nothing to fuse in one loop and leave apart in another.
+#define NTX_AVX2 [[gnu::target("avx2,fma,f16c")]]
+#define NTX_AVX2_INLINE [[gnu::target("avx2,fma,f16c"), gnu::always_inline]] inline
+
+namespace ntx::detail::cpu::avx2 {
+
+inline constexpr std::uint32_t lanes = 8;
+inline constexpr std::size_t line_bytes = 64;
+
+/// How far ahead of its loads a loop asks for memory.
+inline constexpr std::size_t prefetch_distance = 2048;
+
+/// A prefetch never faults, so it may run past the end of the weights.
+NTX_AVX2_INLINE void prefetch(const void* base, std::size_t offset, std::size_t bytes) {
+#pragma GCC unroll 8
+  for (std::size_t line = 0; line < bytes; line += line_bytes) {
+    __builtin_prefetch(static_cast<const char*>(base) + offset + line);
+  }
+}
+
+NTX_AVX2_INLINE __m128i load16(const void* bytes) { return _mm_loadu_si128(static_cast<const __m128i*>(bytes)); }
+NTX_AVX2_INLINE __m256i load32(const void* bytes) { return _mm256_loadu_si256(static_cast<const __m256i*>(bytes)); }
+NTX_AVX2_INLINE __m256i load_halves(const void* low, const void* high) {
+  return _mm256_set_m128i(load16(high), load16(low));
+}
+
+NTX_AVX2_INLINE float sum_lanes(__m256 values) {
+  const __m128 four = _mm_add_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
+  const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+  return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+
+/// Transposes the 4 by 4 words in the low halves of four vectors, and those in the high halves.
+NTX_AVX2_INLINE void transpose_halves(__m256i* rows) {
+  const __m256i low01 = _mm256_unpacklo_epi32(rows[0], rows[1]);
+  const __m256i high01 = _mm256_unpackhi_epi32(rows[0], rows[1]);
+  const __m256i low23 = _mm256_unpacklo_epi32(rows[2], rows[3]);
+  const __m256i high23 = _mm256_unpackhi_epi32(rows[2], rows[3]);
+  rows[0] = _mm256_unpacklo_epi64(low01, low23);
+  rows[1] = _mm256_unpackhi_epi64(low01, low23);
+  rows[2] = _mm256_unpacklo_epi64(high01, high23);
+  rows[3] = _mm256_unpackhi_epi64(high01, high23);
+}
+
+}  // namespace ntx::detail::cpu::avx2

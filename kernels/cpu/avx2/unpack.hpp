@@ -1,0 +1,191 @@
+// Turns a strip of each quantised format into the form of levels.hpp.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+
+#include "levels.hpp"
+#include "ntx/quant/sets.hpp"
+
+namespace ntx::detail::cpu::avx2 {
+
+/// The blocks of a strip. Where the row ends early, its last block stands in for the missing ones: they meet
+/// activations of zero, and nothing past the row is read.
+template <class Block>
+struct Blocks {
+  const Block* first;
+  std::uint32_t count;
+
+  NTX_AVX2_INLINE const Block& operator[](std::uint32_t index) const { return first[std::min(index, count - 1)]; }
+  NTX_AVX2_INLINE const char* bytes(std::uint32_t index) const {
+    return reinterpret_cast<const char*>(&(*this)[index]);
+  }
+};
+
+NTX_AVX2_INLINE __m256i repeat_word(const void* bytes) {
+  std::int32_t word = 0;
+  std::memcpy(&word, bytes, sizeof word);
+  return _mm256_set1_epi32(word);
+}
+
+NTX_AVX2_INLINE __m256i keep_bits(__m256i bytes, char mask) { return _mm256_and_si256(bytes, _mm256_set1_epi8(mask)); }
+
+/// Adds 16 to each level whose byte of `source` has the bit that its byte of `selector` has.
+NTX_AVX2_INLINE __m256i add_fifth_bit(__m256i levels, __m256i source, __m256i selector) {
+  return _mm256_or_si256(levels, keep_bits(_mm256_cmpeq_epi8(_mm256_and_si256(source, selector), selector), 16));
+}
+
+// Formats with blocks of 32: lane g takes block g.
+
+/// The word at `offset` of each block. A gather instruction is slower than this on most CPUs.
+template <class Block>
+NTX_AVX2_INLINE __m256i word_of_each(Blocks<Block> blocks, std::size_t offset) {
+  __m256i pairs[4];
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    pairs[i] = _mm256_blend_epi32(repeat_word(blocks.bytes(2 * i) + offset),
+                                  repeat_word(blocks.bytes(2 * i + 1) + offset), 0xaa);
+  }
+  return _mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0xcc), _mm256_blend_epi32(pairs[2], pairs[3], 0xcc),
+                            0xf0);
+}
+
+/// The four words from `offset` on of each block.
+template <class Block>
+NTX_AVX2_INLINE void four_words_of_each(Blocks<Block> blocks, std::size_t offset, __m256i* words) {
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) words[i] = load_halves(blocks.bytes(i) + offset, blocks.bytes(i + 4) + offset);
+  transpose_halves(words);
+}
+
+/// The first two 16-bit fields of each block: eight of the first, then eight of the second.
+template <class Block>
+NTX_AVX2_INLINE __m256i leading_fields(Blocks<Block> blocks) {
+  const __m128i apart = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+  const __m256i fields = _mm256_shuffle_epi8(word_of_each(blocks, 0), _mm256_set_m128i(apart, apart));
+  return _mm256_permute4x64_epi64(fields, _MM_SHUFFLE(3, 1, 2, 0));
+}
+
+template <int Bits, class Block>
+NTX_AVX2_INLINE OffsetLevels<Bits> unpack_nibbles(Blocks<Block> blocks) {
+  OffsetLevels<Bits> out;
+  const __m256i fields = leading_fields(blocks);
+  out.scales = _mm256_cvtph_ps(_mm256_castsi256_si128(fields));
+  if constexpr (requires { &Block::offset; }) {
+    out.offsets = _mm256_cvtph_ps(_mm256_extracti128_si256(fields, 1));
+  } else {
+    out.offsets = _mm256_mul_ps(out.scales, _mm256_set1_ps(-(1 << (Bits - 1))));
+  }
+
+  __m256i words[4];
+  four_words_of_each(blocks, offsetof(Block, nibbles), words);
+#pragma GCC unroll 4
+  for (int j = 0; j < 4; ++j) {
+    out.levels[j] = keep_bits(words[j], 15);
+    out.levels[j + 4] = keep_bits(_mm256_srli_epi32(words[j], 4), 15);
+  }
+
+  if constexpr (Bits == 5) {
+    const __m256i fifths = word_of_each(blocks, offsetof(Block, fifth_bits));
+#pragma GCC unroll 4
+    for (int byte = 0; byte < 4; ++byte) {
+      const auto word = static_cast<int>(0x01010101 * byte);
+      const __m128i pick = _mm_setr_epi32(word, word + 0x04040404, word + 0x08080808, word + 0x0c0c0c0c);
+      const __m256i spread = _mm256_shuffle_epi8(fifths, _mm256_set_m128i(pick, pick));
+      out.levels[2 * byte] = add_fifth_bit(out.levels[2 * byte], spread, _mm256_set1_epi32(0x08040201));
+      out.levels[2 * byte + 1] = add_fifth_bit(out.levels[2 * byte + 1], spread, _mm256_set1_epi32(0x08040201 << 4));
+    }
+  }
+  return out;
+}
+
+NTX_AVX2_INLINE OffsetLevels<4> unpack(Blocks<quant::Q4_0::Block> blocks) { return unpack_nibbles<4>(blocks); }
+NTX_AVX2_INLINE OffsetLevels<4> unpack(Blocks<quant::Q4_1::Block> blocks) { return unpack_nibbles<4>(blocks); }
+NTX_AVX2_INLINE OffsetLevels<5> unpack(Blocks<quant::Q5_0::Block> blocks) { return unpack_nibbles<5>(blocks); }
+NTX_AVX2_INLINE OffsetLevels<5> unpack(Blocks<quant::Q5_1::Block> blocks) { return unpack_nibbles<5>(blocks); }
+
+NTX_AVX2_INLINE SignedLevels unpack(Blocks<quant::Q8_0::Block> blocks) {
+  SignedLevels out;
+  out.scales = _mm256_cvtph_ps(_mm256_castsi256_si128(leading_fields(blocks)));
+  four_words_of_each(blocks, offsetof(quant::Q8_0::Block, levels), out.levels);
+  four_words_of_each(blocks, offsetof(quant::Q8_0::Block, levels) + 16, out.levels + 4);
+  return out;
+}
+
+// Formats with blocks of 256: a block is a strip.
+
+/// Word `Word` of each half, twice from `left` and then twice from `right`.
+template <int Word>
+NTX_AVX2_INLINE __m256i twice_each(__m256i left, __m256i right) {
+  return _mm256_castps_si256(_mm256_shuffle_ps(_mm256_castsi256_ps(left), _mm256_castsi256_ps(right), Word * 0x55));
+}
+
+/// The eight 6-bit scales and then the eight minimums, as bytes, from the first 16 bytes of a Q4_K or Q5_K block.
+NTX_AVX2_INLINE __m128i k_scales_and_minimums(__m128i head) {
+  const __m128i lower = _mm_srlv_epi32(_mm_shuffle_epi32(head, _MM_SHUFFLE(3, 2, 3, 1)), _mm_setr_epi32(0, 0, 0, 4));
+  const __m128i spare = _mm_srli_epi32(_mm_shuffle_epi32(head, _MM_SHUFFLE(2, 2, 1, 1)), 2);
+  return _mm_or_si128(_mm_and_si128(lower, _mm_set1_epi64x(0x0f0f0f0f'3f3f3f3f)),
+                      _mm_and_si128(spare, _mm_set1_epi64x(0x30303030'00000000)));
+}
+
+template <int Bits, class Block>
+NTX_AVX2_INLINE OffsetLevels<Bits> unpack_k_nibbles(const Block& block) {
+  OffsetLevels<Bits> out;
+  const __m128i steps = k_scales_and_minimums(load16(&block));
+  // The minimums are subtracted, so their scale changes sign.
+  const __m256 both =
+      _mm256_cvtph_ps(_mm_xor_si128(_mm256_castsi256_si128(repeat_word(&block)), _mm_set1_epi32(INT32_MIN)));
+  out.scales = _mm256_mul_ps(_mm256_moveldup_ps(both), _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(steps)));
+  out.offsets = _mm256_mul_ps(_mm256_movehdup_ps(both),
+                              _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_unpackhi_epi64(steps, steps))));
+
+  // Two neighbouring groups share their bytes.
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; ++half) {
+    const std::uint8_t* bytes = block.nibbles + 16 * half;
+    const __m256i left = load_halves(bytes, bytes + 64);
+    const __m256i right = load_halves(bytes + 32, bytes + 96);
+    out.levels[4 * half] = twice_each<0>(left, right);
+    out.levels[4 * half + 1] = twice_each<1>(left, right);
+    out.levels[4 * half + 2] = twice_each<2>(left, right);
+    out.levels[4 * half + 3] = twice_each<3>(left, right);
+  }
+#pragma GCC unroll 8
+  for (int j = 0; j < vectors_per_strip; ++j) {
+    out.levels[j] = keep_bits(_mm256_srlv_epi32(out.levels[j], _mm256_setr_epi32(0, 4, 0, 4, 0, 4, 0, 4)), 15);
+    if constexpr (Bits == 5) {
+      constexpr int ones = 0x01010101;
+      const __m256i own_bit =
+          _mm256_setr_epi32(ones, ones << 1, ones << 2, ones << 3, ones << 4, ones << 5, ones << 6, ones << 7);
+      out.levels[j] = add_fifth_bit(out.levels[j], repeat_word(block.fifth_bits + 4 * j), own_bit);
+    }
+  }
+  return out;
+}
+
+NTX_AVX2_INLINE OffsetLevels<4> unpack(Blocks<quant::Q4_K::Block> blocks) { return unpack_k_nibbles<4>(*blocks.first); }
+NTX_AVX2_INLINE OffsetLevels<5> unpack(Blocks<quant::Q5_K::Block> blocks) { return unpack_k_nibbles<5>(*blocks.first); }
+
+NTX_AVX2_INLINE SteppedLevels unpack(Blocks<quant::Q6_K::Block> blocks) {
+  const quant::Q6_K::Block& block = *blocks.first;
+  SteppedLevels out;
+  out.scale = _mm256_cvtph_ps(_mm_set1_epi16(static_cast<std::int16_t>(block.scale.bits)));
+  out.steps = _mm256_cvtepi8_epi16(load16(block.group_scales));
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; ++half) {
+    const std::uint8_t* bytes = block.nibbles + 16 * half;
+    const __m256i even = load_halves(bytes, bytes + 64);
+    const __m256i odd = load_halves(bytes + 32, bytes + 96);
+    const __m256i top = load_halves(block.top_bits + 16 * half, block.top_bits + 16 * half + 32);
+    __m256i* levels = out.levels + 4 * half;
+    levels[0] = _mm256_or_si256(keep_bits(even, 15), keep_bits(_mm256_slli_epi32(top, 4), 48));
+    levels[1] = _mm256_or_si256(keep_bits(odd, 15), keep_bits(_mm256_slli_epi32(top, 2), 48));
+    levels[2] = _mm256_or_si256(keep_bits(_mm256_srli_epi32(even, 4), 15), keep_bits(top, 48));
+    levels[3] = _mm256_or_si256(keep_bits(_mm256_srli_epi32(odd, 4), 15), keep_bits(_mm256_srli_epi32(top, 2), 48));
+    transpose_halves(levels);
+  }
+  return out;
+}
+
+}  // namespace ntx::detail::cpu::avx2

@@ -1,0 +1,138 @@
+// The CPU device. Each operation is done when it returns, so its queues are always empty.
+#include "ntx/device/device.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "attention.hpp"
+#include "instruction_set.hpp"
+#include "multiply.hpp"
+#include "ntx/core/bytes.hpp"
+#include "ntx/core/pages.hpp"
+#include "ntx/core/stopwatch.hpp"
+#include "ntx/core/thread_pool.hpp"
+#include "strip.hpp"
+
+namespace ntx::detail {
+namespace cpu {
+namespace {
+
+/// The kernels keep their scratch on the stack, in frames of under 20 KiB. The rest is the thread's own upkeep.
+constexpr std::uint64_t bytes_per_thread = kib(64);
+
+/// About a microsecond of element-wise work, which is what handing it to another thread costs.
+constexpr std::uint32_t values_per_task = 8 * Strip::values;
+
+class ReachedEvent final : public Event {
+ public:
+  void record(Queue /*queue*/) override {}
+  void hold(Queue /*queue*/) override {}
+  void wait() override {}
+};
+
+const float* row_of(const Activations& activations, std::uint32_t row) {
+  return activations.data + std::size_t{row} * activations.stride;
+}
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(unsigned threads) : set_{choose_instruction_set()}, pool_{threads} {
+    info_.name = concat("CPU (", set_.name, ", ", pool_.size(), pool_.size() == 1 ? " thread)" : " threads)");
+    info_.host_bytes = pool_.size() * bytes_per_thread;
+    info_.granule = page_bytes;
+    info_.operand_bytes = operand_bytes;
+    info_.attention_scratch_bytes = [](const AttentionShape&, std::uint32_t) { return std::uint64_t{0}; };
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  void attach() override {}
+
+  DeviceMemory allocate(std::size_t bytes) override {
+    auto pages = std::make_shared<Pages>(bytes);
+    std::byte* const data = pages->data();
+    return {data, [pages = std::move(pages)](std::byte*) mutable { pages.reset(); }};
+  }
+  Pin pin(std::span<const std::byte> memory, HostMemory /*kind*/) override {
+    return {memory.data(), [](const std::byte*) {}};
+  }
+  std::unique_ptr<Event> make_event() override { return std::make_unique<ReachedEvent>(); }
+
+  void upload(Queue /*queue*/, std::byte* to, std::span<const std::byte> from) override { std::ranges::copy(from, to); }
+  void download(std::byte* to, std::size_t to_stride, const std::byte* from, std::size_t from_stride, std::size_t bytes,
+                std::size_t rows) override {
+    for (std::size_t row = 0; row < rows; ++row) std::copy_n(from + row * from_stride, bytes, to + row * to_stride);
+  }
+  void finish(Queue /*queue*/) override {}
+
+  void normalize(const Normalization& normalization, const Operand& out) override {
+    pool_.for_each(out.rows, [&](std::size_t row, unsigned /*thread*/) {
+      const std::uint32_t source = normalization.source_rows != nullptr ? normalization.source_rows[row] : row;
+      set_.normalize({row_of(normalization.in, source), out.width}, normalization.weight, normalization.epsilon,
+                     out.values(row));
+      complete(out, row, 0, out.width);
+    });
+  }
+
+  void attend(const Attention& attention, const Operand& out) override {
+    cpu::attend(set_, pool_, attention, out);
+    pool_.for_each(out.rows, [&](std::size_t row, unsigned /*thread*/) { complete(out, row, 0, out.width); });
+  }
+
+  void swiglu(const Activations& gate, const Activations& up, const Operand& out) override {
+    const std::size_t tasks_per_row = ceil_div(out.width, values_per_task);
+    pool_.for_each(out.rows * tasks_per_row, [&](std::size_t task, unsigned /*thread*/) {
+      const std::uint32_t row = task / tasks_per_row;
+      const std::uint32_t first = task % tasks_per_row * values_per_task;
+      const std::uint32_t end = std::min(first + values_per_task, out.width);
+      set_.swiglu({row_of(gate, row) + first, end - first}, row_of(up, row) + first, out.values(row) + first);
+      complete(out, row, first, end);
+    });
+  }
+
+  void multiply(const Operand& operand, std::span<const Product> products) override {
+    cpu::multiply(set_, pool_, operand, products);
+  }
+
+  double measure_bandwidth(std::size_t bytes) override {
+    constexpr std::size_t piece = kib(512);
+    constexpr int attempts = 4;
+    const std::size_t pieces = std::max<std::size_t>(bytes / piece, 1);
+    const Pages buffer{pieces * piece};
+    // Untouched pages would all be the one page of zeros, which stays in the cache.
+    pool_.for_each(pieces, [&](std::size_t index, unsigned) { std::memset(buffer.data() + index * piece, 1, piece); });
+    double best = 0;
+    for (int attempt = 0; attempt < attempts; ++attempt) {
+      std::atomic<std::uint64_t> checksum{0};
+      const Stopwatch stopwatch;
+      pool_.for_each(pieces, [&](std::size_t index, unsigned /*thread*/) {
+        checksum += set_.read(buffer.span().subspan(index * piece, piece));
+      });
+      best = std::max(best, static_cast<double>(buffer.size()) / stopwatch.seconds());
+    }
+    return best;
+  }
+
+ private:
+  /// Adds the padding and the 8-bit form to the floats from `first`, where a strip starts, up to `end`.
+  void complete(const Operand& out, std::uint32_t row, std::uint32_t first, std::uint32_t end) const {
+    float* const values = out.values(row);
+    const std::uint32_t padded_end = round_up(end, Operand::group);
+    std::fill(values + end, values + padded_end, 0.0F);
+    for (; first < padded_end; first += Strip::values) {
+      const std::uint32_t count = std::min(Strip::values, padded_end - first);
+      set_.quantize({values + first, count}, strips_at(out, first / Strip::values)[row]);
+    }
+  }
+
+  const InstructionSet& set_;
+  ThreadPool pool_;
+  DeviceInfo info_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Device> make_cpu_device(unsigned threads) { return std::make_unique<cpu::CpuDevice>(threads); }
+
+}  // namespace ntx::detail

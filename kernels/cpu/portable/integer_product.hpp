@@ -1,0 +1,117 @@
+// Products of quantised weights and 8-bit activations, in plain C++.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "../strip.hpp"
+#include "ntx/device/cpu/float_product.hpp"
+#include "ntx/quant/sets.hpp"
+
+namespace ntx::detail::cpu::portable {
+
+/// 32 weights, each its level times the scale of its half, plus the offset.
+struct Group {
+  std::array<std::int16_t, Operand::group> levels;
+  std::array<float, 2> scales;
+  float offset;
+};
+
+template <class Block>
+Group unpack_nibbles(const Block& block, float offset) {
+  Group group{{}, {to_float(block.scale), to_float(block.scale)}, offset};
+  for (int i = 0; i < 16; ++i) {
+    group.levels[i] = block.nibbles[i] & 15;
+    group.levels[i + 16] = block.nibbles[i] >> 4;
+  }
+  if constexpr (requires { block.fifth_bits; }) {
+    for (int i = 0; i < 32; ++i) group.levels[i] |= bit(block.fifth_bits, i) << 4;
+  }
+  return group;
+}
+
+template <class Block>
+Group unpack_k_nibbles(const Block& block, int index) {
+  const std::uint8_t* packed = block.groups + index;
+  const int steps = index < 4 ? packed[0] & 63 : (packed[4] & 15) | (packed[-4] >> 6) << 4;
+  const int minimum = index < 4 ? packed[4] & 63 : packed[4] >> 4 | (packed[0] >> 6) << 4;
+  const float scale = to_float(block.scale) * static_cast<float>(steps);
+  Group group{{}, {scale, scale}, -to_float(block.min_scale) * static_cast<float>(minimum)};
+  const std::uint8_t* nibbles = block.nibbles + index / 2 * 32;
+  for (int i = 0; i < 32; ++i) group.levels[i] = nibbles[i] >> (index % 2 * 4) & 15;
+  if constexpr (requires { block.fifth_bits; }) {
+    for (int i = 0; i < 32; ++i) group.levels[i] |= (block.fifth_bits[i] >> index & 1) << 4;
+  }
+  return group;
+}
+
+// Each gives the group with that index in a row of blocks.
+
+inline Group unpack(const quant::Q4_0::Block* row, int index) {
+  return unpack_nibbles(row[index], -8 * to_float(row[index].scale));
+}
+inline Group unpack(const quant::Q4_1::Block* row, int index) {
+  return unpack_nibbles(row[index], to_float(row[index].offset));
+}
+inline Group unpack(const quant::Q5_0::Block* row, int index) {
+  return unpack_nibbles(row[index], -16 * to_float(row[index].scale));
+}
+inline Group unpack(const quant::Q5_1::Block* row, int index) {
+  return unpack_nibbles(row[index], to_float(row[index].offset));
+}
+inline Group unpack(const quant::Q4_K::Block* row, int index) { return unpack_k_nibbles(row[index / 8], index % 8); }
+inline Group unpack(const quant::Q5_K::Block* row, int index) { return unpack_k_nibbles(row[index / 8], index % 8); }
+
+inline Group unpack(const quant::Q8_0::Block* row, int index) {
+  const float scale = to_float(row[index].scale);
+  Group group{{}, {scale, scale}, 0};
+  std::ranges::copy(row[index].levels, group.levels.begin());
+  return group;
+}
+
+inline Group unpack(const quant::Q6_K::Block* row, int index) {
+  const quant::Q6_K::Block& block = row[index / 8];
+  const int half = index % 8 / 4;
+  const int quarter = index % 4;
+  const std::int8_t* steps = block.group_scales + index % 8 * 2;
+  const float scale = to_float(block.scale);
+  Group group{{}, {scale * static_cast<float>(steps[0]), scale * static_cast<float>(steps[1])}, 0};
+  const std::uint8_t* nibbles = block.nibbles + half * 64 + quarter % 2 * 32;
+  const std::uint8_t* top_bits = block.top_bits + half * 32;
+  for (int i = 0; i < 32; ++i) {
+    group.levels[i] = ((nibbles[i] >> (quarter / 2 * 4) & 15) | (top_bits[i] >> (quarter * 2) & 3) << 4) - 32;
+  }
+  return group;
+}
+
+inline float dot(const Group& weights, const Strip& strip, std::uint32_t group) {
+  const std::int8_t* levels = strip.levels + group * Operand::group;
+  float sum = weights.offset * strip.sums[group];
+  for (int half = 0; half < 2; ++half) {
+    int products = 0;
+    for (int i = 0; i < 16; ++i) products += weights.levels[half * 16 + i] * levels[half * 16 + i];
+    sum += weights.scales[half] * static_cast<float>(products);
+  }
+  return sum * strip.scales[group];
+}
+
+template <quant::Format F>
+void multiply_integers(const Operand& operand, const Product& product) {
+  constexpr std::uint32_t tile_rows = 16;
+  for (std::uint32_t first_row = 0; first_row < operand.rows; first_row += tile_rows) {
+    const std::uint32_t rows = std::min(tile_rows, operand.rows - first_row);
+    for (std::uint32_t column = 0; column < product.out.width; ++column) {
+      const typename F::Block* blocks = weight_row<F>(operand, product, column);
+      std::array<float, tile_rows> sums{};
+      for (std::uint32_t group = 0; group < operand.width / Operand::group; ++group) {
+        const Group weights = unpack(blocks, static_cast<int>(group));
+        const Strip* strips = strips_at(operand, group / Strip::groups) + first_row;
+        for (std::uint32_t row = 0; row < rows; ++row) sums[row] += dot(weights, strips[row], group % Strip::groups);
+      }
+      for (std::uint32_t row = 0; row < rows; ++row) store_result(product, first_row + row, column, sums[row]);
+    }
+  }
+}
+
+}  // namespace ntx::detail::cpu::portable

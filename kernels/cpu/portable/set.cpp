@@ -1,0 +1,99 @@
+// The inner loops in plain C++, for any CPU.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "../instruction_set.hpp"
+
+namespace ntx::detail::cpu {
+namespace portable {
+namespace {
+
+/// Compares bits, since as an integer a NaN is larger than any number.
+float largest_magnitude(const float* group) {
+  std::int32_t largest = 0;
+  for (std::uint32_t i = 0; i < Operand::group; ++i) {
+    largest = std::max(largest, std::bit_cast<std::int32_t>(std::abs(group[i])));
+  }
+  return std::bit_cast<float>(largest);
+}
+
+void quantize(std::span<const float> values, Strip& strip) {
+  strip = {};
+  for (std::uint32_t group = 0; group < values.size() / Operand::group; ++group) {
+    const float* in = values.data() + group * Operand::group;
+    const float scale = strip.scales[group] = largest_magnitude(in) / 127;
+    if (!std::isnormal(scale)) continue;
+    for (std::uint32_t i = 0; i < Operand::group; ++i) {
+      const auto level = static_cast<std::int8_t>(std::rint(in[i] / scale));
+      strip.levels[group * Operand::group + i] = level;
+      strip.half_sums[group][i / 16] += level;
+    }
+    strip.sums[group] = static_cast<float>(strip.half_sums[group][0] + strip.half_sums[group][1]);
+  }
+}
+
+void normalize(std::span<const float> in, const float* weight, float epsilon, float* out) {
+  double squares = 0;
+  for (const double value : in) squares += value * value;
+  const auto scale = static_cast<float>(1 / std::sqrt(squares / static_cast<double>(in.size()) + epsilon));
+  for (std::size_t i = 0; i < in.size(); ++i) out[i] = in[i] * scale * weight[i];
+}
+
+void swiglu(std::span<const float> gate, const float* up, float* out) {
+  for (std::size_t i = 0; i < gate.size(); ++i) out[i] = gate[i] / (1 + std::exp(-gate[i])) * up[i];
+}
+
+void narrow(std::span<const float> in, Half* out) {
+  for (std::size_t i = 0; i < in.size(); ++i) out[i] = to_half(std::clamp(in[i], -largest_half, largest_half));
+}
+
+void attend(const Window& window, HeadState& head) {
+  std::array<float, Window::positions> scores{};
+  float top = head.top_score;
+  for (std::uint32_t position = 0; position < window.count; ++position) {
+    float score = 0;
+    for (std::uint32_t i = 0; i < window.head_size; ++i) score += head.query[i] * to_float(window.keys[position][i]);
+    scores[position] = score;
+    top = std::max(top, score);
+  }
+
+  const float shrink = std::exp(head.top_score - top);
+  head.top_score = top;
+  head.total_weight *= shrink;
+  for (std::uint32_t i = 0; i < window.head_size; ++i) head.mix[i] *= shrink;
+  for (std::uint32_t position = 0; position < window.count; ++position) {
+    const float weight = std::exp(scores[position] - top);
+    head.total_weight += weight;
+    for (std::uint32_t i = 0; i < window.head_size; ++i) head.mix[i] += weight * to_float(window.values[position][i]);
+  }
+}
+
+std::uint64_t read(std::span<const std::byte> memory) {
+  std::uint64_t seen = 0;
+  for (std::size_t first = 0; first < memory.size(); first += 64) {
+    std::array<std::uint64_t, 8> line;
+    std::memcpy(line.data(), memory.data() + first, sizeof line);
+    for (const std::uint64_t word : line) seen |= word;
+  }
+  return seen;
+}
+
+}  // namespace
+}  // namespace portable
+
+constinit const InstructionSet portable_set{
+    .option = "portable",
+    .name = "portable",
+    .supported = [] { return true; },
+    .multiply = &CpuKernel::portable,
+    .quantize = portable::quantize,
+    .normalize = portable::normalize,
+    .swiglu = portable::swiglu,
+    .narrow = portable::narrow,
+    .attend = portable::attend,
+    .read = portable::read,
+};
+
+}  // namespace ntx::detail::cpu

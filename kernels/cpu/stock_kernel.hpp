@@ -1,0 +1,32 @@
+// Gathers a stock format's kernels from every instruction set.
+#pragma once
+
+#include "ntx/device/cpu_kernel.hpp"
+#include "portable/integer_product.hpp"
+
+#ifdef __x86_64__
+#include "avx2/float_product.hpp"
+#include "avx2/integer_product.hpp"
+#endif
+
+namespace ntx::detail::cpu {
+
+template <quant::Format F>
+CpuKernel stock_kernel() {
+  CpuKernel kernel;
+  if constexpr (F::block_values == 1) {
+    kernel.portable = multiply_decoded<F>;
+  } else {
+    kernel.portable = portable::multiply_integers<F>;
+  }
+#ifdef __x86_64__
+  if constexpr (F::block_values == 1) {
+    kernel.avx2 = avx2::multiply_floats<F>;
+  } else {
+    kernel.avx2 = avx2::multiply_integers<F>;
+  }
+#endif
+  return kernel;
+}
+
+}  // namespace ntx::detail::cpu
