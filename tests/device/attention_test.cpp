@@ -1,0 +1,266 @@
+#include <numeric>
+#include <utility>
+
+#include "device/matrix.hpp"
+
+namespace ntx::test {
+namespace {
+
+using detail::AttentionShape;
+using detail::RopePairing;
+using Cells = std::vector<std::uint32_t>;
+
+std::uint32_t row_width(const AttentionShape& shape) { return (shape.heads + 2 * shape.kv_heads) * shape.head_size; }
+
+/// A cache with some history, and a batch that attends to it. Cells are scattered, and unused ones hold NaN.
+struct Scene {
+  Scene(const AttentionShape& of, unsigned cell_order)
+      : shape{of},
+        keys(std::size_t{shape.kv_heads} * shape.cells * shape.head_size, Half{0xffff}),
+        values{keys},
+        free_cells(shape.cells) {
+    std::iota(free_cells.begin(), free_cells.end(), 0);
+    std::shuffle(free_cells.begin(), free_cells.end(), Random{cell_order});
+  }
+
+  std::size_t offset(std::uint32_t kv_head, std::uint32_t cell) const {
+    return (std::size_t{kv_head} * shape.cells + cell) * shape.head_size;
+  }
+
+  std::uint32_t take_cell() {
+    REQUIRE_FALSE(free_cells.empty());
+    const std::uint32_t cell = free_cells.back();
+    free_cells.pop_back();
+    return cell;
+  }
+
+  /// The cells of a sequence that earlier passes have filled.
+  Cells add_history(std::uint32_t length) {
+    Cells cells(length);
+    for (std::uint32_t& cell : cells) {
+      cell = take_cell();
+      for (std::uint32_t head = 0; head < shape.kv_heads; ++head) {
+        std::ranges::transform(random_floats(random, shape.head_size, 3), &keys[offset(head, cell)], to_half);
+        std::ranges::transform(random_floats(random, shape.head_size), &values[offset(head, cell)], to_half);
+      }
+    }
+    return cells;
+  }
+
+  /// Adds a row that sees `path` and itself, with at most `trunk` of these as its trunk. Returns the longer path.
+  Cells add_row(Cells path, std::uint32_t trunk = UINT32_MAX) {
+    path.push_back(take_cell());
+    const auto length = static_cast<std::uint32_t>(path.size());
+    const auto start = static_cast<std::uint32_t>(cell_list.size());
+    trunk = std::min(trunk, length);
+    // The branch is listed first, so that running off the trunk's end goes wrong.
+    views.push_back({path.back(), start + length - trunk, trunk, start, length - trunk});
+    std::rotate_copy(path.begin(), path.begin() + trunk, path.end(), std::back_inserter(cell_list));
+    for (const float angle : random_floats(random, shape.rotated_pairs, 3)) {
+      rotations.push_back({std::cos(angle), std::sin(angle)});
+    }
+    std::ranges::copy(random_floats(random, row_width(shape), 2), std::back_inserter(qkv));
+    return path;
+  }
+
+  /// A head of a row's queries, keys and values, rotated unless it is a value.
+  std::vector<double> head(std::size_t row, std::uint32_t index) const {
+    const float* in = &qkv[row * row_width(shape) + index * shape.head_size];
+    std::vector<double> out(in, in + shape.head_size);
+    if (index >= shape.heads + shape.kv_heads) return out;
+    for (std::uint32_t pair = 0; pair < shape.rotated_pairs; ++pair) {
+      const std::uint32_t a = shape.pairing == RopePairing::adjacent ? 2 * pair : pair;
+      const std::uint32_t b = shape.pairing == RopePairing::adjacent ? a + 1 : a + shape.rotated_pairs;
+      const auto [cos, sin] = rotations[row * shape.rotated_pairs + pair];
+      out[a] = double{in[a]} * cos - double{in[b]} * sin;
+      out[b] = double{in[a]} * sin + double{in[b]} * cos;
+    }
+    return out;
+  }
+
+  AttentionShape shape;
+  std::vector<Half> keys;
+  std::vector<Half> values;
+  Cells free_cells;
+  Cells cell_list;
+  std::vector<detail::RowView> views;
+  std::vector<detail::Rotation> rotations;
+  std::vector<float> qkv;
+  Random random{5};
+};
+
+struct Outcome {
+  std::vector<float> out;
+  std::vector<Half> keys;
+  std::vector<Half> values;
+};
+
+/// Runs the scene's rows in batches of up to `batch_rows`.
+Outcome run(Rig& rig, const Scene& scene, std::uint32_t batch_rows = UINT32_MAX) {
+  const AttentionShape& shape = scene.shape;
+  const std::uint32_t width = row_width(shape);
+  detail::Attention attention{.shape = shape,
+                              .cell_list = rig.upload(scene.cell_list),
+                              .keys = rig.upload(scene.keys),
+                              .values = rig.upload(scene.values)};
+  Outcome outcome;
+  for (std::size_t first = 0; first < scene.views.size(); first += batch_rows) {
+    const std::uint32_t rows = std::min<std::size_t>(batch_rows, scene.views.size() - first);
+    const std::vector views = slice(scene.views, first, rows);
+    attention.qkv = {rig.upload(slice(scene.qkv, first * width, rows * width)), rows, width, width};
+    attention.rotations = rig.upload(slice(scene.rotations, first * shape.rotated_pairs, rows * shape.rotated_pairs));
+    attention.views = rig.upload(views);
+    attention.most_visible = std::ranges::max(views, {}, &detail::RowView::visible).visible();
+    attention.scratch = rig.poisoned(rig->info().attention_scratch_bytes(shape, rows));
+    const detail::Operand out = rig.blank_operand(rows, shape.heads * shape.head_size);
+    rig->attend(attention, out);
+    std::ranges::copy(rig.values_of(out), std::back_inserter(outcome.out));
+    check_quantized_form(rig, out);
+  }
+  outcome.keys = rig.download(attention.keys, scene.keys.size());
+  outcome.values = rig.download(attention.values, scene.values.size());
+  rig.free_memory();
+  return outcome;
+}
+
+/// The rows' cells hold their heads from `first_head` on, and no other cell has changed.
+void check_cache(const Scene& scene, std::uint32_t first_head, const std::vector<Half>& before,
+                 std::vector<Half> after) {
+  std::vector<float> stored;
+  std::vector<Expected> expected;
+  for (std::size_t row = 0; row < scene.views.size(); ++row) {
+    for (std::uint32_t kv_head = 0; kv_head < scene.shape.kv_heads; ++kv_head) {
+      std::size_t at = scene.offset(kv_head, scene.views[row].cell);
+      for (const double exact : scene.head(row, first_head + kv_head)) {
+        const double value = std::clamp(exact, -65504.0, 65504.0);
+        expected.push_back({value, std::abs(value) * 0x1p-11 + 1e-6});
+        stored.push_back(to_float(std::exchange(after[at], before[at])));
+        ++at;
+      }
+    }
+  }
+  check_close(stored, expected);
+  CHECK(same_bits(before, after));
+}
+
+/// Reads the device's own cache, since a key that falls near a tie may round either way.
+std::vector<double> expected_head(const Scene& scene, const Outcome& outcome, std::size_t row, std::uint32_t head) {
+  const AttentionShape& shape = scene.shape;
+  const detail::RowView& view = scene.views[row];
+  const std::vector query = scene.head(row, head);
+  std::vector<double> mix(shape.head_size);
+  double total = 0;
+  for (std::uint32_t position = 0; position < view.visible(); ++position) {
+    const std::size_t at = scene.offset(head / (shape.heads / shape.kv_heads), scene.cell_list[view.entry(position)]);
+    double score = 0;
+    for (std::uint32_t i = 0; i < shape.head_size; ++i) score += query[i] * to_float(outcome.keys[at + i]);
+    const double weight = std::exp(score / std::sqrt(shape.head_size));
+    total += weight;
+    for (std::uint32_t i = 0; i < shape.head_size; ++i) mix[i] += weight * to_float(outcome.values[at + i]);
+  }
+  for (double& value : mix) value /= total;
+  return mix;
+}
+
+void check_scene(Rig& rig, const Scene& scene, double looseness = 1) {
+  const Outcome outcome = run(rig, scene);
+  check_cache(scene, scene.shape.heads, scene.keys, outcome.keys);
+  check_cache(scene, scene.shape.heads + scene.shape.kv_heads, scene.values, outcome.values);
+  const double tolerance = looseness * (rig.on_gpu() ? 3e-3 : 1e-5);
+  std::vector<Expected> expected;
+  for (std::size_t row = 0; row < scene.views.size(); ++row) {
+    for (std::uint32_t head = 0; head < scene.shape.heads; ++head) {
+      for (const double value : expected_head(scene, outcome, row, head)) expected.push_back({value, tolerance});
+    }
+  }
+  check_close(outcome.out, expected);
+}
+
+constexpr AttentionShape shapes[] = {
+    {4, 4, 16, 8, RopePairing::adjacent, 801},  {9, 3, 64, 32, RopePairing::adjacent, 801},
+    {4, 2, 96, 24, RopePairing::halves, 801},   {2, 1, 100, 50, RopePairing::adjacent, 801},
+    {8, 1, 128, 64, RopePairing::halves, 801},  {14, 1, 18, 3, RopePairing::adjacent, 801},
+    {2, 2, 256, 128, RopePairing::halves, 801},
+};
+
+DEVICE_TEST(decoding_is_right, "one row attends to its history") {
+  for (const AttentionShape& shape : shapes) {
+    for (const std::uint32_t length : {0, 1, 31, 32, 127, 256, 700}) {
+      INFO("head size ", shape.head_size, ", history ", length);
+      Scene scene{shape, length};
+      scene.add_row(scene.add_history(length));
+      check_scene(rig, scene);
+    }
+  }
+}
+
+DEVICE_TEST(prompts_are_right, "each row of a prompt sees the rows before it") {
+  for (const AttentionShape& shape : shapes) {
+    for (const std::uint32_t length : {0, 90}) {
+      INFO("head size ", shape.head_size, ", history ", length);
+      Scene scene{shape, length};
+      Cells path = scene.add_history(length);
+      for (int row = 0; row < 70; ++row) path = scene.add_row(path);
+      check_scene(rig, scene);
+    }
+  }
+}
+
+/// Three sequences, one of them a tree, whose rows list `trunk` cells as their trunk.
+Scene forest(const AttentionShape& shape, unsigned cell_order, std::uint32_t trunk) {
+  Scene scene{shape, cell_order};
+  const Cells root = scene.add_row(scene.add_history(300), trunk);
+  scene.add_row({});
+  const Cells left = scene.add_row(root, trunk);
+  const Cells right = scene.add_row(root, trunk);
+  scene.add_row(scene.add_row(scene.add_history(40)));
+  scene.add_row(scene.add_row(left, trunk), trunk);
+  scene.add_row(right, trunk);
+  return scene;
+}
+
+DEVICE_TEST(trees_are_right, "rows of trees and of several sequences see only their own paths") {
+  for (const AttentionShape& shape : shapes) {
+    INFO("head size ", shape.head_size);
+    check_scene(rig, forest(shape, 1, 301));
+  }
+}
+
+DEVICE_TEST(large_values_saturate, "keys and values beyond F16 saturate") {
+  Scene scene{shapes[0], 1};
+  scene.add_row({});
+  for (float& value : scene.qkv) value = std::copysign(1e6F, value);
+  scene.rotations.assign(scene.rotations.size(), {1, 0});
+  const Outcome outcome = run(rig, scene);
+  check_cache(scene, scene.shape.heads, scene.keys, outcome.keys);
+  check_cache(scene, scene.shape.heads + scene.shape.kv_heads, scene.values, outcome.values);
+  for (const float value : outcome.out) CHECK(std::abs(value) == doctest::Approx(65504));
+}
+
+DEVICE_TEST(large_scores_are_safe, "scores whose exponentials overflow a float are safe") {
+  Scene scene{shapes[1], 1};
+  scene.add_row(scene.add_history(200));
+  for (float& query : std::span{scene.qkv}.first(scene.shape.heads * scene.shape.head_size)) query *= 30;
+  check_scene(rig, scene, 10);
+}
+
+CPU_TEST(layout_changes_nothing, "attention gives the same bits for any cells and trunk and batch and threads") {
+  for (const AttentionShape& shape : shapes) {
+    INFO("head size ", shape.head_size);
+    const std::vector expected = run(rig, forest(shape, 1, 301)).out;
+    CHECK(same_bits(run(rig, forest(shape, 2, 77)).out, expected));
+    for (const unsigned threads : {1, 5}) {
+      Rig other{rig.kind(), threads};
+      CHECK(same_bits(run(other, forest(shape, 3, UINT32_MAX), 1).out, expected));
+    }
+  }
+}
+
+CPU_TEST(large_heads_are_refused, "a head beyond the largest size is refused") {
+  Scene scene{{1, 1, 258, 0, RopePairing::adjacent, 1}, 1};
+  scene.add_row({});
+  CHECK_CONTAINS(error_of<DeviceError>([&] { run(rig, scene); }), "at most 256");
+}
+
+}  // namespace
+}  // namespace ntx::test
