@@ -2,13 +2,18 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/statvfs.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 #include <filesystem>
+#include <memory>
 #include <random>
 #include <span>
 #include <string_view>
@@ -16,6 +21,7 @@
 #include "ntx/core/bytes.hpp"
 #include "ntx/core/error.hpp"
 #include "ntx/core/file.hpp"
+#include "ntx/core/pages.hpp"
 
 namespace ntx::detail {
 
@@ -34,6 +40,7 @@ class OutputFile {
       partial_.path = name;
     }
     if (::ftruncate(fd_.get(), static_cast<off_t>(size)) != 0) fail("cannot write");
+    map_if_in_memory(size);
   }
 
   /// Throws unless `bytes` more fit beside `path`. A file to be replaced counts as used, since it stays to the end.
@@ -54,6 +61,7 @@ class OutputFile {
 
   /// Several threads may write at once.
   void write(std::uint64_t offset, std::span<const std::byte> data) const {
+    if (mapping_ && write_mapped(offset, data)) return;
     while (!data.empty()) {
       const ssize_t count = ::pwrite(fd_.get(), data.data(), data.size(), static_cast<off_t>(offset));
       if (count < 0 && errno == EINTR) continue;
@@ -90,6 +98,32 @@ class OutputFile {
     std::filesystem::path path;
   };
 
+  struct Unmap {
+    std::size_t bytes;
+    void operator()(std::byte* address) const { ::munmap(address, bytes); }
+  };
+
+  /// On tmpfs, pwrite holds the file's lock while it allocates and copies, so that more threads gain nothing. Page
+  /// faults run in parallel.
+  void map_if_in_memory(std::uint64_t size) {
+    struct statfs system{};
+    if (::fstatfs(fd_.get(), &system) != 0 || system.f_type != TMPFS_MAGIC) return;
+    void* const address = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_.get(), 0);
+    if (address != MAP_FAILED) mapping_ = {static_cast<std::byte*>(address), Unmap{size}};
+  }
+
+  /// False if the pages cannot be had, where a plain store would raise SIGBUS. pwrite then names the cause.
+  bool write_mapped(std::uint64_t offset, std::span<const std::byte> data) const {
+    constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14; older headers lack it.
+    std::byte* const first_page = mapping_.get() + round_down(offset, page_bytes);
+    const std::size_t length = offset % page_bytes + data.size();
+    if (data.empty() || ::madvise(first_page, length, populate_write) != 0) return false;
+    std::memcpy(mapping_.get() + offset, data.data(), data.size());
+    // The data stays in the file. Unmapping it now spares one thread from doing it all at the end.
+    static_cast<void>(::madvise(first_page, length, MADV_DONTNEED));
+    return true;
+  }
+
   /// Follows links, and refuses what a rename must not replace, such as a device.
   static std::filesystem::path resolve(const std::filesystem::path& path) {
     std::error_code error;
@@ -117,6 +151,7 @@ class OutputFile {
   std::filesystem::path target_;
   Descriptor fd_;
   RemovedAtExit partial_;
+  std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};
 };
 
 }  // namespace ntx::detail

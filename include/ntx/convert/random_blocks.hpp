@@ -1,0 +1,110 @@
+// Random weights in each stock format. A block is random bits under a chosen scale, so making one costs little more
+// than copying it.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "ntx/quant/layout.hpp"
+#include "ntx/quant/sets.hpp"
+
+namespace ntx::detail {
+
+/// SplitMix64.
+class RandomBits {
+ public:
+  explicit RandomBits(std::uint64_t seed) : state_{seed} {}
+
+  std::uint64_t next() {
+    std::uint64_t bits = state_ += 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return bits ^ bits >> 31;
+  }
+
+  /// An unrelated generator for each key, so that no result depends on the order of the work.
+  RandomBits branch(std::uint64_t key) const { return RandomBits{RandomBits{RandomBits{state_}.next() ^ key}.next()}; }
+
+  /// Uniform, with mean 0 and standard deviation 1.
+  float next_value() { return static_cast<float>(static_cast<std::int32_t>(next())) * (1.7320508F * 0x1p-31F); }
+
+  void fill(std::span<std::byte> bytes) {
+    RandomBits local = *this;  // Stores through std::byte could alias the member, and would keep it out of a register.
+    std::size_t done = 0;
+    for (; done + 8 <= bytes.size(); done += 8) {
+      const std::uint64_t word = local.next();
+      std::memcpy(&bytes[done], &word, 8);
+    }
+    for (; done < bytes.size(); ++done) bytes[done] = static_cast<std::byte>(local.next());
+    *this = local;
+  }
+
+ private:
+  std::uint64_t state_;
+};
+
+/// What a format's weights are like when all its bits are random and its scale is 1.
+struct LevelStatistics {
+  float deviation;
+  float mean_level = 0;  ///< For formats whose offsets must cancel it.
+};
+
+// With n equally likely levels the variance is (n^2 - 1) / 12. The K formats multiply two such numbers, and Q4_K and
+// Q5_K subtract a third.
+constexpr LevelStatistics level_statistics(quant::Q4_0) { return {4.64F}; }
+constexpr LevelStatistics level_statistics(quant::Q4_1) { return {4.61F, 7.5F}; }
+constexpr LevelStatistics level_statistics(quant::Q5_0) { return {9.25F}; }
+constexpr LevelStatistics level_statistics(quant::Q5_1) { return {9.23F, 15.5F}; }
+constexpr LevelStatistics level_statistics(quant::Q8_0) { return {73.5F}; }
+constexpr LevelStatistics level_statistics(quant::Q4_K) { return {258.3F, 7.5F}; }
+constexpr LevelStatistics level_statistics(quant::Q5_K) { return {526.9F, 15.5F}; }
+constexpr LevelStatistics level_statistics(quant::Q6_K) { return {1365.7F}; }
+
+template <quant::Format F>
+void randomise_blocks(std::span<typename F::Block> blocks, float deviation, RandomBits random) {
+  constexpr LevelStatistics levels = level_statistics(F{});
+  // Scales vary, so that a kernel which takes another block's gives a wrong result.
+  constexpr int choices = 16;
+  std::array<Half, choices> scales{};
+  std::array<Half, choices> offsets{};
+  for (int choice = 0; choice < choices; ++choice) {
+    const int pair = choice / 2;
+    const float size = deviation / levels.deviation * (0.72F + 0.075F * static_cast<float>(pair));
+    // Without an offset the levels are lopsided, which scales of both signs make up for.
+    scales[choice] = to_half(levels.mean_level == 0 && choice % 2 == 1 ? -size : size);
+    offsets[choice] = to_half(to_float(scales[choice]) * (levels.mean_level + (choice % 2 == 1 ? 0.25F : -0.25F)));
+  }
+
+  random.fill(std::as_writable_bytes(blocks));
+  for (auto& block : blocks) {
+    const int choice = block.scale.bits % choices;
+    block.scale = scales[choice];
+    if constexpr (requires { block.min_scale; }) block.min_scale = offsets[choice];
+    if constexpr (requires { block.offset; }) block.offset.bits = offsets[choice].bits ^ 0x8000U;
+    if constexpr (std::same_as<F, quant::Q8_0>) {
+      // No quantiser writes -128, and kernels rely on that.
+      for (std::int8_t& level : block.levels) level = level == -128 ? std::int8_t{0} : level;
+    }
+  }
+}
+
+/// Fills whole blocks of a stock format with weights of mean 0 and about the given standard deviation.
+inline void randomise(const quant::Layout& layout, std::span<std::byte> bytes, float deviation, RandomBits random) {
+  quant::All::for_each([&]<quant::Format F>(F) {
+    if (F::id != layout.id) return;
+    using Block = typename F::Block;
+    const std::span blocks{reinterpret_cast<Block*>(bytes.data()), bytes.size() / sizeof(Block)};
+    if constexpr (F::block_values == 1) {
+      for (Block& block : blocks) block = F::encode(std::array{deviation * random.next_value()});
+    } else {
+      randomise_blocks<F>(blocks, deviation, random);
+    }
+  });
+}
+
+}  // namespace ntx::detail

@@ -1,0 +1,96 @@
+// Which format each matrix has in a file of a given type, by llama-quantize's rules.
+#pragma once
+
+#include <algorithm>
+#include <cctype>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ntx/convert/llama.hpp"
+#include "ntx/quant/layout.hpp"
+#include "ntx/quant/sets.hpp"
+
+namespace ntx::detail {
+
+inline bool equal_ignoring_case(std::string_view a, std::string_view b) {
+  return std::ranges::equal(a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
+}
+
+class Recipe {
+ public:
+  /// Throws UsageError for an unknown name. Case does not matter.
+  static Recipe named(std::string_view name) {
+    for (const Recipe& recipe : all()) {
+      if (equal_ignoring_case(recipe.name_, name)) return recipe;
+    }
+    throw UsageError{concat("'", name, "' is not a type; choose from ", names())};
+  }
+
+  static std::string names() {
+    std::string list;
+    for (const Recipe& recipe : all()) list += concat(list.empty() ? "" : ", ", recipe.name_);
+    return list;
+  }
+
+  std::string_view name() const { return name_; }
+
+  /// `ordinal` counts the model's matrices.
+  quant::Layout layout_for(const LlamaTensor& matrix, std::size_t ordinal, const convert::LlamaShape& shape) const {
+    return fitted(preferred(matrix, ordinal, shape), matrix.shape.front());
+  }
+
+ private:
+  enum class Rule { uniform, wide_output, medium, every_format };
+
+  Recipe(std::string_view name, const quant::Layout& base, Rule rule) : name_{name}, base_{base}, rule_{rule} {}
+
+  static std::vector<Recipe> all() {
+    using namespace quant;
+    std::vector<Recipe> recipes{{"Q4_K_M", layout_of<Q4_K>, Rule::medium},
+                                {"Q5_K_M", layout_of<Q5_K>, Rule::medium},
+                                {"Q4_0", layout_of<Q4_0>, Rule::wide_output}};
+    for (const Layout& layout : layouts_of<All>()) {
+      recipes.push_back({layout.id == Q4_0::id ? "Q4_0-pure" : layout.name, layout, Rule::uniform});
+    }
+    recipes.push_back({"mixed", layout_of<F32>, Rule::every_format});
+    return recipes;
+  }
+
+  quant::Layout preferred(const LlamaTensor& matrix, std::size_t ordinal, const convert::LlamaShape& shape) const {
+    using namespace quant;
+    if (rule_ == Rule::uniform) return base_;
+    if (rule_ == Rule::every_format) {
+      const std::vector<Layout> layouts = layouts_of<All>();
+      return layouts[ordinal % layouts.size()];
+    }
+    if (matrix.part == (shape.tied ? "token_embd" : "output")) return layout_of<Q6_K>;
+    if (rule_ == Rule::wide_output || !matrix.layer) return base_;
+    const bool sensitive = matrix.part == "attn_v" || matrix.part == "ffn_down";
+    if (sensitive && boosted(*matrix.layer, shape.layers)) return layout_of<Q6_K>;
+    const bool like_70b = shape.layers == 80 && shape.heads != shape.kv_heads;
+    return like_70b && matrix.part == "attn_v" ? layout_of<Q5_K> : base_;
+  }
+
+  /// The first and last eighths of the layers, and every third one between them.
+  static bool boosted(std::uint32_t layer, std::uint32_t layers) {
+    return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
+  }
+
+  /// Falls back to shorter blocks, of no less precision, until they divide the row.
+  static quant::Layout fitted(const quant::Layout& layout, std::uint64_t columns) {
+    using namespace quant;
+    if (columns % layout.block_values == 0) return layout;
+    if (layout.id == Q4_K::id) return fitted(layout_of<Q5_0>, columns);
+    if (layout.id == Q5_K::id) return fitted(layout_of<Q5_1>, columns);
+    if (layout.id == Q6_K::id) return fitted(layout_of<Q8_0>, columns);
+    return layout_of<F16>;
+  }
+
+  std::string_view name_;
+  quant::Layout base_;
+  Rule rule_;
+};
+
+}  // namespace ntx::detail

@@ -1,0 +1,42 @@
+// How the tools that write a model report it.
+#pragma once
+
+#include <cstdint>
+#include <iomanip>
+#include <iostream>
+#include <map>
+#include <numeric>
+#include <string>
+
+#include "common/tool.hpp"
+#include "ntx/core/bytes.hpp"
+#include "ntx/gguf/header.hpp"
+
+namespace ntx::tool {
+
+inline Json summarise(const gguf::Header& written, double seconds) {
+  std::map<std::string, std::size_t> types;
+  std::uint64_t tensor_bytes = 0;
+  for (const gguf::TensorInfo& tensor : written.tensors) {
+    ++types[std::string{tensor.layout.name}];
+    tensor_bytes += tensor.bytes();
+  }
+  Json files = Json::array();
+  for (const auto& file : written.files) files.push_back(file.string());
+  return {{"files", files},
+          {"bytes", std::reduce(written.file_sizes.begin(), written.file_sizes.end())},
+          {"tensor_bytes", tensor_bytes},
+          {"tensors", types},
+          {"seconds", seconds}};
+}
+
+/// The files' names go to stdout, and the rest to stderr.
+inline void print_summary(const Json& summary) {
+  std::cerr << "wrote " << format_size(summary["bytes"].get<std::uint64_t>()) << " in " << std::fixed
+            << std::setprecision(1) << summary["seconds"].get<double>() << " s; tensors:";
+  for (const auto& type : summary["tensors"].items()) std::cerr << "  " << type.value() << ' ' << type.key();
+  std::cerr << '\n';
+  for (const Json& file : summary["files"]) std::cout << file.get<std::string>() << '\n';
+}
+
+}  // namespace ntx::tool

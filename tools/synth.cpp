@@ -1,0 +1,84 @@
+// ntx-synth: writes a GGUF file with a real model's shapes and types, and random weights.
+#include "ntx/convert/synth.hpp"
+
+#include <optional>
+#include <string>
+
+#include "common/progress_bar.hpp"
+#include "common/tool.hpp"
+#include "common/written_model.hpp"
+#include "ntx/convert/shapes.hpp"
+#include "ntx/core/host_limits.hpp"
+#include "ntx/core/stopwatch.hpp"
+
+namespace {
+
+using ntx::convert::LlamaShape;
+
+/// The flags that change a named shape.
+class ShapeChanges {
+ public:
+  explicit ShapeChanges(CLI::App& app) {
+    const std::string group = "Changes to the shape";
+    for (Size& size : sizes_) app.add_option(size.flag, size.value, size.help)->group(group);
+    app.add_option("--head-size", head_size_, "Values in a head (default: width / heads)")->group(group);
+    app.add_flag("--tied", tied_, "Use the embedding table as the output matrix")->group(group);
+    app.add_flag("--biases", biases_, "Add biases to the attention's and the FFN's matrices")->group(group);
+  }
+
+  LlamaShape applied_to(LlamaShape shape) const {
+    for (const Size& size : sizes_) shape.*size.field = size.value.value_or(shape.*size.field);
+    shape.head_size = head_size_;
+    shape.tied |= tied_;
+    shape.attention_biases = shape.ffn_biases = biases_;
+    return shape;
+  }
+
+ private:
+  struct Size {
+    const char* flag;
+    const char* help;
+    std::uint32_t LlamaShape::* field;
+    std::optional<std::uint32_t> value;
+  };
+
+  std::array<Size, 7> sizes_{{{"--layers", "Layers", &LlamaShape::layers},
+                              {"--width", "Values in the residual stream", &LlamaShape::width},
+                              {"--ffn", "Values in the feed-forward layer", &LlamaShape::ffn},
+                              {"--heads", "Query heads", &LlamaShape::heads},
+                              {"--kv-heads", "Key and value heads", &LlamaShape::kv_heads},
+                              {"--vocab", "Tokens in the vocabulary", &LlamaShape::vocabulary},
+                              {"--context", "The model's own context length", &LlamaShape::context}}};
+  std::optional<std::uint32_t> head_size_;
+  bool tied_ = false;
+  bool biases_ = false;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  using namespace ntx;
+  CLI::App app{"Writes a GGUF file with a real model's shapes and types and random weights, to try a machine with.",
+               "ntx-synth"};
+  std::string shape_name;
+  std::string output;
+  bool json = false;
+  convert::SynthOptions options{.threads = detail::usable_cpus(), .progress = tool::ProgressBar{"writing"}};
+  app.add_option("shape,--shape", shape_name, "One of " + convert::shape_names())->required();
+  app.add_option("-o,--output", output, "The file to write")->required();
+  app.add_option("--type", options.type, "One of " + detail::Recipe::names())->capture_default_str();
+  app.add_option("-s,--seed", options.seed, "Chooses the weights")->capture_default_str();
+  app.add_option("-t,--threads", options.threads, "Threads (default: all cores)")->check(CLI::Range(1, 1024));
+  app.add_option("--shards", options.shards, "Split into this many files, NAME-00001-of-0000N.gguf and so on");
+  app.add_flag("--json", json, "Print the files, sizes and tensor types as JSON");
+  ShapeChanges changes{app};
+
+  return tool::run(app, argc, argv, [&] {
+    const convert::NamedShape& named = convert::find_shape(shape_name);
+    options.name = named.name;
+    options.shape = changes.applied_to(named.shape);
+    const detail::Stopwatch clock;
+    const gguf::Header written = convert::synthesize(output, options);
+    (json ? tool::print_json : tool::print_summary)(tool::summarise(written, clock.seconds()));
+  });
+}
