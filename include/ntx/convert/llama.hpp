@@ -1,7 +1,6 @@
 // What a GGUF file of the llama architecture holds, given the model's shape.
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <functional>
@@ -120,7 +119,8 @@ inline std::vector<float> rope_divisors(const convert::LlamaShape& shape) {
   for (std::size_t pair = 0; pair < divisors.size(); ++pair) {
     const double frequency = std::pow(double{shape.rope_base}, -static_cast<double>(pair) / divisors.size());
     const double turns = original_context * frequency / (2 * std::numbers::pi);
-    const double kept = std::clamp((turns - low) / (high - low), 0.0, 1.0);
+    double kept = turns >= high ? 1 : 0;
+    if (turns > low && turns < high) kept = (turns - low) / (high - low);
     divisors[pair] = static_cast<float>(1 / (kept + (1 - kept) / factor));
   }
   return divisors;

@@ -1,0 +1,193 @@
+// Converts a publisher's safetensors folder to GGUF. It needs nlohmann/json.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ntx/convert/hf_config.hpp"
+#include "ntx/convert/hf_tokenizer.hpp"
+#include "ntx/convert/hf_weights.hpp"
+#include "ntx/core/host_limits.hpp"
+#include "ntx/core/thread_pool.hpp"
+#include "ntx/gguf/writer.hpp"
+
+namespace ntx {
+namespace convert {
+
+struct ConvertOptions {
+  unsigned threads = detail::usable_cpus();
+  Progress progress;
+};
+
+}  // namespace convert
+
+namespace detail {
+
+/// An encodable format, as a run-time value.
+struct Codec {
+  quant::Layout layout;
+  void (*encode)(std::span<const float>, std::byte*);
+  void (*decode)(const std::byte*, std::span<float>);
+};
+
+template <quant::Encodable F>
+inline constexpr Codec codec_of{quant::layout_of<F>, quant::encode_row<F>, quant::decode_row<F>};
+
+/// transformers rotates value i of a head with value i + size / 2, and GGUF's llama rotates neighbours. Reordering
+/// the rows of Q and K makes up for that. Returns where `row` goes.
+constexpr std::uint64_t paired_row(std::uint64_t row, std::uint64_t head_size) {
+  const std::uint64_t index = row % head_size;
+  const std::uint64_t half = head_size / 2;
+  return row - index + index % half * 2 + index / half;
+}
+
+class Converter {
+ public:
+  /// Reads and checks everything but the weights' values.
+  Converter(const std::filesystem::path& folder, const Codec& matrices, const Codec& output)
+      : folder_{checked_folder(folder)},
+        config_{JsonValue::load(folder / "config.json")},
+        shape_{read_llama_shape(config_)} {
+    HfWeights weights{folder, shape_.tied};
+    for (const LlamaTensor& tensor : llama_tensors(shape_)) {
+      Job job{tensor, codec_of<quant::F32>};
+      if (tensor.kind != Kind::rope_divisors) job.source = weights.take(tensor);
+      if (tensor.kind == Kind::matrix) {
+        job.codec = tensor.part == (shape_.tied ? "token_embd" : "output") ? output : matrices;
+        if (tensor.shape.front() % job.codec.layout.block_values != 0) job.codec = codec_of<quant::F16>;
+      }
+      tensors_.push_back({tensor.name(), tensor.shape, job.codec.layout});
+      total_ += tensors_.back().bytes();
+      jobs_.push_back(std::move(job));
+    }
+    weights.require_all_taken();
+    metadata_ = llama_metadata(shape_, std::filesystem::canonical(folder).filename().string(),
+                               file_type_of(matrices.layout.name));
+    HfTokenizer{folder, config_, shape_.vocabulary}.add_to(metadata_);
+  }
+
+  gguf::Header write(const std::filesystem::path& path, const convert::ConvertOptions& options) {
+    refuse_to_replace_input(path);
+    gguf::Writer writer{path, metadata_, tensors_};
+    ThreadPool pool{options.threads};
+    std::atomic<std::uint64_t> done{0};
+    for (std::size_t index = 0; index < jobs_.size(); ++index) {
+      const Job& job = jobs_[index];
+      if (!job.source) {
+        const std::vector<float> divisors = rope_divisors(shape_);
+        writer.write(index, 0, std::as_bytes(std::span{divisors}));
+        continue;
+      }
+      const Safetensor& source = *job.source;
+      const std::uint64_t columns = job.columns();
+      const std::uint64_t rows = job.tensor.shape.back();
+      const std::uint64_t step = round_up(ceil_div(piece_values, columns), shape_.values_per_head());
+      pool.for_each(ceil_div(rows, step), [&](std::size_t piece, unsigned thread) {
+        const auto bytes = convert_rows(job, source, piece * step, std::min(step, rows - piece * step));
+        writer.write(index, piece * step * job.codec.layout.bytes(columns), bytes);
+        done += bytes.size();
+        if (thread == 0 && options.progress) options.progress(done, total_);
+      });
+    }
+    writer.finish();
+    if (options.progress) options.progress(total_, total_);
+    return {metadata_, {writer.tensors().begin(), writer.tensors().end()}, {path}, {writer.size()}};
+  }
+
+ private:
+  using Kind = LlamaTensor::Kind;
+
+  /// A thread holds about this many values at a time, rounded up to whole heads.
+  static constexpr std::uint64_t piece_values = 1 << 16;
+
+  struct Job {
+    LlamaTensor tensor;
+    Codec codec;
+    std::optional<Safetensor> source;  ///< RoPE's divisors have none.
+
+    /// A vector counts as one column, so that a bias moves with its matrix's rows.
+    std::uint64_t columns() const { return tensor.kind == Kind::matrix ? tensor.shape.front() : 1; }
+  };
+
+  static const std::filesystem::path& checked_folder(const std::filesystem::path& folder) {
+    std::error_code error;
+    if (std::filesystem::is_directory(folder, error)) return folder;
+    if (error) throw IoError{concat(folder.string(), ": cannot open: ", error.message())};
+    throw FormatError{concat(folder.string(), ": is a file; name the folder that holds config.json and the weights")};
+  }
+
+  void refuse_to_replace_input(const std::filesystem::path& path) const {
+    std::vector<std::filesystem::path> inputs;
+    for (const auto& entry : std::filesystem::directory_iterator{folder_}) {
+      const auto extension = entry.path().extension();
+      if (extension == ".json" || extension == ".jinja" || extension == ".safetensors") inputs.push_back(entry.path());
+    }
+    for (const Job& job : jobs_) {
+      if (job.source) inputs.push_back(job.source->path());
+    }
+    for (const auto& input : inputs) {
+      if (std::error_code ignored; !std::filesystem::equivalent(path, input, ignored)) continue;
+      throw UsageError{concat(path.string(), ": is one of the model's own files; choose another name for the output")};
+    }
+  }
+
+  /// `first` and `count` cover whole heads of Q and K.
+  std::vector<std::byte> convert_rows(const Job& job, const Safetensor& source, std::uint64_t first,
+                                      std::uint64_t count) const {
+    const std::uint64_t columns = job.columns();
+    const std::uint64_t row_bytes = job.codec.layout.bytes(columns);
+    const bool is_rotated = job.tensor.part == "attn_q" || job.tensor.part == "attn_k";
+    const auto is_finite = [](float value) { return std::isfinite(value); };
+    std::vector<float> values(count * columns);
+    source.read(first * columns, values);
+
+    std::vector<std::byte> bytes(count * row_bytes);
+    std::vector<float> decoded(columns);
+    for (std::uint64_t row = 0; row < count; ++row) {
+      const auto original = std::span{values}.subspan(row * columns, columns);
+      if (!std::ranges::all_of(original, is_finite)) source.fail(concat("row ", first + row, " holds NaN or infinity"));
+      std::byte* const blocks = &bytes[(is_rotated ? paired_row(row, shape_.values_per_head()) : row) * row_bytes];
+      job.codec.encode(original, blocks);
+      // Decoding finds overflow in any format, a user's own included.
+      job.codec.decode(blocks, decoded);
+      if (!std::ranges::all_of(decoded, is_finite)) {
+        const float largest = std::ranges::max(original, {}, [](float value) { return std::abs(value); });
+        source.fail(concat("row ", first + row, " holds ", largest, ", which overflows ", job.codec.layout.name,
+                           "; BF16 has the range for it"));
+      }
+    }
+    return bytes;
+  }
+
+  std::filesystem::path folder_;
+  JsonValue config_;
+  convert::LlamaShape shape_;
+  std::vector<Job> jobs_;
+  std::vector<gguf::TensorInfo> tensors_;
+  gguf::Metadata metadata_;
+  std::uint64_t total_ = 0;
+};
+
+}  // namespace detail
+
+namespace convert {
+
+/// Writes the Llama-family model in `folder` to `path`, and returns what it wrote. Matrices get the format `F`, and
+/// the output matrix, which suffers most from rounding, gets `Output`; either gives way to F16 where its blocks do not
+/// divide a row. Norms and biases are F32. Throws FormatError for whatever it cannot convert faithfully.
+template <quant::Encodable F, quant::Encodable Output = F>
+gguf::Header from_safetensors(const std::filesystem::path& folder, const std::filesystem::path& path,
+                              const ConvertOptions& options = {}) {
+  return detail::Converter{folder, detail::codec_of<F>, detail::codec_of<Output>}.write(path, options);
+}
+
+}  // namespace convert
+}  // namespace ntx

@@ -1,0 +1,86 @@
+// GGUF stores how text is split as a name, `tokenizer.ggml.pre`. This finds the name for a tokenizer.json.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ntx/convert/json_file.hpp"
+
+namespace ntx::detail {
+
+/// The steps of a stage, which is absent, one step, or a "Sequence" that lists them under `list_key`.
+inline std::vector<JsonValue> steps_of(const JsonValue& stage, const std::string& list_key) {
+  if (!stage) return {};
+  return stage["type"].as<std::string>() == "Sequence" ? stage[list_key].elements() : std::vector{stage};
+}
+
+struct KnownSplit {
+  std::string_view name;
+  bool ignores_merges = false;  ///< The name implies this setting.
+  std::string_view pattern;
+};
+
+/// The patterns, as their publishers spell them.
+inline constexpr auto known_splits = std::to_array<KnownSplit>({
+    {"llama-bpe", true,
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
+     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"},
+    {"qwen2", false,
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
+     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"},
+    {"tekken", true,
+     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}|)"
+     R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)"},
+});
+
+inline KnownSplit recognise_pattern(const JsonValue& split) {
+  split["behavior"].require_absent_or<std::string>("Isolated");
+  split["invert"].require_absent_or(false);
+  const JsonValue pattern = split["pattern"]["Regex"];
+  for (const KnownSplit& known : known_splits) {
+    if (known.pattern == pattern.as<std::string>()) return known;
+  }
+  pattern.unsupported("the patterns of Llama 3, Qwen 2 and Tekken are");
+}
+
+inline KnownSplit recognise_split(const JsonValue& pre_tokenizer) {
+  const std::vector<JsonValue> steps = steps_of(pre_tokenizer, "pretokenizers");
+  std::string types;
+  for (const JsonValue& step : steps) types += (types.empty() ? "" : " + ") + step["type"].as<std::string>();
+  if (types.ends_with("ByteLevel")) {
+    steps.back()["add_prefix_space"].require_absent_or(false);
+    const bool splits_like_gpt2 = steps.back()["use_regex"].value_or(true);
+    if (types == "ByteLevel" && splits_like_gpt2) return {"gpt-2"};
+    if (types == "Digits + ByteLevel" && splits_like_gpt2 && steps[0]["individual_digits"].value_or(false)) {
+      return {"smollm"};
+    }
+    if (types == "Split + ByteLevel" && !splits_like_gpt2) return recognise_pattern(steps[0]);
+  }
+  pre_tokenizer.fail(concat("this way of splitting text (", types.empty() ? "none" : printable(types),
+                            ") is not supported; those of GPT-2, SmolLM, Llama 3, Qwen 2 and Tekken are"));
+}
+
+/// Refuses any setting that the name would lose.
+inline std::string_view pre_tokenizer_name(const JsonValue& tokenizer) {
+  const JsonValue model = tokenizer["model"];
+  model["type"].require_absent_or<std::string>("BPE");
+  if (model["byte_fallback"].value_or(false)) {
+    model["byte_fallback"].fail("this is a SentencePiece tokenizer; only byte-level BPE can be converted");
+  }
+  model["dropout"].require_absent_or(0.0);
+  model["continuing_subword_prefix"].require_absent_or<std::string>("");
+  model["end_of_word_suffix"].require_absent_or<std::string>("");
+  for (const JsonValue& step : steps_of(tokenizer["normalizer"], "normalizers")) {
+    step["type"].unsupported("GGUF tokenizers do not normalise text");
+  }
+  const KnownSplit split = recognise_split(tokenizer["pre_tokenizer"]);
+  if (model["ignore_merges"].value_or(split.ignores_merges) != split.ignores_merges) {
+    model["ignore_merges"].unsupported(concat("GGUF's '", split.name, "' tokenizer implies the opposite"));
+  }
+  return split.name;
+}
+
+}  // namespace ntx::detail

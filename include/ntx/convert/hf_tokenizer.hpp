@@ -1,0 +1,219 @@
+// Turns a folder's tokenizer files into GGUF's `tokenizer.*` keys.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ntx/convert/hf_pre_tokenizer.hpp"
+#include "ntx/convert/json_file.hpp"
+#include "ntx/convert/llama.hpp"
+#include "ntx/gguf/metadata.hpp"
+
+namespace ntx::detail {
+
+class HfTokenizer {
+ public:
+  /// `size` is the number of rows in the embedding table.
+  HfTokenizer(const std::filesystem::path& folder, JsonValue model_config, std::uint32_t size)
+      : folder_{folder},
+        tokenizer_{load_tokenizer(folder)},
+        settings_{JsonValue::load_if_listed(folder / "tokenizer_config.json")},
+        special_map_{JsonValue::load_if_listed(folder / "special_tokens_map.json")},
+        generation_{JsonValue::load_if_listed(folder / "generation_config.json")},
+        model_config_{std::move(model_config)},
+        pre_{pre_tokenizer_name(tokenizer_)},
+        tokens_(size),
+        types_(size, GgufTokenType::unused) {
+    read_vocabulary();
+  }
+
+  void add_to(gguf::Metadata& metadata) const {
+    metadata.set("tokenizer.ggml.model", "gpt2");
+    metadata.set("tokenizer.ggml.pre", pre_);
+    metadata.set("tokenizer.ggml.tokens", tokens_);
+    metadata.set("tokenizer.ggml.token_type", types_);
+    metadata.set("tokenizer.ggml.merges", merges());
+    add_start_token(metadata);
+    add_end_tokens(metadata);
+    if (const auto id = named_token("unk_token")) metadata.set("tokenizer.ggml.unknown_token_id", *id);
+    if (const auto id = named_token("pad_token")) metadata.set("tokenizer.ggml.padding_token_id", *id);
+    add_chat_templates(metadata);
+  }
+
+ private:
+  static JsonValue load_tokenizer(const std::filesystem::path& folder) {
+    if (!is_listed(folder / "tokenizer.json") && is_listed(folder / "tokenizer.model")) {
+      throw FormatError{concat((folder / "tokenizer.model").string(),
+                               ": only byte-level BPE in a tokenizer.json can be converted, and there is none")};
+    }
+    return JsonValue::load(folder / "tokenizer.json");
+  }
+
+  void read_vocabulary() {
+    const JsonValue vocabulary = tokenizer_["model"]["vocab"];
+    if (!vocabulary) vocabulary.fail("is missing");
+    for (const std::string& text : vocabulary.keys()) {
+      const JsonValue id = vocabulary[text];
+      place(id, id.as<std::uint32_t>(), text, GgufTokenType::normal);
+    }
+    // transformers adds the tokens of both files.
+    const JsonValue by_id = settings_["added_tokens_decoder"];
+    for (const std::string& key : by_id.keys()) {
+      std::uint32_t id = 0;
+      const char* const last = key.data() + key.size();
+      const auto [end, status] = std::from_chars(std::to_address(key.begin()), last, id);
+      if (status != std::errc{} || end != last) by_id[key].fail("is not a token id");
+      place_added(by_id[key], id);
+    }
+    for (const JsonValue& token : tokenizer_["added_tokens"].elements()) {
+      place_added(token, token["id"].as<std::uint32_t>());
+    }
+    // Embedding tables are often padded to a round size.
+    for (std::size_t id = 0; id < tokens_.size(); ++id) {
+      if (types_[id] == GgufTokenType::unused) tokens_[id] = concat("[PAD", id, "]");
+    }
+  }
+
+  void place_added(const JsonValue& token, std::uint32_t id) {
+    for (const char* setting : {"lstrip", "rstrip", "single_word"}) token[setting].require_absent_or(false);
+    place(token, id, token["content"].as<std::string>(),
+          token["special"].value_or(false) ? GgufTokenType::control : GgufTokenType::user_defined);
+  }
+
+  void place(const JsonValue& source, std::uint32_t id, const std::string& text, std::int32_t type) {
+    check_id(source, id);
+    if (types_[id] != GgufTokenType::unused && tokens_[id] != text) {
+      source.fail(concat("token ", id, " is both '", printable(tokens_[id]), "' and '", printable(text), "'"));
+    }
+    tokens_[id] = text;
+    types_[id] = type;
+  }
+
+  void check_id(const JsonValue& source, std::uint32_t id) const {
+    if (id >= tokens_.size()) source.fail(concat("token ", id, " lies beyond the vocab_size of ", tokens_.size()));
+  }
+
+  std::uint32_t read_id(const JsonValue& source) const {
+    check_id(source, source.as<std::uint32_t>());
+    return source.as<std::uint32_t>();
+  }
+
+  std::vector<std::string> merges() const {
+    const JsonValue listed = tokenizer_["model"]["merges"];
+    if (!listed) listed.fail("is missing");
+    std::vector<std::string> all;
+    for (const JsonValue& merge : listed.elements()) {
+      const std::vector<JsonValue> pair = merge.is_array() ? merge.elements() : std::vector{merge};
+      std::string text;
+      for (const JsonValue& part : pair) text += (text.empty() ? "" : " ") + part.as<std::string>();
+      if (std::ranges::count(text, ' ') != 1) merge.fail("should be two tokens, neither of which holds a space");
+      all.push_back(std::move(text));
+    }
+    return all;
+  }
+
+  /// The token that a key such as "eos_token" spells out.
+  std::optional<std::uint32_t> named_token(const std::string& key) const {
+    const JsonValue entry = settings_[key] ? settings_[key] : special_map_[key];
+    if (!entry) return std::nullopt;
+    const auto text = (entry.is_object() ? entry["content"] : entry).as<std::string>();
+    const auto found = std::ranges::find(tokens_, text);
+    if (found == tokens_.end()) entry.fail(concat("'", printable(text), "' is not in the vocabulary"));
+    return static_cast<std::uint32_t>(found - tokens_.begin());
+  }
+
+  /// What the post-processor puts around a text, if it has a template.
+  std::optional<JsonValue> text_template() const {
+    std::optional<JsonValue> found;
+    for (const JsonValue& step : steps_of(tokenizer_["post_processor"], "processors")) {
+      const auto type = step["type"].as<std::string>();
+      if (type == "ByteLevel") continue;  // It changes only offsets.
+      if (type != "TemplateProcessing" || found) step["type"].unsupported("ByteLevel and one TemplateProcessing are");
+      found = step;
+    }
+    return found;
+  }
+
+  std::optional<std::uint32_t> token_before_text(const JsonValue& step) const {
+    const std::vector<JsonValue> pieces = step["single"].elements();
+    if (pieces.size() == 1 && pieces[0]["Sequence"]) return std::nullopt;
+    if (pieces.size() == 2 && pieces[1]["Sequence"]) {
+      const auto ids = step["special_tokens"][pieces[0]["SpecialToken"]["id"].as<std::string>()]["ids"].elements();
+      if (ids.size() == 1) return read_id(ids[0]);
+    }
+    step["single"].fail("adds more to a text than one token at its start, which is not supported");
+  }
+
+  void add_start_token(gguf::Metadata& metadata) const {
+    std::optional<std::uint32_t> id;
+    bool is_added = false;
+    if (const auto step = text_template()) {
+      id = token_before_text(*step);
+      is_added = id.has_value();
+    } else {
+      settings_["add_eos_token"].require_absent_or(false);
+      is_added = settings_["add_bos_token"].value_or(false);
+    }
+    if (!id) id = named_token("bos_token");
+    for (const JsonValue& listed : {model_config_["bos_token_id"], generation_["bos_token_id"]}) {
+      if (!id && listed) id = read_id(listed);
+    }
+    if (is_added && !id) settings_["add_bos_token"].fail("is true, but no file names a BOS token");
+    if (id) metadata.set("tokenizer.ggml.bos_token_id", *id);
+    metadata.set("tokenizer.ggml.add_bos_token", is_added);
+  }
+
+  /// The tokenizer's own EOS leads, since chat templates print it.
+  void add_end_tokens(gguf::Metadata& metadata) const {
+    std::vector<std::int32_t> ids;
+    const auto add = [&](std::uint32_t id) {
+      if (std::ranges::count(ids, static_cast<std::int32_t>(id)) == 0) ids.push_back(static_cast<std::int32_t>(id));
+    };
+    if (const auto id = named_token("eos_token")) add(*id);
+    for (const JsonValue& listed : {generation_["eos_token_id"], model_config_["eos_token_id"]}) {
+      if (!listed) continue;
+      for (const JsonValue& id : listed.is_array() ? listed.elements() : std::vector{listed}) add(read_id(id));
+    }
+    if (!ids.empty()) metadata.set("tokenizer.ggml.eos_token_id", static_cast<std::uint32_t>(ids.front()));
+    if (ids.size() > 1) metadata.set("tokenizer.ggml.eos_token_ids", std::move(ids));
+  }
+
+  void add_chat_templates(gguf::Metadata& metadata) const {
+    const std::string key = "tokenizer.chat_template";
+    const JsonValue listed = settings_["chat_template"];
+    if (const auto file = folder_ / "chat_template.jinja"; is_listed(file)) {
+      // Python reads CRLF as LF.
+      std::string text;
+      for (const char c : read_text_file(file)) {
+        if (c == '\n' && text.ends_with('\r')) text.pop_back();
+        text += c;
+      }
+      metadata.set(key, std::move(text));
+    } else if (listed.is_array()) {
+      for (const JsonValue& entry : listed.elements()) {
+        const auto name = entry["name"].as<std::string>();
+        metadata.set(name == "default" ? key : concat(key, ".", name), entry["template"].as<std::string>());
+      }
+    } else if (listed) {
+      metadata.set(key, listed.as<std::string>());
+    }
+  }
+
+  std::filesystem::path folder_;
+  JsonValue tokenizer_;
+  JsonValue settings_;
+  JsonValue special_map_;
+  JsonValue generation_;
+  JsonValue model_config_;
+  std::string_view pre_;
+  std::vector<std::string> tokens_;
+  std::vector<std::int32_t> types_;
+};
+
+}  // namespace ntx::detail

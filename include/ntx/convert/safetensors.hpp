@@ -1,0 +1,136 @@
+// The tensors of a folder's safetensors files.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ntx/convert/json_file.hpp"
+#include "ntx/core/file.hpp"
+#include "ntx/quant/bf16.hpp"
+#include "ntx/quant/f16.hpp"
+#include "ntx/quant/f32.hpp"
+
+namespace ntx::detail {
+
+class Safetensor {
+ public:
+  /// `entry` describes it in the file's header, which ends at `data_start`.
+  Safetensor(std::shared_ptr<const InputFile> file, std::string name, const JsonValue& entry, std::uint64_t data_start)
+      : file_{std::move(file)}, name_{std::move(name)} {
+    const auto type = entry["dtype"].as<std::string>();
+    if (!(take_type<quant::F32>(type) || take_type<quant::F16>(type) || take_type<quant::BF16>(type))) {
+      fail(concat("has the type ", printable(type), "; only F32, F16 and BF16 can be converted"));
+    }
+    std::uint64_t bytes = value_bytes_;
+    for (const JsonValue& size : entry["shape"].elements()) {
+      shape_.insert(shape_.begin(), size.as<std::uint64_t>());
+      if (__builtin_mul_overflow(bytes, shape_.front(), &bytes)) fail("its dimensions are impossibly large");
+    }
+    const std::vector<JsonValue> offsets = entry["data_offsets"].elements();
+    if (offsets.size() != 2) fail("needs two data_offsets");
+    const auto begin = offsets[0].as<std::uint64_t>();
+    const auto end = offsets[1].as<std::uint64_t>();
+    if (end < begin || end - begin != bytes) {
+      fail(concat("its shape needs ", bytes, " bytes, but its data_offsets are ", begin, " and ", end));
+    }
+    if (end > file_->size() - data_start) {
+      fail(concat("the file is truncated: the tensor ends at byte ", end, " of the data, of which there are only ",
+                  file_->size() - data_start));
+    }
+    offset_ = data_start + begin;
+  }
+
+  const std::filesystem::path& path() const { return file_->path(); }
+  /// In GGUF's order: the first dimension is the contiguous one.
+  const std::vector<std::uint64_t>& shape() const { return shape_; }
+
+  /// Fills `values`, from value number `first` on. Several threads may read at once.
+  void read(std::uint64_t first, std::span<float> values) const {
+    std::vector<std::byte> stored(values.size() * value_bytes_);
+    file_->read(offset_ + first * value_bytes_, stored);
+    decode_(stored.data(), values);
+  }
+
+  [[noreturn]] void fail(std::string_view cause) const {
+    throw FormatError{concat(path().string(), ": tensor '", printable(name_), "': ", cause)};
+  }
+
+ private:
+  template <quant::Format F>
+  bool take_type(std::string_view type) {
+    if (type != F::name) return false;
+    value_bytes_ = sizeof(typename F::Block);
+    decode_ = quant::decode_row<F>;
+    return true;
+  }
+
+  std::shared_ptr<const InputFile> file_;
+  std::string name_;
+  std::vector<std::uint64_t> shape_;
+  std::uint64_t offset_ = 0;
+  std::uint64_t value_bytes_ = 0;
+  void (*decode_)(const std::byte*, std::span<float>) = nullptr;
+};
+
+using Safetensors = std::map<std::string, Safetensor>;
+
+inline void add_safetensors_file(Safetensors& tensors, const std::filesystem::path& path) {
+  const auto file = std::make_shared<const InputFile>(path);
+  const auto refuse = [&](std::string_view cause) { return FormatError{concat(path.string(), ": ", cause)}; };
+  std::string start(std::min<std::uint64_t>(file->size(), 64), '\0');
+  file->read(0, std::as_writable_bytes(std::span{start}));
+  if (const auto cause = describe_failed_download(start)) throw refuse(*cause);
+
+  std::uint64_t length = 0;
+  std::memcpy(&length, start.data(), std::min(sizeof length, start.size()));
+  if (start.size() <= sizeof length || start[sizeof length] != '{' || length > mib(100)) {
+    throw refuse("is not a safetensors file");
+  }
+  const std::uint64_t data_start = sizeof length + length;
+  if (data_start > file->size()) {
+    throw refuse(concat("the file is truncated: it has ", file->size(), " bytes, and its header needs ", data_start));
+  }
+  std::string text(length, '\0');
+  file->read(sizeof length, std::as_writable_bytes(std::span{text}));
+  const JsonValue header = JsonValue::parse(path, text);
+  for (const std::string& name : header.keys()) {
+    if (name == "__metadata__") continue;
+    const auto [place, is_new] = tensors.try_emplace(name, file, name, header[name], data_start);
+    if (!is_new) place->second.fail(concat("is in ", path.filename().string(), " too"));
+  }
+}
+
+/// Opens `model.safetensors`, or else the shards that `model.safetensors.index.json` lists.
+inline Safetensors open_safetensors(const std::filesystem::path& folder) {
+  const std::filesystem::path whole = folder / "model.safetensors";
+  const std::filesystem::path index = folder / "model.safetensors.index.json";
+  Safetensors tensors;
+  if (is_listed(whole)) {
+    add_safetensors_file(tensors, whole);
+    return tensors;
+  }
+  if (!is_listed(index)) {
+    throw FormatError{concat(folder.string(), ": has neither model.safetensors nor model.safetensors.index.json",
+                             is_listed(folder / "pytorch_model.bin") ? "; PyTorch checkpoints cannot be read" : "")};
+  }
+  const JsonValue shard_of = JsonValue::load(index)["weight_map"];
+  if (!shard_of) shard_of.fail("is missing");
+  std::set<std::string> opened;
+  for (const std::string& name : shard_of.keys()) {
+    const auto shard = shard_of[name].as<std::string>();
+    if (shard.find('/') != std::string::npos) shard_of[name].unsupported("a shard must lie in the model's folder");
+    if (opened.insert(shard).second) add_safetensors_file(tensors, folder / shard);
+  }
+  return tensors;
+}
+
+}  // namespace ntx::detail
