@@ -1,1 +1,1 @@
-suites += {'decode': files()}
+suites += {'decode': files('sampler_test.cpp')}

@@ -58,8 +58,11 @@ class Sampler {
     if (greedy) return candidates_.front().token;
 
     const float highest = std::ranges::max(candidates_, {}, &Candidate::logit).logit;
-    if (sampling_.top_p < 1) keep_nucleus(highest);
+    // Top-p and min-p each keep the best few, so min-p may go first, once top-p has its total. That leaves less to
+    // rank.
+    const double total = sampling_.top_p < 1 ? mass(candidates_, highest) : 0;
     if (sampling_.min_p > 0) drop_below(highest + std::log(sampling_.min_p));
+    if (sampling_.top_p < 1) keep_nucleus(highest, total);
     return draw(highest, detail::CounterRandom{sampling_.seed, history.size()});
   }
 
@@ -148,20 +151,22 @@ class Sampler {
     std::erase_if(candidates_, [lowest](const Candidate& candidate) { return candidate.logit < lowest; });
   }
 
+  /// In multiples of the likeliest token's probability.
+  static double mass(std::span<const Candidate> candidates, float highest) {
+    double sum = 0;
+    for (const Candidate& candidate : candidates) sum += std::exp(candidate.logit - highest);
+    return sum;
+  }
+
   /// Finds top-p's cut by bisection, which takes linear time where sorting would not.
-  void keep_nucleus(float highest) {
-    const auto mass = [highest](auto first, auto last) {
-      double sum = 0;
-      for (; first != last; ++first) sum += std::exp(first->logit - highest);
-      return sum;
-    };
+  void keep_nucleus(float highest, double total) {
     // Those before `first` are in, and those from `last` on are out.
     auto first = candidates_.begin();
     auto last = candidates_.end();
-    for (double missing = sampling_.top_p * mass(first, last); last - first > 1;) {
+    for (double missing = sampling_.top_p * total; last - first > 1;) {
       const auto middle = first + (last - first) / 2;
       std::nth_element(first, middle, last, better);
-      if (const double upper_half = mass(first, middle); upper_half >= missing) {
+      if (const double upper_half = mass({first, middle}, highest); upper_half >= missing) {
         last = middle;
       } else {
         missing -= upper_half;
