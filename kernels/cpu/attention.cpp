@@ -10,6 +10,7 @@ namespace ntx::detail::cpu {
 namespace {
 
 constexpr std::uint32_t most_heads_per_task = 8;
+constexpr std::uint32_t halves_per_line = 64 / sizeof(Half);
 
 /// Heads count through a row's queries, keys and values.
 float* head_of(const Attention& attention, std::uint32_t row, std::uint32_t head) {
@@ -55,11 +56,13 @@ Window window_at(const Attention& attention, const RowView& view, std::uint32_t 
     const std::size_t offset = cache_offset(attention.shape, kv_head, cell);
     window.keys[i] = attention.keys + offset;
     window.values[i] = attention.values + offset;
+    // The values arrive while the keys are scored.
+    for (std::uint32_t j = 0; j < window.head_size; j += halves_per_line) __builtin_prefetch(window.values[i] + j);
   }
   return window;
 }
 
-/// The heads share a KV head, and take turns at each window while it is in the first-level cache.
+/// The heads share a KV head, whose cache is thus read once for all of them.
 void attend_heads(const InstructionSet& set, const Attention& attention, std::uint32_t row, std::uint32_t first_head,
                   std::uint32_t count, const Operand& out) {
   const AttentionShape& shape = attention.shape;
@@ -75,8 +78,7 @@ void attend_heads(const InstructionSet& set, const Attention& attention, std::ui
   const RowView& view = attention.views[row];
   const std::uint32_t kv_head = first_head / (shape.heads / shape.kv_heads);
   for (std::uint32_t first = 0; first < view.visible(); first += Window::positions) {
-    const Window window = window_at(attention, view, kv_head, first);
-    for (std::uint32_t h = 0; h < count; ++h) set.attend(window, heads[h]);
+    set.attend(window_at(attention, view, kv_head, first), std::span{heads}.first(count));
   }
 
   for (std::uint32_t h = 0; h < count; ++h) {

@@ -5,10 +5,10 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <numbers>
 
 #include "../instruction_set.hpp"
-#include "simd.hpp"
+#include "attention.hpp"
+#include "float_math.hpp"
 
 namespace ntx::detail::cpu {
 namespace avx2 {
@@ -21,55 +21,6 @@ bool supported() {
   unsigned features = 0;
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
          __get_cpuid(1, &unused, &unused, &features, &unused) != 0 && (features & bit_F16C) != 0;
-}
-
-/// All ones in the lanes below `count`.
-NTX_AVX2_INLINE __m256i lanes_below(std::ptrdiff_t count) {
-  return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-}
-
-/// Up to eight of the `left` values that remain, padded with zeros.
-NTX_AVX2_INLINE __m256 load_some(const float* values, std::size_t left) {
-  return left >= lanes ? _mm256_loadu_ps(values) : _mm256_maskload_ps(values, lanes_below(left));
-}
-
-/// `left` is even.
-NTX_AVX2_INLINE __m256 load_some(const Half* values, std::size_t left) {
-  if (left >= lanes) return _mm256_cvtph_ps(load16(values));
-  const __m128i pairs = _mm256_castsi256_si128(lanes_below(left / 2));
-  return _mm256_cvtph_ps(_mm_maskload_epi32(reinterpret_cast<const int*>(values), pairs));
-}
-
-NTX_AVX2_INLINE void store_some(float* out, std::size_t left, __m256 values) {
-  if (left >= lanes) {
-    _mm256_storeu_ps(out, values);
-  } else {
-    _mm256_maskstore_ps(out, lanes_below(left), values);
-  }
-}
-
-/// In every lane.
-NTX_AVX2_INLINE __m256 largest_lane(__m256 values) {
-  values = _mm256_max_ps(values, _mm256_permute2f128_ps(values, values, 1));
-  values = _mm256_max_ps(values, _mm256_permute_ps(values, _MM_SHUFFLE(1, 0, 3, 2)));
-  return _mm256_max_ps(values, _mm256_permute_ps(values, _MM_SHUFFLE(2, 3, 0, 1)));
-}
-
-/// e^x for x <= 0, as 2^n * e^r with |r| <= ln(2) / 2, where Taylor's series to r^7 is as good as a float. Keeps NaN,
-/// and gives zero where the result would be so small that products with it turn subnormal, and slow.
-NTX_AVX2_INLINE __m256 exp_of_negative(__m256 x) {
-  constexpr float ln2_high = std::numbers::ln2_v<float>;
-  constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
-  const __m256 n = _mm256_round_ps(_mm256_mul_ps(x, _mm256_set1_ps(std::numbers::log2e_v<float>)),
-                                   _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
-  const __m256 r = _mm256_fnmadd_ps(n, _mm256_set1_ps(ln2_low), _mm256_fnmadd_ps(n, _mm256_set1_ps(ln2_high), x));
-  constexpr float coefficients[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1, 1};
-  __m256 series = _mm256_set1_ps(1.0F / 5040);
-#pragma GCC unroll 7
-  for (const float coefficient : coefficients) series = _mm256_fmadd_ps(series, r, _mm256_set1_ps(coefficient));
-  const __m256i power = _mm256_slli_epi32(_mm256_add_epi32(_mm256_cvtps_epi32(n), _mm256_set1_epi32(127)), 23);
-  const __m256 negligible = _mm256_cmp_ps(x, _mm256_set1_ps(-70), _CMP_LT_OQ);
-  return _mm256_andnot_ps(negligible, _mm256_mul_ps(series, _mm256_castsi256_ps(power)));
 }
 
 /// Compares bits, since as an integer a NaN is larger than any number.
@@ -159,76 +110,17 @@ NTX_AVX2 void narrow(std::span<const float> in, Half* out) {
   }
 }
 
-/// The query's products with eight keys.
-NTX_AVX2_INLINE __m256 score_keys(const float* query, const Half* const* keys, std::size_t size) {
-  __m256 sums[lanes] = {};
-  std::size_t i = 0;
-  for (; i + lanes <= size; i += lanes) {
-    const __m256 part = _mm256_load_ps(query + i);
-#pragma GCC unroll 8
-    for (std::uint32_t k = 0; k < lanes; ++k) sums[k] = _mm256_fmadd_ps(part, load_some(keys[k] + i, lanes), sums[k]);
-  }
-  if (i < size) {
-    const __m256 part = _mm256_load_ps(query + i);
-#pragma GCC unroll 8
-    for (std::uint32_t k = 0; k < lanes; ++k)
-      sums[k] = _mm256_fmadd_ps(part, load_some(keys[k] + i, size - i), sums[k]);
-  }
-  const __m256 low = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
-  const __m256 high = _mm256_hadd_ps(_mm256_hadd_ps(sums[4], sums[5]), _mm256_hadd_ps(sums[6], sums[7]));
-  return _mm256_add_ps(_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31));
-}
-
-/// mix = mix * shrink + weights · values, for `Vectors` vectors from `first` on, each of which has `filled` values.
-template <int Vectors>
-NTX_AVX2_INLINE void mix_values(const Window& window, const float* weights, __m256 shrink, std::size_t first,
-                                std::size_t filled, float* mix) {
-  __m256 sums[Vectors];
-#pragma GCC unroll 8
-  for (int v = 0; v < Vectors; ++v) sums[v] = _mm256_mul_ps(_mm256_load_ps(mix + first + v * lanes), shrink);
-  for (std::uint32_t position = 0; position < window.count; ++position) {
-    const __m256 weight = _mm256_set1_ps(weights[position]);
-    const Half* const values = window.values[position] + first;
-#pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v) sums[v] = _mm256_fmadd_ps(weight, load_some(values + v * lanes, filled), sums[v]);
-  }
-#pragma GCC unroll 8
-  for (int v = 0; v < Vectors; ++v) _mm256_store_ps(mix + first + v * lanes, sums[v]);
-}
-
-NTX_AVX2 void attend(const Window& window, HeadState& head) {
-  const std::size_t size = window.head_size;
-  alignas(32) float weights[Window::positions];
-  __m256 top = _mm256_set1_ps(head.top_score);
-  for (std::uint32_t first = 0; first < window.count; first += lanes) {
-    const __m256 scores = score_keys(head.query.data(), &window.keys[first], size);
-    _mm256_store_ps(weights + first, scores);
-    top = _mm256_max_ps(top, scores);
-  }
-  top = largest_lane(top);
-
-  __m256 total = _mm256_setzero_ps();
-  for (std::uint32_t first = 0; first < window.count; first += lanes) {
-    const __m256 all = exp_of_negative(_mm256_sub_ps(_mm256_load_ps(weights + first), top));
-    _mm256_store_ps(weights + first, all);
-    total = _mm256_add_ps(total, _mm256_and_ps(all, _mm256_castsi256_ps(lanes_below(window.count - first))));
-  }
-  const __m256 shrink = exp_of_negative(_mm256_sub_ps(_mm256_set1_ps(head.top_score), top));
-  head.top_score = _mm256_cvtss_f32(top);
-  head.total_weight = std::fma(head.total_weight, _mm256_cvtss_f32(shrink), sum_lanes(total));
-
-  float* const mix = head.mix.data();
-  std::size_t first = 0;
-  for (; first + 8 * lanes <= size; first += 8 * lanes) mix_values<8>(window, weights, shrink, first, lanes, mix);
-  for (; first + 4 * lanes <= size; first += 4 * lanes) mix_values<4>(window, weights, shrink, first, lanes, mix);
-  for (; first < size; first += lanes) mix_values<1>(window, weights, shrink, first, size - first, mix);
-}
-
+/// On one core of an EPYC (Zen 3), four streams read 27 GB/s, one reads 22, and one with prefetch instructions 17.
 NTX_AVX2 std::uint64_t read(std::span<const std::byte> memory) {
+  constexpr std::size_t streams = 4;
+  const std::size_t length = memory.size() / streams;
   __m256i seen = _mm256_setzero_si256();
-  for (std::size_t first = 0; first < memory.size(); first += line_bytes) {
-    prefetch(memory.data(), first + prefetch_distance, line_bytes);
-    seen = _mm256_or_si256(seen, _mm256_or_si256(load32(&memory[first]), load32(&memory[first + 32])));
+  for (std::size_t offset = 0; offset < length; offset += line_bytes) {
+#pragma GCC unroll 4
+    for (std::size_t stream = 0; stream < streams; ++stream) {
+      const std::byte* const line = &memory[stream * length + offset];
+      seen = _mm256_or_si256(seen, _mm256_or_si256(load32(line), load32(line + 32)));
+    }
   }
   return static_cast<std::uint32_t>(_mm256_movemask_epi8(seen));
 }

@@ -49,7 +49,7 @@ void narrow(std::span<const float> in, Half* out) {
   for (std::size_t i = 0; i < in.size(); ++i) out[i] = to_half(std::clamp(in[i], -largest_half, largest_half));
 }
 
-void attend(const Window& window, HeadState& head) {
+void attend_head(const Window& window, HeadState& head) {
   std::array<float, Window::positions> scores{};
   float top = head.top_score;
   for (std::uint32_t position = 0; position < window.count; ++position) {
@@ -68,6 +68,10 @@ void attend(const Window& window, HeadState& head) {
     head.total_weight += weight;
     for (std::uint32_t i = 0; i < window.head_size; ++i) head.mix[i] += weight * to_float(window.values[position][i]);
   }
+}
+
+void attend(const Window& window, std::span<HeadState> heads) {
+  for (HeadState& head : heads) attend_head(window, head);
 }
 
 std::uint64_t read(std::span<const std::byte> memory) {
