@@ -14,9 +14,9 @@ TEST_CASE("the CPU device names its instruction set and threads") {
 }
 
 TEST_CASE("an unknown instruction set is refused with the known ones") {
-  const std::string error = error_of<UsageError>([] { const Rig rig{"mmx"}; });
-  CHECK_CONTAINS(error, "NTX_CPU_ISA is 'mmx'");
-  CHECK_CONTAINS(error, "portable");
+  const auto make = [] { const Rig rig{"mmx"}; };
+  CHECK_CONTAINS(error_of<UsageError>(make), "NTX_CPU_ISA is 'mmx'");
+  CHECK_CONTAINS(error_of<UsageError>(make), "portable");
 }
 
 DEVICE_TEST(copies_arrive, "pinned memory goes up one queue and comes down the other in strided runs") {
