@@ -1,1 +1,1 @@
-suites += {'convert': files()}
+suites += {'convert': files('convert_test.cpp', 'synth_test.cpp')}

@@ -1,1 +1,1 @@
-suites += {'gguf': files()}
+suites += {'gguf': files('metadata_test.cpp', 'reader_test.cpp', 'writer_test.cpp')}

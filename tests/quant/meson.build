@@ -1,1 +1,1 @@
-suites += {'quant': files()}
+suites += {'quant': files('formats_test.cpp', 'half_test.cpp')}

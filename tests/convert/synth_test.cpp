@@ -1,0 +1,114 @@
+#include "ntx/convert/synth.hpp"
+
+#include <map>
+#include <set>
+
+#include "ntx/convert/shapes.hpp"
+#include "ntx/gguf/reader.hpp"
+#include "ntx/io/pread.hpp"
+#include "support/random_model.hpp"
+#include "support/support.hpp"
+
+using namespace ntx;
+
+namespace {
+
+using Counts = std::map<std::string_view, int>;
+
+Counts count_types(const convert::SynthOptions& options) {
+  Counts counts;
+  for (const auto& tensor : convert::synth_tensors(options)) ++counts[tensor.layout.name];
+  return counts;
+}
+
+double mebibytes(const convert::SynthOptions& options) {
+  double total = 0;
+  for (const auto& tensor : convert::synth_tensors(options)) total += static_cast<double>(tensor.bytes()) / mib(1);
+  return total;
+}
+
+/// Each tensor's bytes, by name.
+std::map<std::string, std::string> weights(const convert::SynthOptions& options) {
+  const test::TempFolder folder;
+  io::Pread backend;
+  std::map<std::string, std::string> all;
+  for (const auto& tensor : gguf::read_header(backend, test::random_model(folder / "m.gguf", options)).tensors) {
+    std::string& bytes = all[tensor.name] = std::string(tensor.bytes(), '\0');
+    io::read_range(backend, tensor.file, tensor.offset, std::as_writable_bytes(std::span{bytes}));
+  }
+  return all;
+}
+
+}  // namespace
+
+TEST_CASE("Q4_K_M has the types and sizes that llama-quantize gives") {
+  const convert::SynthOptions large{convert::find_shape("70B").shape};
+  CHECK(count_types(large) == Counts{{"F32", 162}, {"Q4_K", 441}, {"Q5_K", 40}, {"Q6_K", 81}});
+  CHECK(std::abs(mebibytes(large) - 40543.11) < 0.005);
+  const convert::SynthOptions medium{convert::find_shape("llama-3.1-8b").shape};
+  CHECK(count_types(medium) == Counts{{"F32", 66}, {"Q4_K", 193}, {"Q6_K", 33}});
+  CHECK(std::abs(mebibytes(medium) - 4685.30) < 0.005);
+  const convert::SynthOptions narrow{
+      {.layers = 30, .width = 576, .ffn = 1536, .heads = 9, .kv_heads = 3, .tied = true}};
+  CHECK(count_types(narrow) == Counts{{"F32", 61}, {"Q5_0", 166}, {"Q4_K", 16}, {"Q8_0", 15}, {"Q6_K", 14}});
+}
+
+TEST_CASE("the other types") {
+  CHECK(count_types({.type = "Q4_0"}) == Counts{{"F32", 5}, {"Q4_0", 15}, {"Q6_K", 1}});
+  CHECK(count_types({.type = "q4_0-pure"}) == Counts{{"F32", 5}, {"Q4_0", 16}});
+  CHECK(count_types({.type = "Q5_K_M"}) == Counts{{"F32", 5}, {"Q5_K", 13}, {"Q6_K", 3}});
+  CHECK(count_types({.shape = {.width = 72}, .type = "Q5_K"}) == Counts{{"F32", 5}, {"F16", 14}, {"Q5_K", 2}});
+  CHECK(count_types({.type = "mixed"}).size() == 11);
+}
+
+TEST_CASE("random weights have mean 0 and the deviation asked for") {
+  quant::All::for_each([]<quant::Format F>(F) {
+    CAPTURE(F::name);
+    constexpr float deviation = 0.005F;  // As for the widest real matrices, where scales are subnormal.
+    std::vector<float> values(1 << 19);
+    std::vector<std::byte> blocks(quant::layout_of<F>.bytes(values.size()));
+    detail::randomise(quant::layout_of<F>, blocks, deviation, detail::RandomBits{1});
+    quant::decode_row<F>(blocks.data(), values);
+    double sum = 0;
+    double squares = 0;
+    for (const float value : values) {
+      sum += value / deviation;
+      squares += value / deviation * value / deviation;
+    }
+    CHECK(std::abs(sum / values.size()) < 0.02);
+    CHECK(std::abs(std::sqrt(squares / values.size()) - 1) < 0.03);
+  });
+}
+
+TEST_CASE("weights follow the seed, not the threads or shards, and no row repeats") {
+  const convert::LlamaShape shape{.vocabulary = 5000, .rope_scaling = convert::RopeScaling{}, .attention_biases = true};
+  const auto plain = weights({.shape = shape, .type = "mixed"});
+  CHECK((plain == weights({.shape = shape, .type = "mixed", .shards = 3, .threads = 3})));
+  CHECK((plain != weights({.shape = shape, .type = "mixed", .seed = 1})));
+  std::set<std::string> rows;
+  for (std::size_t row = 0; row < 5000; ++row) rows.insert(plain.at("token_embd.weight").substr(row * 1024, 1024));
+  CHECK(rows.size() == 5000);
+}
+
+TEST_CASE("Llama 3.1's RoPE divisors rise from 1 to 8") {
+  const std::vector<float> divisors = detail::rope_divisors(convert::find_shape("8b").shape);
+  REQUIRE(divisors.size() == 64);
+  CHECK(std::ranges::is_sorted(divisors));
+  CHECK(std::ranges::count(divisors, 1.0F) == 29);
+  CHECK(std::ranges::count(divisors, 8.0F) == 29);
+}
+
+TEST_CASE("impossible requests are usage errors") {
+  const test::TempFolder folder;
+  const auto error = [&](const convert::SynthOptions& options) {
+    return test::error_of<UsageError>([&] { convert::synthesize(folder / "m.gguf", options); });
+  };
+  CHECK_CONTAINS(error({.type = "Q3"}), "choose from Q4_K_M");
+  CHECK_CONTAINS(error({.shape = {.heads = 0}}), "number of heads is 0");
+  CHECK_CONTAINS(error({.shape = {.kv_heads = 3}}), "cannot share");
+  CHECK_CONTAINS(error({.shape = {.heads = 6}}), "does not divide");
+  CHECK_CONTAINS(error({.shape = {.head_size = 7}}), "even");
+  CHECK_CONTAINS(error({.shape = {.vocabulary = 100}}), "at least 260");
+  CHECK_CONTAINS(error({.shards = 99}), "from 1 to 21");
+  CHECK(std::filesystem::is_empty(folder.path()));
+}
