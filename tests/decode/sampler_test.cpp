@@ -62,7 +62,7 @@ void check_distribution(const Sampling& sampling, const std::vector<float>& logi
 std::vector<double> exact_weights(const Sampling& sampling, const std::vector<float>& logits) {
   std::vector<std::size_t> order(logits.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t token) { return logits[token]; });
+  std::ranges::sort(order, std::greater{}, [&](std::size_t token) { return logits[token]; });
   if (sampling.top_k > 0) order.resize(sampling.top_k);
   const auto weight = [&](std::size_t token) { return std::exp(double{logits[token]} - logits[order[0]]); };
   double total = 0;
@@ -165,8 +165,8 @@ TEST_CASE("broken logits are an error, wherever they lie") {
       for (const auto& [value, name] : {std::pair{not_a_number, "NaN"}, std::pair{infinity, "+infinity"}}) {
         std::vector<float> logits = random_logits(53, 2);
         logits[broken] = value;
-        const std::string error = test::error_of([&] { sample(sampling, logits, {broken}); });
-        CHECK_CONTAINS(error, detail::concat("token ", broken, " is ", name));
+        CHECK_CONTAINS(test::error_of([&] { sample(sampling, logits, {broken}); }),
+                       detail::concat("token ", broken, " is ", name));
       }
     }
     CHECK_CONTAINS(test::error_of([&] { sample(sampling, std::vector(53, -infinity), {1}); }), "-infinity");

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "ntx/text/vocabulary.hpp"
@@ -33,7 +34,7 @@ class SpecialTokens {
       first_bytes_.set(static_cast<unsigned char>(vocabulary.bytes(token)[0]));
     }
     const auto bytes = [&](Token token) { return vocabulary.bytes(token); };
-    std::ranges::stable_sort(sorted_, {}, bytes);
+    std::ranges::sort(sorted_, {}, [&](Token token) { return std::pair{bytes(token), token}; });
     sorted_.erase(std::ranges::unique(sorted_, {}, bytes).begin(), sorted_.end());
   }
 
