@@ -33,6 +33,11 @@ class Event {
   virtual void hold(Queue queue) = 0;
   /// Blocks until the point is reached. Any thread may call it.
   virtual void wait() = 0;
+  /// As wait(), but a device that works asynchronously answers at once.
+  virtual bool reached() {
+    wait();
+    return true;
+  }
 };
 
 enum class KernelFamily { cpu, cuda };

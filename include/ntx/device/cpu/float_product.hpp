@@ -31,7 +31,9 @@ class LaneSums {
   void add_products(const float* left, const float* right, std::uint32_t count) {
     std::array sums = sums_;
     for (std::size_t first = 0; first < count; first += sums.size()) {
+#ifndef __CUDACC__
 #pragma GCC unroll 8
+#endif
       for (std::size_t lane = 0; lane < sums.size(); ++lane) sums[lane] += left[first + lane] * right[first + lane];
     }
     sums_ = sums;

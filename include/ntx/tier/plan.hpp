@@ -1,0 +1,110 @@
+// Building blocks for policies, and the check of what they return.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include "ntx/core/bytes.hpp"
+#include "ntx/core/error.hpp"
+#include "ntx/tier/policy.hpp"
+
+namespace ntx {
+namespace tier {
+
+/// Bytes in each tier.
+struct Bytes {
+  std::uint64_t vram = 0;
+  std::uint64_t ram = 0;
+  std::uint64_t disk = 0;
+
+  std::uint64_t& operator[](Tier tier) { return tier == Tier::vram ? vram : tier == Tier::ram ? ram : disk; }
+  std::uint64_t total() const { return vram + ram + disk; }
+};
+
+inline Bytes count_bytes(const Plan& plan, std::span<const Tensor> tensors) {
+  Bytes bytes;
+  for (const Range& range : plan.ranges) bytes[range.tier] += range.rows * tensors[range.tensor].row_bytes;
+  return bytes;
+}
+
+/// Everything in one tier.
+inline Plan place_all(std::span<const Tensor> tensors, Tier tier) {
+  Plan plan;
+  for (std::uint32_t index = 0; index < tensors.size(); ++index) {
+    plan.ranges.push_back({index, 0, tensors[index].rows, tier});
+  }
+  return plan;
+}
+
+/// Moves rows from one tier to another until no more than `keep` bytes are left, and less than a row more than it
+/// must. They are taken evenly along the plan, so that the slower channel works all through a pass.
+inline void spill(Plan& plan, std::span<const Tensor> tensors, Tier from, Tier to, std::uint64_t keep) {
+  const std::uint64_t total = count_bytes(plan, tensors)[from];
+  if (total <= keep) return;
+  const std::uint64_t excess = total - keep;
+  // A copy of less than a few MiB costs more in launches than in bytes, so small shares wait and add up.
+  const std::uint64_t least_piece = std::min(mib(4), excess / 32);
+
+  Plan result;
+  std::uint64_t seen = 0;
+  std::uint64_t moved = 0;
+  for (const Range& range : plan.ranges) {
+    std::uint32_t rows = 0;
+    if (range.tier == from) {
+      const std::uint64_t row_bytes = tensors[range.tensor].row_bytes;
+      seen += range.rows * row_bytes;
+      const auto due = static_cast<std::uint64_t>(static_cast<double>(seen) / total * excess);
+      const std::uint64_t owed = detail::left_after(due, moved);
+      const std::uint64_t forced = detail::left_after(excess, moved + (total - seen));
+      const std::uint64_t wanted =
+          std::max(owed >= least_piece ? owed / row_bytes : 0, detail::ceil_div(forced, row_bytes));
+      rows = static_cast<std::uint32_t>(std::min<std::uint64_t>(wanted, range.rows));
+      moved += rows * row_bytes;
+    }
+    if (rows < range.rows) result.ranges.push_back({range.tensor, range.first_row, range.rows - rows, range.tier});
+    if (rows > 0) result.ranges.push_back({range.tensor, range.first_row + range.rows - rows, rows, to});
+  }
+  plan = std::move(result);
+}
+
+}  // namespace tier
+
+namespace detail {
+
+/// The same placement, in order and with neighbours joined. Throws unless it covers every row once.
+inline tier::Plan canonical_plan(tier::Plan plan, std::span<const tier::Tensor> tensors) {
+  std::erase_if(plan.ranges, [](const tier::Range& range) { return range.rows == 0; });
+  std::ranges::sort(plan.ranges, {},
+                    [](const tier::Range& range) { return std::tuple{range.tensor, range.first_row}; });
+  tier::Plan result;
+  auto range = plan.ranges.begin();
+  for (std::uint32_t index = 0; index < tensors.size(); ++index) {
+    const auto refuse = [&](const char* fault, std::uint64_t row) {
+      return UsageError{concat("the tier policy's plan ", fault, " row ", row, " of '", tensors[index].name, "'")};
+    };
+    std::uint64_t covered = 0;
+    for (; range != plan.ranges.end() && range->tensor == index && range->first_row <= covered; ++range) {
+      if (range->first_row < covered) throw refuse("repeats", range->first_row);
+      if (covered > 0 && result.ranges.back().tier == range->tier) {
+        result.ranges.back().rows += range->rows;
+      } else {
+        result.ranges.push_back(*range);
+      }
+      covered += range->rows;
+    }
+    if (covered < tensors[index].rows) throw refuse("leaves out", covered);
+    if (covered > tensors[index].rows || (range != plan.ranges.end() && range->tensor == index)) {
+      throw refuse("goes past the last", tensors[index].rows - 1);
+    }
+  }
+  if (range != plan.ranges.end()) {
+    throw UsageError{concat("the tier policy's plan names tensor ", range->tensor, " of ", tensors.size())};
+  }
+  return result;
+}
+
+}  // namespace detail
+}  // namespace ntx
