@@ -1,1 +1,1 @@
-
+executable('generate', 'generate.cpp', dependencies: ntx_dep)

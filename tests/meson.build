@@ -18,3 +18,7 @@ foreach name, sources : suites
     test(name, suite, suite: 'unit', timeout: 600)
   endif
 endforeach
+
+if get_option('tools')
+  subdir('tools')
+endif

@@ -1,19 +1,21 @@
-fs = import('fs')
-cli_dep = dependency('CLI11', include_type: 'system')
-tool_dependencies = [ntx_dep, cli_dep, json_dep]
+tool_dependencies = [ntx_dep, dependency('CLI11', include_type: 'system'), json_dep]
 # Parsing arguments is not worth the optimiser's time.
-tool_options = ['optimization=1']
+light = ['optimization=1']
 
-common = []
-foreach f : ['common/tool.cpp', 'common/read_text.cpp', 'common/options.cpp', 'common/report.cpp']
-  if fs.exists(f)
-    common += f
-  endif
-endforeach
-tool_common = static_library('tool-common', common, dependencies: tool_dependencies, override_options: tool_options)
+tool_common = static_library(
+  'tool-common',
+  ['common/tool.cpp', 'common/read_text.cpp', 'common/options.cpp', 'common/report.cpp'],
+  dependencies: tool_dependencies,
+  override_options: light,
+)
 
 foreach name : ['bench', 'convert', 'perplexity', 'plan', 'run', 'synth', 'tokenize']
-  if fs.exists(name + '.cpp')
-    executable('ntx-' + name, name + '.cpp', dependencies: tool_dependencies, link_with: tool_common, install: true)
-  endif
+  executable(
+    'ntx-' + name,
+    name + '.cpp',
+    dependencies: tool_dependencies,
+    link_with: tool_common,
+    override_options: name in ['bench', 'plan', 'run'] ? light : [],
+    install: true,
+  )
 endforeach

@@ -64,6 +64,6 @@ inline bool skipped_unless(bool possible, std::string_view why) {
 
 #define CHECK_CONTAINS(text, part)                                         \
   do {                                                                     \
-    const std::string whole_text{text};                                    \
+    const auto& whole_text = (text);                                       \
     CHECK_MESSAGE(whole_text.find(part) != std::string::npos, whole_text); \
   } while (false)

@@ -1,0 +1,131 @@
+// Continuing a prompt, token by token.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "ntx/core/stopwatch.hpp"
+#include "ntx/decode/sampler.hpp"
+#include "ntx/model/kv_cache.hpp"
+#include "ntx/text/text_stream.hpp"
+#include "ntx/text/tokenizer.hpp"
+
+namespace ntx {
+
+struct GenerateOptions {
+  int max_tokens = -1;  ///< Negative: until the model ends or the context is full.
+  Sampling sampling;
+  std::vector<std::string> stop;  ///< The text ends before the first of these.
+  bool ignore_end = false;        ///< Go on after an end token.
+};
+
+enum class Finish { end_token, stop_string, max_tokens, context_full, cancelled };
+
+inline std::string_view to_string(Finish finish) {
+  constexpr std::array names{"end_token", "stop_string", "max_tokens", "context_full", "cancelled"};
+  return names.at(static_cast<std::size_t>(finish));
+}
+
+struct Generation {
+  std::string text;           ///< Valid UTF-8.
+  std::vector<Token> tokens;  ///< The new ones, without the end token that finished them.
+  Finish finish = Finish::max_tokens;
+  std::size_t prompt_tokens = 0;
+  std::size_t prompt_passes = 0;
+  std::size_t decode_passes = 0;
+  double prompt_seconds = 0;
+  double decode_seconds = 0;
+};
+
+/// Gets text as it is made, in whole characters. A function that returns a bool cancels by returning false.
+class TextCallback {
+ public:
+  TextCallback() = default;
+  template <std::invocable<std::string_view> Function>
+  TextCallback(Function function) {
+    if constexpr (std::same_as<std::invoke_result_t<Function&, std::string_view>, bool>) {
+      function_ = std::move(function);
+    } else {
+      function_ = [function = std::move(function)](std::string_view text) mutable {
+        function(text);
+        return true;
+      };
+    }
+  }
+
+  bool operator()(std::string_view text) const { return !function_ || function_(text); }
+
+ private:
+  std::function<bool(std::string_view)> function_;
+};
+
+namespace detail {
+
+/// Appends tokens to a sequence, a batch at a time, and writes the last one's logits. Returns the passes it took.
+template <class Model>
+std::size_t feed(Model& model, std::span<const Token> tokens, SequenceId sequence, std::span<float> logits) {
+  std::vector<Row> rows;
+  std::size_t passes = 0;
+  for (std::size_t done = 0; done < tokens.size(); ++passes) {
+    rows.clear();
+    for (std::uint32_t position = model.length(sequence); done < tokens.size() && rows.size() < model.batch(); ++done) {
+      rows.push_back({tokens[done], position++, sequence, Row::no_parent, done + 1 == tokens.size()});
+    }
+    model.forward(rows, logits);
+  }
+  return passes;
+}
+
+/// Replaces sequence 0. `logits` has room for one row.
+template <class Model>
+Generation generate(Model& model, std::span<float> logits, std::span<const Token> prompt,
+                    const GenerateOptions& options, const TextCallback& on_text) {
+  const Tokenizer& tokenizer = model.tokenizer();
+  Sampler sampler{options.sampling};
+  TextStream stream{options.stop};
+  if (prompt.empty()) throw UsageError{"the prompt is empty, and this model has no token to start from"};
+  if (prompt.size() > model.context()) {
+    throw Error{concat("the prompt has ", prompt.size(), " tokens, but the context holds ", model.context())};
+  }
+
+  Generation result{.prompt_tokens = prompt.size()};
+  const auto show = [&](const std::string& text) {
+    result.text += text;
+    return text.empty() || on_text(text);
+  };
+  model.truncate(0, 0);
+  const Stopwatch clock;
+  result.prompt_passes = feed(model, prompt, 0, logits);
+  result.prompt_seconds = clock.seconds();
+
+  std::vector<Token> history{prompt.begin(), prompt.end()};
+  result.finish = [&] {
+    while (std::cmp_not_equal(result.tokens.size(), options.max_tokens)) {
+      if (!result.tokens.empty()) {
+        if (model.free_context() == 0) return Finish::context_full;
+        result.decode_passes += feed(model, std::span{history}.last(1), 0, logits);
+      }
+      // A model may have more rows than its tokenizer has tokens, as padding.
+      const Token token = sampler.sample(logits.first(std::min(logits.size(), tokenizer.size())), history);
+      if (tokenizer.is_end(token) && !options.ignore_end) return Finish::end_token;
+      history.push_back(token);
+      result.tokens.push_back(token);
+      if (!show(stream.push(tokenizer.piece(token)))) return Finish::cancelled;
+      if (stream.stopped()) return Finish::stop_string;
+    }
+    return Finish::max_tokens;
+  }();
+  if (result.finish != Finish::cancelled) show(stream.finish());
+  result.decode_seconds = clock.seconds() - result.prompt_seconds;
+  return result;
+}
+
+}  // namespace detail
+}  // namespace ntx

@@ -1,0 +1,77 @@
+// Perplexity, by the method of llama-perplexity.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ntx/model/kv_cache.hpp"
+
+namespace ntx {
+
+struct Perplexity {
+  double value = 0;
+  std::size_t chunks = 0;
+  std::size_t scored_tokens = 0;
+};
+
+namespace detail {
+
+inline double negative_log_likelihood(std::span<const float> logits, Token token) {
+  const float greatest = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - greatest);
+  const double loss = std::log(sum) - (logits[token] - greatest);
+  if (!std::isfinite(loss)) throw Error{"the model gave logits that are not finite; its weights may be damaged"};
+  return loss;
+}
+
+}  // namespace detail
+
+/// Cuts `tokens` into chunks of the engine's context, runs each alone as sequence 0, and scores its second half.
+/// `most_chunks` of 0 takes them all. `on_chunk` gets the result so far.
+template <class Engine>
+Perplexity perplexity(Engine& engine, std::span<const Token> tokens, std::size_t most_chunks = 0,
+                      const std::function<void(const Perplexity&)>& on_chunk = {}) {
+  const std::uint32_t length = engine.context();
+  if (length < 3) throw UsageError{"perplexity needs a context of at least 3"};
+  if (tokens.size() < 2 * std::size_t{length}) {
+    throw Error{
+        detail::concat("the text has ", tokens.size(), " tokens, and a context of ", length, " needs ", 2 * length)};
+  }
+  const std::size_t chunks = std::min(tokens.size() / length, most_chunks > 0 ? most_chunks : tokens.size());
+  const std::size_t vocabulary = engine.placement().model.vocabulary;
+  const auto bos = engine.tokenizer().adds_bos() ? engine.tokenizer().bos() : std::nullopt;
+
+  std::vector<float> logits(std::min(engine.batch(), length / 2) * vocabulary);
+  std::vector<Row> rows;
+  Perplexity result;
+  double loss = 0;
+  while (result.chunks < chunks) {
+    const auto chunk = tokens.subspan(result.chunks++ * length, length);
+    engine.truncate(0, 0);
+    for (std::uint32_t position = 0; position + 1 < length;) {
+      rows.clear();
+      for (; position + 1 < length && rows.size() < engine.batch(); ++position) {
+        const Token token = position == 0 ? bos.value_or(chunk[0]) : chunk[position];
+        rows.push_back({.token = token, .position = position, .wants_logits = position >= length / 2});
+      }
+      engine.forward(rows, logits);
+      std::size_t scored = 0;
+      for (const Row& row : rows) {
+        if (!row.wants_logits) continue;
+        const auto row_logits = std::span{logits}.subspan(scored++ * vocabulary, vocabulary);
+        loss += detail::negative_log_likelihood(row_logits, chunk[row.position + 1]);
+      }
+      result.scored_tokens += scored;
+    }
+    result.value = std::exp(loss / static_cast<double>(result.scored_tokens));
+    if (on_chunk) on_chunk(result);
+  }
+  return result;
+}
+
+}  // namespace ntx

@@ -1,0 +1,226 @@
+// The engine: a loaded model, and the policies that it runs with.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ntx/decode/generate.hpp"
+#include "ntx/io/auto.hpp"
+#include "ntx/model/model_file.hpp"
+#include "ntx/model/transformer.hpp"
+#include "ntx/tier/auto.hpp"
+
+namespace ntx {
+
+/// One thread at a time may use an engine. After an exception from a pass it can be used again.
+template <quant::Quant Quant = quant::All, tier::TierPolicy TierPolicy = tier::Auto, io::IoBackend IoBackend = io::Auto>
+class Engine {
+ public:
+  /// Loads a GGUF file, or the shards that it is one of. The file and the budgets are checked before any weight is
+  /// read.
+  explicit Engine(const std::filesystem::path& path, const Options& options = {}, TierPolicy policy = {},
+                  IoBackend backend = {});
+  /// Internal: runs on the given device, if there is one.
+  Engine(const std::filesystem::path& path, const Options& options, TierPolicy policy, IoBackend backend,
+         std::unique_ptr<detail::Device> device);
+  Engine(Engine&& other) noexcept;
+  Engine& operator=(Engine&& other) noexcept;
+  ~Engine();
+
+  /// Continues a text, in place of sequence 0. Special tokens that are spelled out in it count as such.
+  Generation generate(std::string_view prompt, const GenerateOptions& options = {}, const TextCallback& on_text = {});
+  Generation generate(std::span<const Token> prompt, const GenerateOptions& options = {},
+                      const TextCallback& on_text = {});
+
+  /// One pass over at most batch() rows. Writes a vocabulary of logits for each row that wants them, in order.
+  void forward(std::span<const Row> rows, std::span<float> logits);
+  std::vector<float> forward(std::span<const Row> rows);
+  /// Appends any number of tokens to a sequence. Returns the last one's logits, which last until the next call.
+  std::span<const float> feed(std::span<const Token> tokens, SequenceId sequence = 0);
+
+  std::uint32_t length(SequenceId sequence) const;
+  /// Forgets all but a sequence's first `length` tokens.
+  void truncate(SequenceId sequence, std::uint32_t length);
+  /// Makes the path to a row of the last pass the whole of its sequence, and forgets the other branches.
+  void keep(std::size_t row);
+
+  /// Throws if the file has none.
+  const Tokenizer& tokenizer() const;
+  const Placement& placement() const;
+  std::uint32_t context() const { return placement().context; }
+  /// How many more tokens fit, over all sequences.
+  std::uint32_t free_context() const;
+  std::uint32_t batch() const { return placement().batch; }
+  /// The backend's name and what it chose, for people.
+  std::string describe_io() const;
+  /// Internal: where each range of weights is, and its path to the device.
+  std::span<const detail::Segment> segments() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;  // Threads and queues point into it, so it never moves.
+};
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+struct Engine<Q, T, I>::State {
+  State(const std::filesystem::path& path, const Options& options, T tier_policy, I io_backend,
+        std::unique_ptr<detail::Device> given)
+      : policy{std::move(tier_policy)},
+        backend{std::move(io_backend)},
+        file{detail::ModelFile::open<Q>(backend, path)},
+        tokenizer{take_tokenizer(options)},
+        device{given ? std::move(given)
+                     : detail::select_device(options.device, options.threads, detail::gpu_obstacle(file.description),
+                                             options.on_note)},
+        blueprint{file.plan(policy, device->info(), options, detail::resolve_budgets(options, device->info()))},
+        transformer{file.description,
+                    blueprint,
+                    prepared_backend(),
+                    prepared_device(),
+                    {options.on_note, options.on_progress}} {}
+
+  std::optional<Tokenizer> take_tokenizer(const Options& options) {
+    const gguf::Metadata metadata = std::exchange(file.header.metadata, {});
+    const auto kind = metadata.find<std::string_view>("tokenizer.ggml.model").value_or("none");
+    if (kind == "none" || kind == "no_vocab") return std::nullopt;
+    Tokenizer loaded{metadata};
+    if (loaded.size() > file.description.shape.vocabulary) {
+      metadata.fail("tokenizer.ggml.tokens",
+                    detail::concat("has ", loaded.size(), " tokens, but the embedding table has ",
+                                   file.description.shape.vocabulary));
+    }
+    for (const std::string& warning : loaded.warnings()) options.on_note(warning);
+    return loaded;
+  }
+
+  I& prepared_backend() {
+    const MemoryUse& ram = blueprint.placement.ram;
+    if constexpr (io::Prepares<I>) backend.prepare({.spare_ram = ram.budget - ram.total()});
+    const std::size_t alignment = backend.alignment();
+    if (alignment == 0 || detail::page_bytes % alignment != 0) {
+      throw UsageError{
+          detail::concat("the backend's alignment, ", alignment, ", does not divide ", detail::page_bytes)};
+    }
+    return backend;
+  }
+
+  detail::Device& prepared_device() {
+    if (device->info().kernels != detail::KernelFamily::cuda) return *device;
+    for (const detail::Weight& matrix : file.description.matrices) {
+      if (matrix.format->cuda.load != nullptr) matrix.format->cuda.load();
+    }
+    return *device;
+  }
+
+  T policy;
+  I backend;
+  detail::ModelFile file;
+  std::optional<Tokenizer> tokenizer;
+  std::unique_ptr<detail::Device> device;
+  detail::Blueprint blueprint;
+  detail::Transformer<I> transformer;
+};
+
+// The members are defined out of line, so that users of Engine<> do not compile them again.
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+Engine<Q, T, I>::Engine(const std::filesystem::path& path, const Options& options, T policy, I backend)
+    : Engine{path, options, std::move(policy), std::move(backend), nullptr} {}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+Engine<Q, T, I>::Engine(const std::filesystem::path& path, const Options& options, T policy, I backend,
+                        std::unique_ptr<detail::Device> device)
+    : state_{std::make_unique<State>(path, detail::checked(options), std::move(policy), std::move(backend),
+                                     std::move(device))} {}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+Engine<Q, T, I>::Engine(Engine&& other) noexcept = default;
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+Engine<Q, T, I>& Engine<Q, T, I>::operator=(Engine&& other) noexcept = default;
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+Engine<Q, T, I>::~Engine() = default;
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+Generation Engine<Q, T, I>::generate(std::string_view prompt, const GenerateOptions& options,
+                                     const TextCallback& on_text) {
+  return generate(tokenizer().encode(prompt), options, on_text);
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+Generation Engine<Q, T, I>::generate(std::span<const Token> prompt, const GenerateOptions& options,
+                                     const TextCallback& on_text) {
+  return detail::generate(*this, state_->transformer.logit_row(), prompt, options, on_text);
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+void Engine<Q, T, I>::forward(std::span<const Row> rows, std::span<float> logits) {
+  state_->transformer.forward(rows, logits);
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+std::vector<float> Engine<Q, T, I>::forward(std::span<const Row> rows) {
+  std::vector<float> logits(std::ranges::count(rows, true, &Row::wants_logits) * placement().model.vocabulary);
+  forward(rows, logits);
+  return logits;
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+std::span<const float> Engine<Q, T, I>::feed(std::span<const Token> tokens, SequenceId sequence) {
+  if (tokens.empty()) throw UsageError{"there are no tokens to feed"};
+  detail::feed(*this, tokens, sequence, state_->transformer.logit_row());
+  return state_->transformer.logit_row();
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+std::uint32_t Engine<Q, T, I>::length(SequenceId sequence) const {
+  return state_->transformer.cache().length(sequence);
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+void Engine<Q, T, I>::truncate(SequenceId sequence, std::uint32_t length) {
+  state_->transformer.cache().truncate(sequence, length);
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+void Engine<Q, T, I>::keep(std::size_t row) {
+  state_->transformer.cache().keep(row);
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+const Tokenizer& Engine<Q, T, I>::tokenizer() const {
+  if (const auto& loaded = state_->tokenizer) return *loaded;
+  throw FormatError{detail::concat(state_->file.header.files.front().string(),
+                                   ": key 'tokenizer.ggml.model': the file has no tokenizer")};
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+const Placement& Engine<Q, T, I>::placement() const {
+  return state_->blueprint.placement;
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+std::uint32_t Engine<Q, T, I>::free_context() const {
+  return state_->transformer.cache().free_cells();
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+std::string Engine<Q, T, I>::describe_io() const {
+  return io::describe(state_->backend);
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+std::span<const detail::Segment> Engine<Q, T, I>::segments() const {
+  return state_->transformer.pipeline().segments();
+}
+
+extern template class Engine<>;
+
+}  // namespace ntx

@@ -1,0 +1,70 @@
+// A model as the forward pass needs it: sizes, and tensors by role.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ntx/device/operations.hpp"
+#include "ntx/stream/segment.hpp"
+
+namespace ntx {
+
+struct ModelShape {
+  std::string architecture;
+  std::string name;  ///< As the file gives it; may be empty.
+  std::uint32_t layers = 0;
+  std::uint32_t width = 0;
+  std::uint32_t ffn_width = 0;
+  std::uint32_t heads = 0;
+  std::uint32_t kv_heads = 0;
+  std::uint32_t head_size = 0;
+  std::uint32_t vocabulary = 0;
+  std::uint32_t trained_context = 0;
+
+  std::uint32_t query_width() const { return heads * head_size; }
+  std::uint32_t kv_width() const { return kv_heads * head_size; }
+};
+
+namespace detail {
+
+/// An index into the model's vectors: norms and biases, which are always resident, as floats.
+using VectorId = std::uint32_t;
+
+struct Linear {
+  MatrixId matrix = 0;
+  std::optional<VectorId> bias;
+};
+
+struct Layer {
+  VectorId attention_norm = 0;
+  Linear query, key, value, attention_out;
+  VectorId ffn_norm = 0;
+  Linear gate, up, down;
+};
+
+struct Description {
+  ModelShape shape;
+  float norm_epsilon = 0;
+  RopePairing pairing = RopePairing::adjacent;
+  std::uint32_t rotated_pairs = 0;
+  double rope_base = 0;
+  std::optional<Weight> rope_divisors;  ///< One for each pair.
+
+  /// In the order of use, which ends with the output matrix; then the embedding table, unless that is the same.
+  std::vector<Weight> matrices;
+  std::vector<Weight> vectors;
+  std::vector<Layer> layers;
+  VectorId output_norm = 0;
+  Linear output;
+  MatrixId embedding = 0;
+
+  MatrixId used_matrices() const { return output.matrix + 1; }
+  AttentionShape attention(std::uint32_t cells) const {
+    return {shape.heads, shape.kv_heads, shape.head_size, rotated_pairs, pairing, cells};
+  }
+};
+
+}  // namespace detail
+}  // namespace ntx

@@ -1,0 +1,172 @@
+// Divides the budgets, asks the tier policy, and checks its answer.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ntx/core/host_limits.hpp"
+#include "ntx/model/options.hpp"
+#include "ntx/model/placement.hpp"
+#include "ntx/model/workspace.hpp"
+
+namespace ntx::detail {
+
+/// All that loading needs to know.
+struct Blueprint {
+  Placement placement;
+  WorkspaceLayout workspace;
+  RingSizes rings;
+  std::vector<tier::Range> ranges;  ///< The plan's, and that of an embedding table which is not tied.
+};
+
+struct Budgets {
+  std::uint64_t vram = 0;
+  std::uint64_t ram = 0;
+};
+
+/// What the machine can spare. The margins are for the display, other programs and the kernel.
+inline Budgets free_budgets(const DeviceInfo& device) {
+  const std::uint64_t ram = available_ram();
+  const std::uint64_t vram = device.own_memory ? left_after(device.free_memory, mib(256)) + device.context_bytes : 0;
+  return {vram, ram - std::min(ram / 10, gib(2))};
+}
+
+inline Budgets resolve_budgets(const Options& options, const DeviceInfo& device) {
+  const auto resolve = [&](const char* name, std::optional<std::uint64_t> asked, std::uint64_t free) {
+    if (asked && *asked > free) {
+      options.on_note(concat("only ", format_size(free), " of ", name, " is free, not ", format_size(*asked)));
+    }
+    return std::min(asked.value_or(free), free);
+  };
+  const Budgets free = free_budgets(device);
+  return {device.own_memory ? resolve("VRAM", options.vram, free.vram) : 0, resolve("RAM", options.ram, free.ram)};
+}
+
+class Planner {
+ public:
+  /// `header_bytes` stands for the memory that the metadata and the tokenizer take.
+  Planner(const Description& model, std::uint64_t header_bytes, const DeviceInfo& device, const Options& options,
+          const Budgets& budgets)
+      : model_{model},
+        gpu_{device.own_memory},
+        context_{options.context > 0 ? options.context : std::min(4096U, model.shape.trained_context)},
+        batch_{std::min(options.batch, context_)},
+        workspace_{model, device, context_, batch_} {
+    placement_ = {.model = model.shape, .device = device.name, .nearest = gpu_ ? tier::Tier::vram : tier::Tier::ram};
+    placement_.context = context_;
+    placement_.batch = batch_;
+    std::uint64_t widest_row = 0;
+    for (MatrixId id = 0; id < model.used_matrices(); ++id) {
+      const gguf::TensorInfo& tensor = model.matrices[id].tensor;
+      const auto layer =
+          std::ranges::partition_point(model.layers, [id](const Layer& l) { return l.down.matrix < id; });
+      placement_.tensors.push_back({tensor.name, static_cast<std::uint32_t>(layer - model.layers.begin()),
+                                    static_cast<std::uint32_t>(tensor.rows()), tensor.row_bytes()});
+      matrix_bytes_ += tensor.bytes();
+      widest_row = std::max(widest_row, tensor.row_bytes());
+    }
+    least_ring_ = RingSizes::least(widest_row);
+
+    MemoryUse& vram = placement_.vram = {.budget = budgets.vram};
+    MemoryUse& ram = placement_.ram = {.budget = budgets.ram, .scratch = workspace_.host_bytes};
+    MemoryUse& near = gpu_ ? vram : ram;
+    near.weights = workspace_.vector_bytes();
+    near.kv_cache = workspace_.kv_cache_bytes();
+    near.scratch += workspace_.scratch_bytes;
+    // The workspace, the weights and the ring are each rounded up to a granule.
+    if (gpu_) vram.runtime = device.context_bytes + 3 * device.granule + model.matrices.size() * vram_padding;
+    ram.runtime = program_bytes + header_copies * header_bytes + device.host_bytes +
+                  model.matrices.size() * ram_padding +
+                  bookkeeping_bytes_a_cell * KvCache::most_listed(context_, batch_);
+  }
+
+  std::span<const tier::Tensor> tensors() const { return placement_.tensors; }
+
+  tier::Budget budget() const {
+    const std::uint64_t vram = spare(placement_.vram);
+    return {vram >= matrix_bytes_ ? vram : left_after(vram, wanted_ring(vram)),
+            left_after(spare(placement_.ram), wanted_ring(spare(placement_.ram))), placement_.nearest};
+  }
+
+  /// Throws a BudgetError, with the sizes that this plan needs, unless it fits.
+  Blueprint adopt(tier::Plan plan) && {
+    placement_.plan = canonical_plan(std::move(plan), tensors());
+    const tier::Bytes bytes = placement_.bytes = placement_.pass_bytes = tier::count_bytes(placement_.plan, tensors());
+    if (!gpu_ && bytes.vram > 0) throw UsageError{"the tier policy's plan uses VRAM, and the CPU device has none"};
+    const bool copies = gpu_ && bytes.vram < bytes.total();
+    fill(placement_.vram, tier::Tier::vram, vram_padding, copies);
+    fill(placement_.ram, tier::Tier::ram, ram_padding, true);
+    refuse_overflow();
+
+    std::vector<tier::Range> ranges = placement_.plan.ranges;
+    if (model_.embedding != model_.output.matrix) ranges.push_back(place_embedding());
+    for (const Weight& vector : model_.vectors) placement_.bytes[placement_.nearest] += vector.tensor.bytes();
+    if (model_.rope_divisors) placement_.bytes[placement_.nearest] += model_.rope_divisors->tensor.bytes();
+    const RingSizes rings{placement_.ram.ring, placement_.vram.ring};
+    return {std::move(placement_), std::move(workspace_), rings, std::move(ranges)};
+  }
+
+ private:
+  // What a range can take beyond its bytes: alignment, or the pages that enclose it in a mapping.
+  static constexpr std::uint64_t vram_padding = segment_alignment;
+  static constexpr std::uint64_t ram_padding = 2 * page_bytes;
+  static constexpr std::uint64_t program_bytes = mib(12);
+  static constexpr std::uint64_t header_copies = 6;
+  static constexpr std::uint64_t bookkeeping_bytes_a_cell = 16;
+  // A few milliseconds of the fastest link, and a deep queue for a drive. More would only displace weights.
+  static constexpr std::uint64_t largest_ring = mib(128);
+
+  static std::uint64_t spare(const MemoryUse& memory) { return left_after(memory.budget, memory.total()); }
+
+  std::uint64_t wanted_ring(std::uint64_t room) const {
+    return std::max(least_ring_, round_down(std::min({room / 8, matrix_bytes_ / 4, largest_ring}), page_bytes));
+  }
+
+  void fill(MemoryUse& memory, tier::Tier tier, std::uint64_t padding, bool has_ring) {
+    const std::uint64_t wanted = wanted_ring(spare(memory));
+    const auto ranges = std::ranges::count(placement_.plan.ranges, tier, &tier::Range::tier);
+    memory.runtime += left_after(ranges + 1, model_.matrices.size() + 1) * padding;
+    memory.weights += placement_.pass_bytes[tier];
+    if (has_ring) memory.ring = std::clamp(round_down(spare(memory), page_bytes), least_ring_, wanted);
+  }
+
+  /// A token needs one row of it, so it takes only RAM that no matrix wants.
+  tier::Range place_embedding() {
+    const gguf::TensorInfo& table = model_.matrices[model_.embedding].tensor;
+    const tier::Tier tier = table.bytes() + ram_padding <= spare(placement_.ram) ? tier::Tier::ram : tier::Tier::disk;
+    if (tier == tier::Tier::ram) placement_.ram.weights += table.bytes();
+    placement_.bytes[tier] += table.bytes();
+    return {model_.embedding, 0, static_cast<std::uint32_t>(table.rows()), tier};
+  }
+
+  void refuse_overflow() const {
+    const auto needed = [&](const MemoryUse& memory) { return memory.total() - left_after(memory.ring, least_ring_); };
+    std::string message;
+    const auto check = [&](const MemoryUse& memory, const char* name, const char* flag) {
+      if (needed(memory) <= memory.budget) return;
+      message += concat(message.empty() ? "" : "; ", "the ", name, " budget of ", format_size(memory.budget),
+                        " is too small: it takes at least ", flag, " ", ceil_div(needed(memory), mib(1)), "M (weights ",
+                        format_size(memory.weights), ", KV cache ", format_size(memory.kv_cache), ", scratch ",
+                        format_size(memory.scratch), ", runtime ", format_size(memory.runtime), ")");
+    };
+    check(placement_.vram, "VRAM", "--vram");
+    check(placement_.ram, "RAM", "--ram");
+    if (message.empty()) return;
+    throw BudgetError{message + ". A smaller context or batch needs less", needed(placement_.vram),
+                      needed(placement_.ram)};
+  }
+
+  const Description& model_;
+  bool gpu_;
+  std::uint32_t context_;
+  std::uint32_t batch_;
+  WorkspaceLayout workspace_;
+  Placement placement_;
+  std::uint64_t matrix_bytes_ = 0;
+  std::uint64_t least_ring_ = 0;
+};
+
+}  // namespace ntx::detail

@@ -1,0 +1,226 @@
+// The forward pass.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "ntx/model/planner.hpp"
+
+namespace ntx::detail {
+
+template <io::IoBackend Io>
+class Transformer {
+ public:
+  /// Loads the model. Its arguments must outlive it.
+  Transformer(const Description& model, const Blueprint& blueprint, Io& io, Device& device, const LoadReport& report)
+      : model_{model},
+        layout_{blueprint.workspace},
+        attention_shape_{model.attention(blueprint.placement.context)},
+        batch_{blueprint.placement.batch},
+        device_{device},
+        memory_{device.allocate(layout_.device_bytes)},
+        host_{device, layout_.host_bytes},
+        frequencies_{load_vectors(io)},
+        cache_{blueprint.placement.context, batch_},
+        pipeline_{model.matrices, model.used_matrices(), blueprint.ranges, blueprint.rings, io, device, report} {
+    tokens_.reserve(batch_);
+  }
+
+  KvCache& cache() { return cache_; }
+  const KvCache& cache() const { return cache_; }
+  const Pipeline<Io>& pipeline() const { return pipeline_; }
+  /// Pinned room for one row's logits, which the device fills faster than other memory.
+  std::span<float> logit_row() { return {on_host<float>(layout_.logits), model_.shape.vocabulary}; }
+
+  /// Writes a vocabulary of logits for each row that wants them. If it throws, the sequences are as they were.
+  void forward(std::span<const Row> rows, std::span<float> logits) {
+    const std::uint32_t wanted = check(rows, logits);
+    if (rows.empty()) return;
+    cache_.admit(rows);
+    try {
+      device_.attach();
+      pipeline_.start();
+      const InputLayout inputs = send_inputs(rows);
+      run(inputs, static_cast<std::uint32_t>(rows.size()), wanted, logits);
+      device_.finish(Queue::compute);
+    } catch (...) {
+      pipeline_.reset();
+      cache_.retract();
+      throw;
+    }
+  }
+
+ private:
+  void run(const InputLayout& inputs, std::uint32_t rows, std::uint32_t wanted, std::span<float> logits) {
+    const ModelShape& shape = model_.shape;
+    const Activations residual{on_device<float>(layout_.inputs + inputs.residual), rows, shape.width, shape.width};
+    const Activations qkv = results(rows, shape.query_width() + 2 * shape.kv_width());
+    const Activations queries = qkv.columns(0, shape.query_width());
+    const Activations keys = qkv.columns(shape.query_width(), shape.kv_width());
+    const Activations values = qkv.columns(shape.query_width() + shape.kv_width(), shape.kv_width());
+    const Activations gate = results(rows, 2 * shape.ffn_width).columns(0, shape.ffn_width);
+    const Activations up = results(rows, 2 * shape.ffn_width).columns(shape.ffn_width, shape.ffn_width);
+    const Operand normed = operand(rows, shape.width);
+    const Operand attended = operand(rows, shape.query_width());
+    const Operand gated = operand(rows, shape.ffn_width);
+
+    Attention attention{
+        .shape = attention_shape_,
+        .qkv = qkv,
+        .rotations = on_device<Rotation>(layout_.inputs + inputs.rotations),
+        .views = on_device<RowView>(layout_.inputs + inputs.views),
+        .cell_list = on_device<std::uint32_t>(layout_.inputs + inputs.cell_list),
+        .most_visible = std::ranges::max(cache_.views(), {}, &RowView::visible).visible(),
+        .scratch = on_device<std::byte>(layout_.attention),
+    };
+    std::uint64_t cache = layout_.kv_cache;
+    for (const Layer& layer : model_.layers) {
+      attention.keys = on_device<Half>(cache);
+      attention.values = on_device<Half>(cache + layout_.layer_cache_bytes);
+      cache += 2 * layout_.layer_cache_bytes;
+
+      device_.normalize({residual, nullptr, vector(layer.attention_norm), model_.norm_epsilon}, normed);
+      pipeline_.multiply(normed,
+                         std::array{into(queries, layer.query), into(keys, layer.key), into(values, layer.value)});
+      device_.attend(attention, attended);
+      pipeline_.multiply(attended, std::array{into(residual, layer.attention_out, Store::add)});
+
+      device_.normalize({residual, nullptr, vector(layer.ffn_norm), model_.norm_epsilon}, normed);
+      pipeline_.multiply(normed, std::array{into(gate, layer.gate), into(up, layer.up)});
+      device_.swiglu(gate, up, gated);
+      pipeline_.multiply(gated, std::array{into(residual, layer.down, Store::add)});
+    }
+
+    const Operand final = operand(wanted, shape.width);
+    const auto* logit_rows = on_device<std::uint32_t>(layout_.inputs + inputs.logit_rows);
+    if (wanted > 0) device_.normalize({residual, logit_rows, vector(model_.output_norm), model_.norm_epsilon}, final);
+    pipeline_.for_each_part(model_.output.matrix, [&](const Segment& part) {
+      if (wanted > 0) write_logits(final, part, logits);
+    });
+  }
+
+  /// In slices of the vocabulary, so that a batch's logits need no VRAM of their own.
+  void write_logits(const Operand& final, const Segment& part, std::span<float> logits) {
+    const std::uint64_t most_rows = layout_.result_floats / final.rows;
+    const float* bias = model_.output.bias ? vector(*model_.output.bias) : nullptr;
+    for (std::uint32_t skip = 0; skip < part.rows;) {
+      const Segment slice =
+          part.part(skip, static_cast<std::uint32_t>(std::min<std::uint64_t>(most_rows, part.rows - skip)));
+      const Product product{model_.matrices[slice.matrix].format, slice.data,
+                            bias != nullptr ? bias + slice.first_row : nullptr, results(final.rows, slice.rows)};
+      device_.multiply(final, {&product, 1});
+      device_.download(reinterpret_cast<std::byte*>(&logits[slice.first_row]), model_.shape.vocabulary * sizeof(float),
+                       on_device<std::byte>(layout_.results), slice.rows * sizeof(float), slice.rows * sizeof(float),
+                       final.rows);
+      skip += slice.rows;
+    }
+  }
+
+  /// Returns how many rows want logits.
+  std::uint32_t check(std::span<const Row> rows, std::span<const float> logits) const {
+    const std::size_t vocabulary = model_.shape.vocabulary;
+    if (rows.size() > batch_) throw UsageError{concat(rows.size(), " rows are more than the batch of ", batch_)};
+    for (const Row& row : rows) {
+      if (row.token < 0 || static_cast<std::size_t>(row.token) >= vocabulary) {
+        throw UsageError{concat("token ", row.token, " is outside the vocabulary of ", vocabulary)};
+      }
+    }
+    const auto wanted = static_cast<std::uint32_t>(std::ranges::count(rows, true, &Row::wants_logits));
+    if (logits.size() < wanted * vocabulary) {
+      throw UsageError{
+          concat("the logits take ", wanted * vocabulary, " floats, but there is room for ", logits.size())};
+    }
+    return wanted;
+  }
+
+  InputLayout send_inputs(std::span<const Row> rows) {
+    const InputLayout inputs{model_, rows.size(), cache_.cell_list().size()};
+    const Weight& table = model_.matrices[model_.embedding];
+    const auto* embeddings = on_host<std::byte>(layout_.embeddings);
+    tokens_.clear();
+    for (const Row& row : rows) tokens_.push_back(row.token);
+    pipeline_.look_up(model_.embedding, tokens_, on_host<std::byte>(layout_.embeddings),
+                      host_.span().subspan(layout_.bounce));
+
+    auto* residual = on_host<float>(layout_.host_inputs + inputs.residual);
+    auto* rotation = on_host<Rotation>(layout_.host_inputs + inputs.rotations);
+    auto* logit_row = on_host<std::uint32_t>(layout_.host_inputs + inputs.logit_rows);
+    const std::size_t width = model_.shape.width;
+    for (std::uint32_t index = 0; index < rows.size(); ++index) {
+      table.format->decode_row(embeddings + index * table.tensor.row_bytes(), {residual + index * width, width});
+      // In double: at long positions a float's angle is off by a visible part of a turn.
+      for (const double frequency : frequencies_) {
+        const double angle = rows[index].position * frequency;
+        *rotation++ = {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))};
+      }
+      if (rows[index].wants_logits) *logit_row++ = index;
+    }
+    std::ranges::copy(cache_.views(), on_host<RowView>(layout_.host_inputs + inputs.views));
+    std::ranges::copy(cache_.cell_list(), on_host<std::uint32_t>(layout_.host_inputs + inputs.cell_list));
+    device_.upload(Queue::compute, on_device<std::byte>(layout_.inputs),
+                   host_.span().subspan(layout_.host_inputs, inputs.bytes));
+    return inputs;
+  }
+
+  static std::vector<float> read_vector(const Weight& weight, Io& io) {
+    std::vector<std::byte> blocks(weight.tensor.bytes());
+    io::read_range(io, weight.tensor.file, weight.tensor.offset, blocks);
+    std::vector<float> values(weight.tensor.columns());
+    weight.format->decode_row(blocks.data(), values);
+    return values;
+  }
+
+  /// Sends the norms and biases to the device, and returns each rotated pair's angle for one position.
+  std::vector<double> load_vectors(Io& io) {
+    for (VectorId id = 0; id < model_.vectors.size(); ++id) {
+      const std::vector<float> values = read_vector(model_.vectors[id], io);
+      device_.upload(Queue::compute, on_device<std::byte>(layout_.vectors[id]), std::as_bytes(std::span{values}));
+      device_.finish(Queue::compute);
+    }
+    const std::uint32_t pairs = model_.rotated_pairs;
+    const std::vector<float> divisors =
+        model_.rope_divisors ? read_vector(*model_.rope_divisors, io) : std::vector(pairs, 1.0F);
+    std::vector<double> frequencies(pairs);
+    for (std::uint32_t pair = 0; pair < pairs; ++pair) {
+      frequencies[pair] = std::pow(model_.rope_base, -static_cast<double>(pair) / pairs) / divisors[pair];
+    }
+    return frequencies;
+  }
+
+  template <class T>
+  T* on_device(std::uint64_t offset) const {
+    return reinterpret_cast<T*>(memory_.get() + offset);
+  }
+  template <class T>
+  T* on_host(std::uint64_t offset) const {
+    return reinterpret_cast<T*>(host_.data() + offset);
+  }
+  const float* vector(VectorId id) const { return on_device<float>(layout_.vectors[id]); }
+  Activations results(std::uint32_t rows, std::uint32_t width) const {
+    return {on_device<float>(layout_.results), rows, width, width};
+  }
+  Operand operand(std::uint32_t rows, std::uint32_t width) const {
+    return {on_device<std::byte>(layout_.operand), rows, width};
+  }
+  Projection into(const Activations& out, const Linear& linear, Store store = Store::replace) const {
+    return {linear.matrix, linear.bias ? vector(*linear.bias) : nullptr, out, store};
+  }
+
+  const Description& model_;
+  const WorkspaceLayout& layout_;
+  AttentionShape attention_shape_;
+  std::uint32_t batch_;
+  Device& device_;
+  DeviceMemory memory_;
+  HostBuffer host_;
+  std::vector<double> frequencies_;
+  std::vector<Token> tokens_;
+  KvCache cache_;
+  Pipeline<Io> pipeline_;
+};
+
+}  // namespace ntx::detail

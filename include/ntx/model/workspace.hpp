@@ -1,0 +1,83 @@
+// The layout of the memory that passes work in. Planning takes the sizes from here, and so do the allocations.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "ntx/model/description.hpp"
+#include "ntx/model/kv_cache.hpp"
+#include "ntx/stream/pipeline.hpp"
+
+namespace ntx::detail {
+
+/// Gives out consecutive aligned offsets.
+class Carver {
+ public:
+  explicit Carver(std::uint64_t alignment) : alignment_{alignment} {}
+  std::uint64_t take(std::uint64_t bytes) { return std::exchange(end_, end_ + round_up(bytes, alignment_)); }
+  std::uint64_t end() const { return end_; }
+
+ private:
+  std::uint64_t alignment_;
+  std::uint64_t end_ = 0;
+};
+
+/// What a pass sends to the device, packed for one copy.
+struct InputLayout {
+  InputLayout(const Description& model, std::uint64_t rows, std::uint64_t listed_cells) {
+    Carver carver{segment_alignment};
+    residual = carver.take(rows * model.shape.width * sizeof(float));
+    rotations = carver.take(rows * model.rotated_pairs * sizeof(Rotation));
+    views = carver.take(rows * sizeof(RowView));
+    logit_rows = carver.take(rows * sizeof(std::uint32_t));
+    cell_list = carver.take(listed_cells * sizeof(std::uint32_t));
+    bytes = carver.end();
+  }
+
+  std::uint64_t residual, rotations, views, logit_rows, cell_list, bytes;
+};
+
+/// Offsets into one allocation on the device, and one on the host.
+struct WorkspaceLayout {
+  WorkspaceLayout(const Description& model, const DeviceInfo& info, std::uint32_t context, std::uint32_t batch) {
+    const ModelShape& shape = model.shape;
+    const std::uint64_t input_bytes = InputLayout{model, batch, KvCache::most_listed(context, batch)}.bytes;
+    const std::uint32_t widest_operand = std::max({shape.width, shape.query_width(), shape.ffn_width});
+    const std::uint64_t widest_result = std::max(shape.query_width() + 2 * shape.kv_width(), 2 * shape.ffn_width);
+    result_floats = std::max<std::uint64_t>(batch * widest_result, shape.vocabulary);
+    layer_cache_bytes = round_up(std::uint64_t{context} * shape.kv_width() * sizeof(Half), segment_alignment);
+
+    Carver device{segment_alignment};
+    kv_cache = device.take(2 * shape.layers * layer_cache_bytes);
+    inputs = device.take(input_bytes);
+    operand = device.take(info.operand_bytes(batch, widest_operand));
+    results = device.take(result_floats * sizeof(float));
+    attention = device.take(info.attention_scratch_bytes(model.attention(context), batch));
+    scratch_bytes = device.end() - inputs;
+    for (const Weight& vector : model.vectors) vectors.push_back(device.take(vector.tensor.columns() * sizeof(float)));
+    device_bytes = device.end();
+
+    const std::uint64_t embedding_row = model.matrices[model.embedding].tensor.row_bytes();
+    Carver host{page_bytes};
+    host_inputs = host.take(input_bytes);
+    embeddings = host.take(batch * embedding_row);
+    logits = host.take(shape.vocabulary * sizeof(float));
+    bounce = host.take(lookups_in_flight * enclosing_bytes(embedding_row));
+    host_bytes = host.end();
+  }
+
+  std::uint64_t kv_cache_bytes() const { return inputs - kv_cache; }
+  std::uint64_t vector_bytes() const { return device_bytes - kv_cache_bytes() - scratch_bytes; }
+
+  std::uint64_t kv_cache, layer_cache_bytes;  ///< Each layer's keys, then its values.
+  std::uint64_t inputs, operand, attention, scratch_bytes;
+  std::uint64_t results, result_floats;  ///< In turn: queries, keys and values; gate and up; a slice of the logits.
+  std::vector<std::uint64_t> vectors;
+  std::uint64_t device_bytes;
+
+  std::uint64_t host_inputs, embeddings, logits, bounce, host_bytes;
+};
+
+}  // namespace ntx::detail

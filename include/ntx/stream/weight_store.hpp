@@ -1,0 +1,150 @@
+// The memory that a Plan fills.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <functional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "ntx/stream/loader.hpp"
+#include "ntx/stream/segment.hpp"
+#include "ntx/tier/policy.hpp"
+
+namespace ntx::detail {
+
+struct LoadReport {
+  std::function<void(std::string_view)> note;
+  std::function<void(std::uint64_t done, std::uint64_t total)> progress;
+};
+
+/// Loads the VRAM and RAM tiers, and finds the best path to the device for every range.
+class WeightStore {
+ public:
+  /// `ranges` are canonical and index `matrices`.
+  template <io::IoBackend Io>
+  WeightStore(std::span<const Weight> matrices, std::span<const tier::Range> ranges, Io& io, Device& device,
+              std::span<std::byte> staging, const LoadReport& report) {
+    segments_.reserve(ranges.size());
+    std::vector<Segment*> in_vram;
+    std::vector<Segment*> in_ram;
+    std::uint64_t total = 0;
+    for (const tier::Range& range : ranges) {
+      const gguf::TensorInfo& tensor = matrices[range.tensor].tensor;
+      const Extent extent{tensor.file, tensor.offset + range.first_row * tensor.row_bytes(),
+                          range.rows * tensor.row_bytes()};
+      segments_.push_back({range.tensor, range.first_row, range.rows, Path::staged, nullptr, extent});
+      if (range.tier == tier::Tier::disk) continue;
+      (range.tier == tier::Tier::vram ? in_vram : in_ram).push_back(&segments_.back());
+      total += extent.bytes;
+    }
+    std::uint64_t done = 0;
+    const Advance advance = [&](std::uint64_t bytes) { report.progress(done += bytes, total); };
+
+    std::vector<Transfer> transfers;
+    if (!in_vram.empty()) {
+      vram_ = device.allocate(packed_bytes(in_vram));
+      pack(in_vram, vram_.get(), Transfer::Target::device, transfers);
+    }
+    const bool mapped = map(in_ram, io, device, report, advance);
+    if (!mapped) {
+      ram_ = Pages{round_up(packed_bytes(in_ram), page_bytes)};
+      pack(in_ram, ram_.data(), Transfer::Target::host, transfers);
+    }
+    try {
+      load(std::move(transfers), io, device, staging, advance);
+    } catch (...) {
+      quiesce(device);
+      throw;
+    }
+
+    // Pinned only now: the reads have touched the pages on many threads, which pinning would do on one.
+    const Path ram_path = !device.info().own_memory ? Path::resident : mapped ? Path::mapped : pin_ram(device, report);
+    for (Segment* segment : in_vram) segment->path = Path::resident;
+    for (Segment* segment : in_ram) segment->path = ram_path;
+  }
+
+  std::span<const Segment> segments() const { return segments_; }
+  /// By row.
+  std::span<const Segment> segments(MatrixId matrix) const {
+    return std::ranges::equal_range(segments_, matrix, {}, &Segment::matrix);
+  }
+
+ private:
+  static std::uint64_t packed_bytes(std::span<Segment* const> segments) {
+    std::uint64_t bytes = 0;
+    for (const Segment* segment : segments) bytes += round_up(segment->extent.bytes, segment_alignment);
+    return bytes;
+  }
+
+  static void pack(std::span<Segment* const> segments, std::byte* memory, Transfer::Target target,
+                   std::vector<Transfer>& transfers) {
+    for (Segment* segment : segments) {
+      segment->data = memory;
+      transfers.push_back({segment->extent, memory, target});
+      memory += round_up(segment->extent.bytes, segment_alignment);
+    }
+  }
+
+  Path pin_ram(Device& device, const LoadReport& report) {
+    if (ram_.size() == 0) return Path::pinned;
+    if (pins_.emplace_back(device.pin(ram_.span(), HostMemory::anonymous))) return Path::pinned;
+    report.note(concat("cannot pin ", format_size(ram_.size()), " of RAM, so a thread will copy it, which is slower"));
+    return Path::staged;
+  }
+
+  /// Makes the backend's mapping the RAM tier, if it has one and the device accepts it.
+  template <io::IoBackend Io>
+  bool map(std::span<Segment* const> segments, Io& io, Device& device, const LoadReport& report,
+           const Advance& advance) {
+    if constexpr (io::Maps<Io>) {
+      for (Segment* segment : segments) {
+        const std::span<const std::byte> file = io.mapping(segment->extent.file);
+        if (file.empty()) return false;
+        segment->data = file.data() + segment->extent.offset;
+      }
+      if (register_mapping({segments.begin(), segments.end()}, device, advance)) return true;
+      report.note("cannot register the file's mapping with the device, so the RAM tier is a copy");
+    }
+    return false;
+  }
+
+  bool register_mapping(std::vector<Segment*> segments, Device& device, const Advance& advance) {
+    const auto page_start = [](const Segment* s) { return s->data - s->extent.offset % page_bytes; };
+    const auto page_end = [](const Segment* s) {
+      return s->data + (round_up(s->extent.offset + s->extent.bytes, page_bytes) - s->extent.offset);
+    };
+    std::ranges::sort(segments, {}, &Segment::data);
+    for (std::size_t next = 0; next < segments.size();) {
+      // A page can be registered only once, so segments that share one go together.
+      const std::byte* const start = page_start(segments[next]);
+      const std::byte* end = page_end(segments[next]);
+      std::uint64_t bytes = 0;
+      for (; next < segments.size() && page_start(segments[next]) < end; ++next) {
+        end = page_end(segments[next]);
+        bytes += segments[next]->extent.bytes;
+      }
+      // Only advice. A flag of its own splits the run off the mapping, which stops a fault from mapping pages
+      // outside the budget along with it.
+      static_cast<void>(::madvise(const_cast<std::byte*>(start), end - start, MADV_DONTDUMP));
+      if (!pins_.emplace_back(device.pin({start, end}, HostMemory::file_mapping))) {
+        pins_.clear();
+        return false;
+      }
+      for (const std::byte* page = start; page < end; page += page_bytes) {
+        static_cast<void>(*static_cast<const volatile std::byte*>(page));
+      }
+      advance(bytes);
+    }
+    return true;
+  }
+
+  std::vector<Segment> segments_;
+  DeviceMemory vram_;
+  Pages ram_;
+  std::vector<Pin> pins_;
+};
+
+}  // namespace ntx::detail

@@ -1,0 +1,4 @@
+// The general configuration, compiled once.
+#include "ntx/engine.hpp"
+
+template class ntx::Engine<>;

@@ -1,0 +1,153 @@
+// A stand-in for a GPU: memory of its own, and queues that do their work late, at random.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <random>
+#include <stdexcept>
+#include <vector>
+
+#include "ntx/device/device.hpp"
+
+namespace ntx::test {
+
+enum class Pinning { everything, only_anonymous, nothing };
+
+/// The CPU does the arithmetic. Work runs only when something waits for it or a die says so, so a missing wait or a
+/// buffer that is reused too soon gives wrong bytes.
+class LateDevice final : public detail::Device {
+  using Queue = detail::Queue;
+  using Operand = detail::Operand;
+
+ public:
+  explicit LateDevice(unsigned seed, Pinning pinning = Pinning::everything) : pinning_{pinning}, random_{seed} {
+    info_.own_memory = true;
+    info_.free_memory = std::uint64_t{1} << 34;
+  }
+
+  std::uint64_t allocated() const { return allocated_; }
+
+  const detail::DeviceInfo& info() const override { return info_; }
+  void attach() override {}
+
+  detail::DeviceMemory allocate(std::size_t bytes) override {
+    detail::DeviceMemory memory = cpu_->allocate(bytes);
+    std::memset(memory.get(), 0xff, bytes);  // NaN, in every format.
+    regions_[memory.get()] = bytes;
+    allocated_ += bytes;
+    return memory;
+  }
+
+  detail::Pin pin(std::span<const std::byte> memory, detail::HostMemory kind) override {
+    const bool allowed =
+        kind == detail::HostMemory::anonymous ? pinning_ != Pinning::nothing : pinning_ == Pinning::everything;
+    return allowed ? cpu_->pin(memory, kind) : nullptr;
+  }
+
+  std::unique_ptr<detail::Event> make_event() override { return std::make_unique<LateEvent>(*this); }
+
+  void upload(Queue queue, std::byte* to, std::span<const std::byte> from) override {
+    require_own(to, from.size());
+    push(queue, [=] { std::memcpy(to, from.data(), from.size()); });
+  }
+  void download(std::byte* to, std::size_t to_stride, const std::byte* from, std::size_t from_stride, std::size_t bytes,
+                std::size_t rows) override {
+    require_own(from, (rows - 1) * from_stride + bytes);
+    push(Queue::compute, [=, this] { cpu_->download(to, to_stride, from, from_stride, bytes, rows); });
+  }
+  void finish(Queue queue) override {
+    const std::scoped_lock lock{mutex_};
+    run_to(end_of(queue));
+  }
+
+  void normalize(const detail::Normalization& normalization, const Operand& out) override {
+    push(Queue::compute, [=, this] { cpu_->normalize(normalization, out); });
+  }
+  void attend(const detail::Attention& attention, const Operand& out) override {
+    push(Queue::compute, [=, this] { cpu_->attend(attention, out); });
+  }
+  void swiglu(const detail::Activations& gate, const detail::Activations& up, const Operand& out) override {
+    push(Queue::compute, [=, this] { cpu_->swiglu(gate, up, out); });
+  }
+  void multiply(const Operand& operand, std::span<const detail::Product> products) override {
+    for (const detail::Product& product : products) require_own(product.weights, 1);
+    push(Queue::compute,
+         [=, this, kept = std::vector(products.begin(), products.end())] { cpu_->multiply(operand, kept); });
+  }
+  double measure_bandwidth(std::size_t bytes) override { return cpu_->measure_bandwidth(bytes); }
+
+ private:
+  struct Point {
+    Queue queue = Queue::compute;
+    std::uint64_t tasks = 0;
+  };
+
+  struct Tasks {
+    std::deque<std::function<void()>> waiting;
+    std::uint64_t done = 0;
+  };
+
+  class LateEvent final : public detail::Event {
+   public:
+    explicit LateEvent(LateDevice& device) : device_{device} {}
+    void record(Queue queue) override {
+      const std::scoped_lock lock{device_.mutex_};
+      point_ = device_.end_of(queue);
+    }
+    void hold(Queue queue) override {
+      device_.push(queue, [&device = device_, point = point_] { device.run_to(point); });
+    }
+    void wait() override {
+      const std::scoped_lock lock{device_.mutex_};
+      device_.run_to(point_);
+    }
+    bool reached() override {
+      const std::scoped_lock lock{device_.mutex_};
+      return device_.tasks(point_.queue).done >= point_.tasks;
+    }
+
+   private:
+    LateDevice& device_;
+    Point point_;
+  };
+
+  Tasks& tasks(Queue queue) { return queues_[static_cast<std::size_t>(queue)]; }
+  Point end_of(Queue queue) { return {queue, tasks(queue).done + tasks(queue).waiting.size()}; }
+
+  void push(Queue queue, std::function<void()> task) {
+    const std::scoped_lock lock{mutex_};
+    tasks(queue).waiting.push_back(std::move(task));
+    if (random_() % 8 != 0) return;
+    const Queue chosen = random_() % 2 == 0 ? Queue::compute : Queue::copy;
+    run_to({chosen, tasks(chosen).done + random_() % (tasks(chosen).waiting.size() + 1)});
+  }
+
+  void run_to(Point point) {
+    for (Tasks& queue = tasks(point.queue); queue.done < point.tasks; ++queue.done) {
+      queue.waiting.front()();
+      queue.waiting.pop_front();
+    }
+  }
+
+  void require_own(const std::byte* address, std::size_t bytes) const {
+    auto region = regions_.upper_bound(address);
+    if (region == regions_.begin() || (--region, address + bytes > region->first + region->second)) {
+      throw std::logic_error{"the device was given memory that is not its own"};
+    }
+  }
+
+  std::unique_ptr<detail::Device> cpu_ = detail::make_cpu_device(1);
+  detail::DeviceInfo info_ = cpu_->info();
+  Pinning pinning_;
+  std::map<const std::byte*, std::size_t> regions_;
+  std::uint64_t allocated_ = 0;
+  std::mutex mutex_;
+  std::mt19937 random_;
+  std::array<Tasks, 2> queues_;
+};
+
+}  // namespace ntx::test

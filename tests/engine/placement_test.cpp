@@ -1,0 +1,151 @@
+// Placement never changes a result, and stays within the budgets.
+#include <set>
+
+#include "harness.hpp"
+#include "late_device.hpp"
+
+using namespace ntx;
+using namespace ntx::test;
+using detail::Path;
+
+namespace {
+
+using MakeDevice = std::function<std::unique_ptr<detail::Device>()>;
+
+constexpr std::uint32_t context = 64;
+constexpr std::uint32_t batch = 8;
+
+io::Auto backend(int index) {
+  if (index == 0) return io::Pread{};
+  if (index == 1) return io::Mmap{};
+  return {};
+}
+
+Engine<> open(const std::filesystem::path& path, const MakeDevice& device, std::optional<std::uint64_t> vram,
+              std::optional<std::uint64_t> ram, io::Auto io = {}, tier::Auto policy = {}) {
+  return {path, {.vram = vram, .ram = ram, .context = context, .batch = batch}, policy, std::move(io), device()};
+}
+
+BudgetError refusal(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const BudgetError& error) {
+    return error;
+  }
+  throw std::logic_error{"the budget was accepted"};
+}
+
+/// Returns the paths that matrices took.
+std::set<Path> check_every_plan(const std::filesystem::path& path, const MakeDevice& device) {
+  Engine<> resident = open(path, device, {}, {}, {}, tier::Resident{});
+  const std::vector<float> expected = workload(resident);
+  const bool gpu = resident.placement().nearest == tier::Tier::vram;
+  const std::uint64_t weights = resident.placement().pass_bytes.total();
+
+  const BudgetError least = refusal([&] { open(path, device, 0, 0); });
+  CHECK_CONTAINS(std::string{least.what()}, detail::concat("--ram ", detail::ceil_div(least.ram_needed, mib(1)), "M"));
+  CHECK(refusal([&] { open(path, device, least.vram_needed, least.ram_needed - 1); }).ram_needed == least.ram_needed);
+  if (gpu) CHECK(refusal([&] { open(path, device, least.vram_needed - 1, {}); }).vram_needed == least.vram_needed);
+
+  std::set<Path> paths;
+  const auto check = [&](Engine<> engine) {
+    const Placement& placement = engine.placement();
+    CHECK(placement.vram.total() <= placement.vram.budget);
+    CHECK(placement.ram.total() <= placement.ram.budget);
+    CHECK(placement.bytes.total() == resident.placement().bytes.total());
+    CHECK(same_bits(workload(engine), expected));
+    for (const detail::Segment& segment : engine.segments()) {
+      if (segment.matrix < placement.tensors.size()) paths.insert(segment.path);
+    }
+  };
+  for (int io = 0; io < 3; ++io) {
+    for (const auto& [vram, ram] : {std::pair{0.0, 0.0}, {0.3, 0.0}, {0.0, 0.4}, {0.4, 0.3}, {0.9, 2.0}, {0.0, 2.0}}) {
+      INFO("backend ", io, ", shares ", vram, " and ", ram);
+      check(open(path, device, least.vram_needed + vram * weights, least.ram_needed + ram * weights, backend(io)));
+    }
+    check(open(path, device, {}, least.ram_needed + weights / 2, backend(io), tier::Streaming{}));
+  }
+  return paths;
+}
+
+const std::set all_paths{Path::resident, Path::pinned, Path::mapped, Path::staged};
+
+std::unique_ptr<detail::Device> cpu() { return detail::make_cpu_device(2); }
+
+MakeDevice late(Pinning pinning = Pinning::everything) {
+  return [pinning, seed = 0U]() mutable { return std::make_unique<LateDevice>(seed++, pinning); };
+}
+
+}  // namespace
+
+TEST_CASE("cpu: logits are bit-identical under every plan and backend") {
+  CHECK(check_every_plan(model_file("mixed", {.layers = 3}, 3), cpu) == std::set{Path::resident, Path::staged});
+  check_every_plan(model_file("Q4_K_M", {.tied = true}), cpu);
+}
+
+TEST_CASE("a device that works late gets bit-identical logits on all four paths") {
+  CHECK(check_every_plan(model_file("mixed", {.layers = 3}, 3), late()) == all_paths);
+  CHECK(check_every_plan(model_file("Q4_K_M", {.tied = true, .ffn_biases = true}), late()) == all_paths);
+}
+
+TEST_CASE("refused pinning falls back to the next path") {
+  const auto path = model_file("Q8_0");
+  CHECK(check_every_plan(path, late(Pinning::only_anonymous)) == std::set{Path::resident, Path::pinned, Path::staged});
+  CHECK(check_every_plan(path, late(Pinning::nothing)) == std::set{Path::resident, Path::staged});
+}
+
+TEST_CASE("cuda: logits are bit-identical under every plan and backend" * doctest::skip(!has_gpu())) {
+  // Whether a file's mapping can be registered depends on the file system.
+  CHECK(check_every_plan(model_file("mixed", {.layers = 3}, 3), detail::make_cuda_device).contains(Path::pinned));
+  check_every_plan(model_file("Q4_K_M", {.tied = true, .ffn_biases = true}), detail::make_cuda_device);
+}
+
+TEST_CASE("the device's allocations fill the budget and stay within it") {
+  const auto path = model_file("F16", {.layers = 8});
+  auto device = std::make_unique<LateDevice>(1);
+  const LateDevice& observed = *device;
+  const Engine<> engine{path, {.vram = mib(6), .context = context, .batch = batch}, {}, {}, std::move(device)};
+  CHECK(engine.placement().bytes.ram > 0);
+  CHECK(observed.allocated() <= mib(6));
+  CHECK(observed.allocated() > mib(6) * 0.99);
+}
+
+TEST_CASE("Resident is refused with the size that it needs") {
+  const auto path = model_file("Q8_0");
+  const BudgetError error = refusal([&] { open(path, late(), kib(600), {}, {}, tier::Resident{}); });
+  CHECK(open(path, late(), error.vram_needed, {}, {}, tier::Resident{}).placement().pass_bytes.ram == 0);
+  CHECK(open(path, late(), error.vram_needed, {}).placement().pass_bytes.ram == 0);
+}
+
+TEST_CASE("a read error in mid-pass names the file, and the engine recovers") {
+  const auto path = model_file("F16");
+  const std::filesystem::path backup = path.string() + ".backup";
+  std::filesystem::copy_file(path, backup);
+  for (const MakeDevice& device : {MakeDevice{cpu}, late()}) {
+    const BudgetError least = refusal([&] { open(path, device, 0, 0); });
+    Engine<> engine = open(path, device, least.vram_needed, least.ram_needed);
+    const std::vector<float> expected = workload(engine);
+    const std::uint32_t length = engine.length(0);
+
+    std::filesystem::resize_file(path, std::filesystem::file_size(path) / 2);
+    const std::string message = error_of<IoError>([&] { engine.feed(some_tokens(2)); });
+    CHECK_CONTAINS(message, path.string() + ": cannot read at offset");
+    CHECK(engine.length(0) == length);
+
+    std::filesystem::copy_file(backup, path, std::filesystem::copy_options::overwrite_existing);
+    CHECK(same_bits(workload(engine), expected));
+  }
+}
+
+TEST_CASE("loading reports its progress, and a callback that throws cancels it") {
+  const auto path = model_file("F16");
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> reports;
+  const Engine<> engine{path, {.device = DeviceChoice::cpu, .on_progress = [&](auto done, auto total) {
+                                 reports.emplace_back(done, total);
+                               }}};
+  CHECK(reports.size() > 2);
+  CHECK(std::ranges::is_sorted(reports));
+  CHECK(reports.back().first == reports.back().second);
+  const Options cancelling{.on_progress = [](auto, auto) { throw Error{"cancelled"}; }};
+  CHECK(error_of([&] { Engine<>{path, cancelling, {}, {}, late()()}; }) == "cancelled");
+}

@@ -1,0 +1,35 @@
+// The flags of every tool that sets up an engine.
+#pragma once
+
+#include <string>
+
+#include "common/tool.hpp"
+#include "ntx/engine.hpp"
+
+namespace ntx::tool {
+
+class EngineFlags {
+ public:
+  /// Adds the flags to `app`, which then parses into this object.
+  explicit EngineFlags(CLI::App& app);
+  EngineFlags(const EngineFlags&) = delete;
+  EngineFlags& operator=(const EngineFlags&) = delete;
+
+  tier::Auto policy() const;
+  io::Auto backend() const;
+  /// Loads the model, and shows the progress and the plan on stderr.
+  Engine<> load() const;
+
+  std::string model;
+  Options options;
+  bool json = false;
+
+ private:
+  std::string tier_ = "auto";
+  std::string io_ = "auto";
+};
+
+/// For flags that count: CLI11 would wrap a negative number round.
+CLI::Validator at_least(int least);
+
+}  // namespace ntx::tool

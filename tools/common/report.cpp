@@ -1,0 +1,55 @@
+#include "common/report.hpp"
+
+#include <iomanip>
+#include <ostream>
+
+namespace ntx::tool {
+namespace {
+
+void print_tier(std::ostream& out, const char* name, std::uint64_t bytes, std::uint64_t total,
+                const MemoryUse* memory) {
+  constexpr std::uint64_t width = 20;
+  const std::uint64_t filled = (bytes * width + total / 2) / total;
+  out << std::left << std::setw(8) << name << std::string(filled, '#') << std::string(width - filled, '.') << std::right
+      << std::setw(11) << format_size(bytes) << " of weights";
+  if (memory != nullptr) out << "; " << format_size(memory->total()) << " in all, of " << format_size(memory->budget);
+  out << '\n';
+}
+
+}  // namespace
+
+void print_placement(std::ostream& out, const Placement& placement) {
+  const ModelShape& model = placement.model;
+  const tier::Bytes& bytes = placement.bytes;
+  const bool gpu = placement.nearest == tier::Tier::vram;
+  out << "model   " << (model.name.empty() ? placement.files.front().filename().string() : model.name) << ": "
+      << model.architecture << ", " << model.layers << " layers, " << format_size(bytes.total()) << '\n'
+      << "device  " << placement.device << "; context " << placement.context << " (KV cache "
+      << format_size(placement.vram.kv_cache + placement.ram.kv_cache) << "), batch " << placement.batch << '\n';
+  if (gpu) print_tier(out, "VRAM", bytes.vram, bytes.total(), &placement.vram);
+  print_tier(out, "RAM", bytes.ram, bytes.total(), &placement.ram);
+  print_tier(out, "disk", bytes.disk, bytes.total(), nullptr);
+}
+
+Json to_json(const tier::Bytes& bytes) { return {{"vram", bytes.vram}, {"ram", bytes.ram}, {"disk", bytes.disk}}; }
+
+Json to_json(const MemoryUse& memory) {
+  return {{"budget", memory.budget},     {"total", memory.total()},   {"weights", memory.weights},
+          {"kv_cache", memory.kv_cache}, {"scratch", memory.scratch}, {"ring", memory.ring},
+          {"runtime", memory.runtime}};
+}
+
+Json to_json(const tier::Speeds& speeds) {
+  Json json = Json::object();
+  for (const auto& [name, speed] :
+       {std::pair{"gpu", speeds.gpu}, {"link", speeds.link}, {"host", speeds.host}, {"disk", speeds.disk}}) {
+    if (speed > 0) json[name] = speed / 1e9;
+  }
+  return json;
+}
+
+std::string format_number(double value) {
+  return detail::concat(std::fixed, std::setprecision(value < 1 ? 3 : value < 10 ? 2 : value < 100 ? 1 : 0), value);
+}
+
+}  // namespace ntx::tool
