@@ -1,0 +1,67 @@
+"""Fixtures for the tests that drive ntx's tools. A test is skipped if it needs a variable that is not set.
+
+NTX_TOOLS        the build's tools folder
+NTX_LLAMA_CPP    the folder with llama.cpp's programs
+NTX_TEST_MODEL   the safetensors folder of SmolLM2-135M-Instruct
+NTX_TEST_DATA    the folder of public test data
+NTX_TEST_DEVICE  cpu (the default) or cuda
+"""
+
+import functools
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from programs import LlamaCpp, Ntx
+
+
+def folder_from(variable):
+    folder = os.environ.get(variable)
+    if not folder:
+        pytest.skip(f"{variable} is not set")
+    if not Path(folder).is_dir():
+        pytest.skip(f"{variable} names {folder}, which is not a folder")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def ntx():
+    return Ntx(folder_from("NTX_TOOLS"), os.environ.get("NTX_TEST_DEVICE", "cpu"))
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    return LlamaCpp(folder_from("NTX_LLAMA_CPP"))
+
+
+@pytest.fixture(scope="session")
+def smollm_folder():
+    return folder_from("NTX_TEST_MODEL")
+
+
+@pytest.fixture(scope="session")
+def smollm(ntx, smollm_folder, tmp_path_factory):
+    """Gives SmolLM2 as a GGUF file of a type: ntx-convert writes its own types, and llama-quantize the others."""
+    folder = tmp_path_factory.mktemp("smollm")
+
+    @functools.cache
+    def of_type(name):
+        path = folder / f"{name}.gguf"
+        if name in ("F16", "BF16", "Q8_0", "Q4_0"):
+            ntx.json("convert", smollm_folder, "--type", name, "-o", path)
+        else:
+            LlamaCpp(folder_from("NTX_LLAMA_CPP")).run("quantize", of_type("F16"), path, name)
+        return path
+
+    yield of_type
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def english_text():
+    path = Path("/usr/share/common-licenses/GPL-3")
+    if not path.is_file():
+        pytest.skip(f"{path} is missing")
+    return path

@@ -1,0 +1,13 @@
+# The independent implementations that these tests compare ntx with.
+name: ntx-reference
+channels:
+  - conda-forge
+dependencies:
+  - python=3.13
+  - llama.cpp=9222=cpu*
+  - pytorch-cpu=2.14.1
+  - transformers=5.9.0
+  - pytest=9.1.1
+  - pip
+  - pip:
+      - gguf==0.19.0

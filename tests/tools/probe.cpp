@@ -1,0 +1,77 @@
+// Shows the Python tests what no tool prints. All input and output is raw binary.
+//
+//   probe decode FORMAT         blocks to floats
+//   probe encode FORMAT         floats to blocks
+//   probe logits MODEL DEVICE   32-bit token ids to each one's logits
+#include <cstring>
+#include <iostream>
+#include <iterator>
+#include <string>
+#include <vector>
+
+#include "ntx/engine.hpp"
+#include "ntx/quant/sets.hpp"
+
+namespace {
+
+using namespace ntx;
+
+template <class T>
+std::vector<T> read_input() {
+  const std::string bytes{std::istreambuf_iterator<char>{std::cin}, {}};
+  std::vector<T> items(bytes.size() / sizeof(T));
+  std::memcpy(items.data(), bytes.data(), items.size() * sizeof(T));
+  return items;
+}
+
+template <class T>
+void write_output(const std::vector<T>& items) {
+  std::cout.write(reinterpret_cast<const char*>(items.data()), static_cast<std::streamsize>(items.size() * sizeof(T)));
+}
+
+template <quant::Format F>
+void decode() {
+  const auto blocks = read_input<typename F::Block>();
+  std::vector<float> values(blocks.size() * F::block_values);
+  quant::decode_row<F>(reinterpret_cast<const std::byte*>(blocks.data()), values);
+  write_output(values);
+}
+
+template <quant::Format F>
+void encode() {
+  if constexpr (quant::Encodable<F>) {
+    const auto values = read_input<float>();
+    std::vector<std::byte> blocks(quant::layout_of<F>.bytes(values.size()));
+    quant::encode_row<F>(values, blocks.data());
+    write_output(blocks);
+  } else {
+    throw UsageError{"the format has no encode"};
+  }
+}
+
+void logits(const std::string& model, const std::string& device) {
+  std::vector<Row> rows;
+  for (const Token token : read_input<Token>()) rows.push_back({token, static_cast<std::uint32_t>(rows.size())});
+  Options options;
+  options.device = device == "cuda" ? DeviceChoice::cuda : DeviceChoice::cpu;
+  options.context = static_cast<std::uint32_t>(rows.size());
+  Engine<> engine{model, options};
+  write_output(engine.forward(rows));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  if (words.at(0) == "logits") {
+    logits(words.at(1), words.at(2));
+  } else {
+    quant::All::for_each([&]<quant::Format F>(F) {
+      if (F::name == words.at(1)) words[0] == "decode" ? decode<F>() : encode<F>();
+    });
+  }
+  return std::cout.flush() ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << "probe: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,42 @@
+"""SmolLM2-135M under ntx and under llama.cpp. `pytest -rP` shows the figures."""
+
+import pytest
+
+PROMPT = "The capital of France is"
+# Activations of eight bits alone cost this model up to 1%.
+TOLERANCES = {"F16": 0.002, "Q8_0": 0.015, "Q4_0": 0.015, "Q4_K_M": 0.015, "Q5_K_M": 0.015, "Q6_K": 0.015}
+
+
+@pytest.mark.parametrize("name", TOLERANCES)
+@pytest.mark.parametrize(("batch", "context", "chunks"), [(512, 512, 3), (1, 128, 6)])
+def test_perplexity_agrees(ntx, llama_cpp, smollm, english_text, name, batch, context, chunks):
+    arguments = ["-m", smollm(name), "-f", english_text, "-c", context, "--chunks", chunks]
+    ours = ntx.perplexity(*arguments, "-b", batch)
+    # llama.cpp always gets whole chunks, which its BLAS build multiplies in floats. Token by token it rounds
+    # activations too, and on a short text its own error can take most of the tolerance.
+    theirs = llama_cpp.perplexity(*arguments, "-b", context)
+    print(f"{name} -b {batch}: ntx {ours:.4f}, llama.cpp {theirs:.4f} ({ours / theirs - 1:+.2%})")
+    assert ours == pytest.approx(theirs, rel=TOLERANCES[name])
+
+
+@pytest.mark.parametrize("prompt", [PROMPT, "def fibonacci(n):"])
+def test_greedy_text_is_the_same(ntx, llama_cpp, smollm, prompt):
+    result = ntx.greedy(smollm("F16"), prompt, 24)
+    assert result["tokens"] == 24
+    # llama.cpp ends its output with blank lines.
+    assert result["text"].rstrip() == llama_cpp.greedy(smollm("F16"), prompt, 24).rstrip()
+
+
+def test_a_quantised_model_writes_sense(ntx, smollm):
+    assert "Paris" in ntx.greedy(smollm("Q4_K_M"), PROMPT, 12)["text"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-tensor-first-split"]])
+def test_shards_give_the_same_logits(ntx, llama_cpp, smollm, tmp_path, flags):
+    whole = smollm("Q4_0")
+    llama_cpp.run("gguf-split", "--split-max-tensors", 100, *flags, whole, tmp_path / "part")
+    shards = sorted(tmp_path.iterdir())
+    assert len(shards) >= 3
+    tokens = range(1000, 1008)
+    assert (ntx.logits(shards[-1], tokens) == ntx.logits(whole, tokens)).all()
+    assert ntx.greedy(shards[0], PROMPT, 8)["text"] == ntx.greedy(whole, PROMPT, 8)["text"]

@@ -1,0 +1,82 @@
+"""ntx-synth, and its models under ntx and llama.cpp."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from programs import relative_error
+
+gguf = pytest.importorskip("gguf")
+
+PROMPT = "The quick brown fox jumps over the lazy dog, 12 times: é."
+
+
+def synth(ntx, path, flags):
+    return Path(ntx.json("synth", *flags.split(), "-o", path)["files"][0])
+
+
+def tensor_types(path):
+    return {tensor.name: tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+
+
+# Each program rounds activations to eight bits for quantised weights, in its own way.
+@pytest.mark.parametrize(
+    ("flags", "tolerance"),
+    [
+        ("tiny --type F32", 0.005),
+        ("tiny --type F16 --biases --head-size 32 --shards 3", 0.005),
+        ("llama-3.2-1b --type F16 --layers 2 --width 256 --ffn 256 --heads 4 --kv-heads 1 --vocab 999", 0.005),
+        ("tiny --type mixed", 0.05),
+        ("tiny --type Q5_K_M --width 192 --tied", 0.05),
+        ("small", 0.05),
+    ],
+)
+def test_logits_agree_with_llama_cpp(ntx, llama_cpp, tmp_path, flags, tolerance):
+    model = synth(ntx, tmp_path / "model.gguf", flags)
+    tokens, expected = llama_cpp.last_logits(model, PROMPT, tmp_path)
+    assert ntx.json("tokenize", "-m", model, "-p", PROMPT) == tokens
+    error = relative_error(ntx.logits(model, tokens)[-1], expected)
+    print(f"{flags}: relative error {error:.5f}")
+    assert error < tolerance
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q4_K_M", "Q5_K_M", "Q6_K"])
+@pytest.mark.parametrize("shape", ["--layers 80 --ffn 256", "--layers 11 --width 192 --tied"])
+def test_mixes_are_those_of_llama_quantize(ntx, llama_cpp, tmp_path, name, shape):
+    source = synth(ntx, tmp_path / "source.gguf", f"tiny {shape} --type F16")
+    llama_cpp.run("quantize", source, tmp_path / "theirs.gguf", name)
+    ours = synth(ntx, tmp_path / "ours.gguf", f"tiny {shape} --type {name}")
+    assert tensor_types(ours) == tensor_types(tmp_path / "theirs.gguf")
+
+
+def test_after_80_layers_logits_still_depend_on_the_last_token_and_on_earlier_ones(ntx, tmp_path):
+    model = synth(ntx, tmp_path / "model.gguf", "tiny --layers 80")
+    tokens = list(range(300, 364))
+    logits = ntx.logits(model, tokens)
+    assert 0.5 < logits.std() < 2
+    assert relative_error(ntx.logits(model, [*tokens[:-1], 9])[-1], logits[-1]) > 0.1
+    assert relative_error(ntx.logits(model, [*range(400, 463), tokens[-1]])[-1], logits[-1]) > 0.1
+    assert len(np.unique(logits.argmax(axis=1))) > 5
+
+
+def test_a_file_in_memory_equals_one_on_disk(ntx, tmp_path):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
+        mapped = synth(ntx, Path(memory) / "model.gguf", "tiny --vocab 20000 -t 3").read_bytes()
+    assert mapped == synth(ntx, tmp_path / "model.gguf", "--shape tiny --vocab 20000 -t 1").read_bytes()
+    assert b"random weights" in mapped[:200]
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        ("405b", 2, "choose from llama-3.1-8b"),
+        ("tiny --type Q2_K", 2, "choose from Q4_K_M"),
+        ("tiny --layers -1", 2, "--layers"),
+        ("70b --type F32 --layers 1000 --width 65536 --ffn 1000000", 1, "its disk has only"),
+    ],
+)
+def test_mistakes_are_explained(ntx, tmp_path, flags, status, message):
+    assert message in ntx.error("synth", *flags.split(), "-o", tmp_path / "model.gguf", status=status)
+    assert not list(tmp_path.iterdir())
