@@ -2,7 +2,7 @@ project(
   'ntx', 'cpp',
   version: '0.1.0',
   license: 'BSD-2-Clause',
-  meson_version: '>=1.0.0',
+  meson_version: '>=0.61.0',
   default_options: ['cpp_std=c++20', 'debug=false', 'optimization=2', 'warning_level=2'],
 )
 

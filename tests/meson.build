@@ -8,15 +8,13 @@ test_dep = declare_dependency(
 
 # Each folder adds its sources, and becomes one executable.
 suites = {}
-foreach folder : ['core', 'quant', 'io', 'gguf', 'tier', 'device', 'model', 'text', 'convert', 'decode', 'engine']
+foreach folder : ['core', 'quant', 'io', 'gguf', 'tier', 'device', 'stream', 'model', 'text', 'convert', 'decode', 'engine']
   subdir(folder)
 endforeach
 
 foreach name, sources : suites
-  if sources.length() > 0
-    suite = executable('test-' + name, sources, dependencies: test_dep, override_options: ['optimization=1'])
-    test(name, suite, suite: 'unit', timeout: 600)
-  endif
+  suite = executable('test-' + name, sources, dependencies: test_dep, override_options: ['optimization=1'])
+  test(name, suite, suite: 'unit', timeout: 600)
 endforeach
 
 if get_option('tools')

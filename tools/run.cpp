@@ -65,7 +65,7 @@ void run(const tool::EngineFlags& flags, Request& request) {
   });
   const double prompt_rate = rate(result.prompt_tokens, result.prompt_seconds);
   const double decode_rate = rate(result.decode_passes, result.decode_seconds);
-  if (!flags.json) std::cerr << "\n\n";
+  if (!flags.json) std::cerr << '\n';
   if (result.finish == Finish::context_full)
     flags.options.on_note("stopped, since the context is full; -c sets its size");
   std::cerr << "load " << tool::format_number(load_seconds) << " s; prompt " << result.prompt_tokens << " tokens at "

@@ -177,6 +177,7 @@ __global__ void __launch_bounds__(attention_threads)
 
 void attend(const Attention& attention, const Operand& out, cudaStream_t stream) {
   const AttentionShape& shape = attention.shape;
+  if (!takes_heads_of(shape.head_size)) throw DeviceError{concat("the GPU cannot take heads of ", shape.head_size)};
   launch(rotate_and_store, {{out.rows, shape.heads + 2 * shape.kv_heads}, shape.head_size / 2, stream}, attention);
 
   const unsigned tasks = out.rows * shape.heads;

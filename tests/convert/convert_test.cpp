@@ -147,6 +147,7 @@ TEST_CASE("settings that GGUF would lose, or that are wrong, are refused by name
       {"tokenizer.json", R"({"model": {"ignore_merges": true}})", "ignore_merges"},
       {"tokenizer.json", R"({"model": {"vocab": {"c": 1}}})", "token 1 is both 'b' and 'c'"},
       {"tokenizer.json", R"({"model": {"merges": ["ab"]}})", "merges[0]"},
+      {"tokenizer.json", R"({"model": {"merges": ["b a"]}})", "'ba' is not in the vocabulary"},
       {"tokenizer.json", R"({"normalizer": {"type": "NFC"}})", "normalizer.type"},
       {"tokenizer.json", R"({"pre_tokenizer": {"add_prefix_space": true}})", "add_prefix_space"},
       {"tokenizer.json", R"({"pre_tokenizer": {"type": "Metaspace"}})", "(Metaspace) is not supported"},

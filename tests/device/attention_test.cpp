@@ -179,7 +179,7 @@ void check_scene(Rig& rig, const Scene& scene, double looseness = 1) {
 constexpr AttentionShape shapes[] = {
     {4, 4, 16, 8, RopePairing::adjacent, 801},  {9, 3, 64, 32, RopePairing::adjacent, 801},
     {4, 2, 96, 24, RopePairing::halves, 801},   {2, 1, 100, 50, RopePairing::adjacent, 801},
-    {8, 1, 128, 64, RopePairing::halves, 801},  {14, 1, 18, 3, RopePairing::adjacent, 801},
+    {8, 1, 128, 64, RopePairing::halves, 801},  {14, 1, 20, 3, RopePairing::adjacent, 801},
     {2, 2, 256, 128, RopePairing::halves, 801},
 };
 

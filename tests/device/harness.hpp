@@ -120,7 +120,7 @@ inline void run_on(const char* kind, void (*test)(Rig&)) {
   try {
     rig.emplace(kind);
   } catch (const DeviceError& error) {
-    skipped_unless(false, error.what());
+    skip_device(kind, error.what());
     return;
   } catch (const UsageError& error) {  // A build for another architecture does not know the instruction set.
     skipped_unless(false, error.what());

@@ -72,10 +72,19 @@ void check_trees(DeviceChoice device) {
 TEST_CASE("cpu: logits match a float64 reference, whatever the batch") { check_formats_and_shapes(DeviceChoice::cpu); }
 TEST_CASE("cpu: trees and sequences") { check_trees(DeviceChoice::cpu); }
 
-TEST_CASE("cuda: logits match a float64 reference and the CPU" * doctest::skip(!has_gpu())) {
-  check_formats_and_shapes(DeviceChoice::cuda);
+TEST_CASE("cuda: logits match a float64 reference and the CPU") {
+  if (has_gpu()) check_formats_and_shapes(DeviceChoice::cuda);
 }
-TEST_CASE("cuda: trees and sequences" * doctest::skip(!has_gpu())) { check_trees(DeviceChoice::cuda); }
+TEST_CASE("cuda: trees and sequences") {
+  if (has_gpu()) check_trees(DeviceChoice::cuda);
+}
+
+TEST_CASE("heads that the GPU cannot take go to the CPU") {
+  check_against_reference(DeviceChoice::automatic, "F32", {.head_size = 18});
+  CHECK_CONTAINS(
+      error_of<DeviceError>([] { Engine<>{model_file("F32", {.head_size = 18}), {.device = DeviceChoice::cuda}}; }),
+      "heads of 18");
+}
 
 TEST_CASE("a wrong batch is refused and changes nothing") {
   Engine<> engine{model_file("Q8_0"), {.context = 8, .batch = 4, .device = DeviceChoice::cpu}};

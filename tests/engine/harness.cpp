@@ -129,7 +129,8 @@ bool has_gpu() {
   try {
     return detail::make_cuda_device() != nullptr;
   } catch (const DeviceError& error) {
-    return !skipped_unless(false, error.what());
+    skip_device("cuda", error.what());
+    return false;
   }
 }
 

@@ -21,7 +21,7 @@ std::filesystem::path model_file(const std::string& type, const convert::LlamaSh
 /// Every row's logits for a text, in double precision and straight from the paper.
 std::vector<float> reference_logits(const std::filesystem::path& path, std::span<const Token> tokens);
 
-/// False, after saying why, if there is none.
+/// False, after saying why, if there is none. Not for doctest::skip, which asks before the kernels are registered.
 bool has_gpu();
 
 inline std::vector<Token> some_tokens(std::size_t count, unsigned salt = 0) {

@@ -94,7 +94,8 @@ TEST_CASE("refused pinning falls back to the next path") {
   CHECK(check_every_plan(path, late(Pinning::nothing)) == std::set{Path::resident, Path::staged});
 }
 
-TEST_CASE("cuda: logits are bit-identical under every plan and backend" * doctest::skip(!has_gpu())) {
+TEST_CASE("cuda: logits are bit-identical under every plan and backend") {
+  if (!has_gpu()) return;
   // Whether a file's mapping can be registered depends on the file system.
   CHECK(check_every_plan(model_file("mixed", {.layers = 3}, 3), detail::make_cuda_device).contains(Path::pinned));
   check_every_plan(model_file("Q4_K_M", {.tied = true, .ffn_biases = true}), detail::make_cuda_device);

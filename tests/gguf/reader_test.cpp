@@ -166,7 +166,7 @@ TEST_CASE("a flipped bit gives a FormatError or tensors inside the file") {
     try {
       for (const auto& found : parse(bytes).tensors) CHECK(found.offset + found.bytes() <= bytes.size());
     } catch (const FormatError& error) {
-      CHECK_CONTAINS(error.what(), "m.gguf: ");
+      CHECK(std::string_view{error.what()}.starts_with("m.gguf: "));
     }
   }
 }

@@ -1,1 +1,1 @@
-suites += {'io': files()}
+suites += {'io': files('backend_test.cpp')}

@@ -1,1 +1,1 @@
-suites += {'model': files()}
+suites += {'model': files('kv_cache_test.cpp')}

@@ -60,6 +60,13 @@ inline bool skipped_unless(bool possible, std::string_view why) {
   return !possible;
 }
 
+/// Reports a test as skipped for want of a device, or fails it if NTX_TEST_DEVICE promises that device.
+inline void skip_device(std::string_view kind, const std::string& why) {
+  const char* promised = std::getenv("NTX_TEST_DEVICE");
+  if (promised != nullptr && kind == promised) FAIL(why);
+  skipped_unless(false, why);
+}
+
 }  // namespace ntx::test
 
 #define CHECK_CONTAINS(text, part)                                         \

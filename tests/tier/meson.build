@@ -1,1 +1,1 @@
-suites += {'tier': files()}
+suites += {'tier': files('policy_test.cpp')}

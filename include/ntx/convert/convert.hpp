@@ -117,7 +117,7 @@ class Converter {
     std::uint64_t columns() const { return tensor.kind == Kind::matrix ? tensor.shape.front() : 1; }
   };
 
-  static const std::filesystem::path& checked_folder(const std::filesystem::path& folder) {
+  static std::filesystem::path checked_folder(const std::filesystem::path& folder) {
     std::error_code error;
     if (std::filesystem::is_directory(folder, error)) return folder;
     if (error) throw IoError{concat(folder.string(), ": cannot open: ", error.message())};

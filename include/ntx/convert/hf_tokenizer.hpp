@@ -7,6 +7,8 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -107,12 +109,18 @@ class HfTokenizer {
   std::vector<std::string> merges() const {
     const JsonValue listed = tokenizer_["model"]["merges"];
     if (!listed) listed.fail("is missing");
+    const std::unordered_set<std::string_view> known(tokens_.begin(), tokens_.end());
     std::vector<std::string> all;
     for (const JsonValue& merge : listed.elements()) {
       const std::vector<JsonValue> pair = merge.is_array() ? merge.elements() : std::vector{merge};
       std::string text;
       for (const JsonValue& part : pair) text += (text.empty() ? "" : " ") + part.as<std::string>();
       if (std::ranges::count(text, ' ') != 1) merge.fail("should be two tokens, neither of which holds a space");
+      const std::string left = text.substr(0, text.find(' '));
+      const std::string right = text.substr(left.size() + 1);
+      for (const std::string& token : {left, right, left + right}) {
+        if (!known.contains(token)) merge.fail(concat("'", printable(token), "' is not in the vocabulary"));
+      }
       all.push_back(std::move(text));
     }
     return all;

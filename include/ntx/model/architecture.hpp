@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ntx/device/cuda/sizes.hpp"
 #include "ntx/model/description.hpp"
 
 namespace ntx::detail {
@@ -221,7 +222,7 @@ inline Description describe_model(const gguf::Header& header, std::span<const Fo
 /// Why the GPU cannot run this model, or nothing.
 inline std::string gpu_obstacle(const Description& model) {
   const std::uint32_t head_size = model.shape.head_size;
-  if (head_size % (head_size <= 128 ? 4 : 8) != 0) return concat("its kernels do not take heads of ", head_size);
+  if (!cuda::takes_heads_of(head_size)) return concat("its kernels do not take heads of ", head_size);
   for (const Weight& matrix : std::span{model.matrices}.first(model.used_matrices())) {
     if (built_with_cuda && matrix.format->cuda.multiply == nullptr) {
       return concat("the format ", matrix.format->layout.name, " has no GPU kernels");

@@ -21,7 +21,8 @@ struct Q6_K {
   NTX_HOST_DEVICE static float decode(const Block& block, int index) {
     const int top = block.top_bits[index / 128 * 32 + index % 32] >> (index % 128 / 32 * 2) & 3;
     const int level = detail::nibble<64>(block.nibbles, index) | top << 4;
-    return to_float(block.scale) * static_cast<float>(block.group_scales[index / 16]) * static_cast<float>(level - 32);
+    const std::int8_t& group_scale = block.group_scales[index / 16];
+    return to_float(block.scale) * static_cast<float>(group_scale) * static_cast<float>(level - 32);
   }
 };
 

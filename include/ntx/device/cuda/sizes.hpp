@@ -17,6 +17,9 @@ inline constexpr std::uint32_t most_vector_rows = 3;
 /// Attention splits the context until about this many thread blocks are at work.
 inline constexpr std::uint32_t attention_blocks = 2048;
 
+/// A head must fit one warp, in whole loads.
+constexpr bool takes_heads_of(std::uint32_t size) { return size <= 256 && size % (size <= 128 ? 4 : 8) == 0; }
+
 /// The floats, then for a few rows their int8 levels and two floats for each 16 of those.
 inline std::uint64_t operand_bytes(std::uint32_t rows, std::uint32_t width) {
   const std::uint64_t padded = round_up(width, Operand::group);
@@ -36,7 +39,7 @@ inline DeviceInfo describe_gpu(std::string name, std::uint64_t resident_threads,
           .kernels = KernelFamily::cuda,
           .own_memory = true,
           .free_memory = free_memory,
-          .context_bytes = resident_threads * kib(1) + mib(300),
+          .context_bytes = resident_threads * kib(1) + mib(320),
           .host_bytes = mib(320),
           .granule = mib(2),
           .operand_bytes = operand_bytes,

@@ -1,0 +1,1 @@
+suites += {'stream': files('ring_test.cpp')}

@@ -1,0 +1,63 @@
+#include <random>
+
+#include "ntx/tier/auto.hpp"
+#include "support/support.hpp"
+
+using namespace ntx;
+using namespace ntx::tier;
+
+TEST_CASE("Adaptive covers every row and fills each budget to within a row") {
+  std::mt19937 random{1};
+  for (int round = 0; round < 500; ++round) {
+    std::vector<Tensor> tensors(1 + random() % 40);
+    for (Tensor& tensor : tensors)
+      tensor = {"t", 0, static_cast<std::uint32_t>(1 + random() % 5000), 1 + random() % 9000};
+    const std::uint64_t total = count_bytes(place_all(tensors, Tier::ram), tensors).total();
+    const Budget budget{random() % (total * 5 / 4 + 1), random() % total};
+    const Bytes bytes = count_bytes(detail::canonical_plan(Adaptive::plan(tensors, budget, {}), tensors), tensors);
+    REQUIRE(bytes.total() == total);
+    REQUIRE(bytes.vram <= budget.vram);
+    REQUIRE(bytes.ram <= budget.ram);
+    REQUIRE((bytes.vram == total || budget.vram - bytes.vram < 9000));
+    REQUIRE((bytes.disk == 0 || budget.ram - bytes.ram < 9000));
+  }
+}
+
+TEST_CASE("overflow is spread evenly over the depth") {
+  std::vector<Tensor> tensors;
+  for (std::uint32_t layer = 0; layer < 80; ++layer) {
+    for (const std::uint32_t rows : {8192, 1024, 1024, 8192, 28672, 28672, 28672})
+      tensors.push_back({"t", layer, rows, 4608});
+  }
+  std::array<Bytes, 80> layers;
+  const Plan plan = Auto{}.plan(tensors, {gib(22), gib(7)}, {});
+  for (const Range& range : plan.ranges) layers.at(tensors[range.tensor].layer)[range.tier] += range.rows * 4608ULL;
+  const Bytes all = count_bytes(plan, tensors);
+  for (const Bytes& layer : layers) {
+    CHECK(layer.ram * 80.0 / all.ram == doctest::Approx(1).epsilon(0.05));
+    CHECK(layer.disk * 80.0 / all.disk == doctest::Approx(1).epsilon(0.05));
+  }
+}
+
+TEST_CASE("Resident and Streaming follow the device") {
+  const std::vector<Tensor> tensors{{"t", 0, 10, 100}};
+  const auto placed = [&](const Auto& policy, Tier nearest) {
+    const Bytes bytes = count_bytes(policy.plan(tensors, {5000, 300, nearest}, {}), tensors);
+    return std::array{bytes.vram, bytes.ram, bytes.disk};
+  };
+  using Sizes = std::array<std::uint64_t, 3>;
+  CHECK(placed(Resident{}, Tier::vram) == Sizes{1000, 0, 0});
+  CHECK(placed(Resident{}, Tier::ram) == Sizes{0, 1000, 0});
+  CHECK(placed(Streaming{}, Tier::vram) == Sizes{0, 300, 700});
+  CHECK(placed(Streaming{}, Tier::ram) == Sizes{0, 0, 1000});
+}
+
+TEST_CASE("a wrong plan is refused by tensor and row") {
+  const std::vector<Tensor> tensors{{"first", 0, 10, 1}};
+  const auto refusal = [&](const Plan& plan) { return test::error_of([&] { detail::canonical_plan(plan, tensors); }); };
+  CHECK_CONTAINS(refusal({{{0, 0, 4}, {0, 5, 5}}}), "leaves out row 4 of 'first'");
+  CHECK_CONTAINS(refusal({{{0, 0, 6}, {0, 5, 5}}}), "repeats row 5 of 'first'");
+  CHECK_CONTAINS(refusal({{{0, 0, 11}}}), "goes past the last row");
+  CHECK_CONTAINS(refusal({{{0, 0, 10}, {1, 0, 1}}}), "names tensor 1 of 1");
+  CHECK(detail::canonical_plan({{{0, 4, 6}, {0, 0, 4}}}, tensors).ranges == std::vector<Range>{{0, 0, 10}});
+}

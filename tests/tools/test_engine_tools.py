@@ -1,0 +1,205 @@
+"""ntx-run, ntx-plan, ntx-bench and ntx-perplexity as a user meets them."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+from programs import execute
+
+MIB = 1 << 20
+CPU = ["--device", "cpu"]
+GREEDY = ["-p", "hello", "-n", 8, "--temp", 0]
+
+
+@pytest.fixture(scope="module")
+def tiny(ntx, tmp_path_factory):
+    path = tmp_path_factory.mktemp("tiny") / "a tiny model.gguf"
+    ntx.json("synth", "tiny", "--type", "Q8_0", "-o", path)
+    return path
+
+
+def rewritten(source, target, settings=None, edit=lambda tensors: None):
+    """A copy of an F32 model with other settings or tensors, written by the gguf package."""
+    gguf = pytest.importorskip("gguf")
+    reader = gguf.GGUFReader(source)
+    fields = {name: field.contents() for name, field in reader.fields.items() if name.startswith("llama.")}
+    fields = {"general.architecture": "llama"} | fields | (settings or {})
+    writer = gguf.GGUFWriter(target, fields.pop("general.architecture"))
+    for name, value in fields.items():
+        if value is not None:
+            {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}[type(value)](name, value)
+    tensors = {tensor.name: (tensor.data, None) for tensor in reader.tensors}
+    edit(tensors)
+    for name, (data, kind) in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=kind and gguf.GGMLQuantizationType[kind])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return target
+
+
+@pytest.fixture(scope="module")
+def plain(ntx, tmp_path_factory):
+    path = tmp_path_factory.mktemp("plain") / "plain.gguf"
+    ntx.json("synth", "tiny", "--type", "F32", "-o", path)
+    return path
+
+
+def test_stdout_has_only_the_new_text(ntx, tiny, tmp_path):
+    expected = ntx.json("run", "-m", tiny, *GREEDY)
+    assert (expected["tokens"], len(expected["token_ids"]), expected["passes"]) == (8, 8, 8)
+    assert execute(ntx.path("run"), "-m", tiny, *GREEDY).stdout.decode() == expected["text"]
+    for content in (b"hello", b"hello\n", b"\xef\xbb\xbfhello\r\n", "hello\n".encode("utf-16")):
+        (tmp_path / "prompt").write_bytes(content)
+        assert ntx.json("run", "-m", tiny, "-f", tmp_path / "prompt", *GREEDY[2:])["text"] == expected["text"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "give a prompt"),
+        (["-p", "a", "--vram", "lots"], "--vram: 'lots' is not a size"),
+        (["-p", "a", "--device", "tpu"], "--device"),
+        (["-p", "a", "-b", 0], "--batch-size"),
+        (["-p", "a", "-c", -5], "--ctx-size"),
+        (["-p", "a", "--top-p", 7], "top"),
+        (["-p", "a", "--nonsense"], "--nonsense"),
+    ],
+)
+def test_wrong_usage_exits_with_2(ntx, tiny, flags, cause):
+    assert cause in ntx.error("run", "-m", tiny, *flags, status=2)
+
+
+def test_an_explicit_gpu_fails_where_auto_falls_back(ntx, tiny):
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    assert "cannot use the GPU" in ntx.error("run", "-m", tiny, *GREEDY, "--device", "cuda", env=hidden)
+    assert b"using the CPU: " in execute(ntx.path("run"), "-m", tiny, *GREEDY, env=hidden).stderr
+
+
+def test_a_full_output_is_a_failure(ntx, tiny):
+    with open("/dev/full", "wb") as full:
+        command = [ntx.path("run"), "-m", tiny, "-p", "a", "-n", "8", "-s", "1"]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, check=False)
+    assert (result.returncode, b"cannot write the output" in result.stderr) == (1, True)
+
+
+def test_loading_shows_progress_only_on_a_terminal(ntx, tiny):
+    controller, terminal = pty.openpty()
+    subprocess.run([ntx.path("run"), "-m", tiny, "-p", "a", "-n", "1"], stderr=terminal, stdout=terminal, check=True)
+    assert b"loading [" in os.read(controller, 65536)
+    os.close(terminal)
+    os.close(controller)
+    assert b"loading" not in execute(ntx.path("run"), "-m", tiny, *GREEDY).stderr
+
+
+@pytest.mark.parametrize("io", ["auto", "pread", "mmap"])
+def test_the_budget_that_a_refusal_names_works_and_holds(ntx, smollm, io):
+    flags = ["-m", smollm("Q8_0"), *CPU, "-c", 64, "--io", io, "-p", "The capital of France is", "-n", 2, "--temp", 0]
+    least = int(re.search(r"at least --ram (\d+)M", ntx.error("run", *flags, "--ram", "1M"))[1])
+    ntx.error("run", *flags, "--ram", f"{least - 1}M")
+    for budget in (least, least + 70):
+        result = ntx.json("run", *flags, "--ram", f"{budget}M")
+        assert result["text"] == " Paris."
+        assert result["bytes"]["disk"] > 0
+        assert result["peak_ram"] <= budget * MIB
+
+
+def test_the_plan_is_the_one_that_runs(ntx, smollm):
+    flags = ["-m", smollm("Q8_0"), *CPU, "-c", 64, "--ram", "140M"]
+    plan = ntx.json("plan", *flags)
+    assert plan["bytes"] == ntx.json("run", *flags, "-p", "a", "-n", 1)["bytes"]
+    assert 0.99 * 140 * MIB <= plan["memory"]["ram"]["total"] <= 140 * MIB
+    tensors = pytest.importorskip("gguf").GGUFReader(smollm("Q8_0")).tensors
+    assert sum(plan["bytes"].values()) == sum(tensor.n_bytes for tensor in tensors)
+
+
+def test_a_gpu_can_be_planned_for_without_one(ntx, smollm):
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    result = execute(ntx.path("plan"), "-m", smollm("F16"), "-c", 64, "--vram", "640M", "--json", env=hidden)
+    plan = json.loads(result.stdout)
+    assert plan["bytes"]["vram"] > 0
+    assert plan["bytes"]["ram"] > 0
+    assert 0.99 * 640 * MIB <= plan["memory"]["vram"]["total"] <= 640 * MIB
+
+
+def test_bench_relates_speed_to_a_ceiling(ntx, tiny):
+    result = ntx.json("bench", "-m", tiny, *CPU, "-p", 8, "-n", 4, "--ram", "128M", "--tier", "streaming")
+    assert result["prompt_tok_s"] > 0
+    ceiling = result["ceilings_gb_s"]["disk" if result["bottleneck"] == "disk" else "host"] * 1e9
+    assert result["fraction"] == pytest.approx(result["decode_tok_s"] * result["pass_bytes"]["disk"] / ceiling)
+    assert "raise -c" in ntx.error("bench", "-m", tiny, "-p", 60, "-n", 10, "-c", 64, status=2)
+
+
+def test_perplexity_needs_two_chunks(ntx, tiny):
+    assert "a context of 512 needs 1024" in ntx.error("perplexity", "-m", tiny, "-f", "-", stdin=b"too short")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("general.architecture", "mamba", "'mamba' is not supported"),
+        ("llama.block_count", None, "missing"),
+        ("llama.block_count", 0, "0 is not between"),
+        ("llama.attention.head_count_kv", 3, "does not divide"),
+        ("llama.expert_count", 8, "experts"),
+        ("llama.rope.scaling.type", "yarn", "'yarn' is not supported"),
+        ("llama.rope.freq_base", -1.0, "not a positive number"),
+    ],
+)
+def test_an_unsupported_setting_is_named(ntx, plain, tmp_path, key, value, cause):
+    path = rewritten(plain, tmp_path / "changed.gguf", {key: value})
+    message = ntx.error("run", "-m", path, *GREEDY)
+    assert f"{path}: key '{key}'" in message
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda t: t.pop("blk.1.ffn_up.weight"), "'blk.1.ffn_up.weight': is missing"),
+        (lambda t: t.update({"blk.0.extra": t["output_norm.weight"]}), "'blk.0.extra': is no part of the llama"),
+        (lambda t: t.update({"output.weight": t["blk.0.attn_q.weight"]}), "'output.weight': has 256 rows of 256"),
+        (
+            lambda t: t.update({"output.weight": (t["output.weight"][0].view("u1")[:, :84].copy(), "Q2_K")}),
+            "'output.weight': its format, Q2_K, is not supported",
+        ),
+    ],
+)
+def test_a_wrong_tensor_is_named(ntx, plain, tmp_path, change, cause):
+    path = rewritten(plain, tmp_path / "changed.gguf", edit=change)
+    assert f"{path}: tensor {cause}" in ntx.error("run", "-m", path, *GREEDY)
+
+
+def test_a_truncated_or_foreign_file_is_named(ntx, tiny, tmp_path):
+    path = tmp_path / "bad.gguf"
+    for content, cause in ((tiny.read_bytes()[:-100], "tensor '"), (b"version https://git-lfs", "LFS"), (b"", "empty")):
+        path.write_bytes(content)
+        for tool, flags in (("run", GREEDY), ("plan", [])):
+            message = ntx.error(tool, "-m", path, *flags)
+            assert str(path) in message
+            assert cause in message
+
+
+def test_a_specialised_binary_holds_only_its_own_policies(ntx, tiny):
+    def parts(binary):
+        symbols = execute("nm", "--demangle", binary).stdout.decode()
+        kernels = {name: set(re.findall(rf"{name}_kernel<ntx::quant::(\w+)>", symbols)) for name in ("cpu", "cuda")}
+        formats = set(re.findall(r"ntx::quant::(B?F\d\d|Q\d_\w)\b", symbols))
+        return kernels, formats, set(re.findall(r"ntx::io::(Pread|Mmap|Uring|CuFile|Auto)\b", symbols))
+
+    binary = ntx.folder.parent / "tests/tools/specialised"
+    kernels, formats, backends = parts(binary)
+    assert kernels["cpu"] == formats == {"F32", "Q8_0"}
+    assert kernels["cuda"] in (formats, set())
+    assert backends == {"Pread"}
+
+    # The same search finds the others where they are.
+    kernels, formats, backends = parts(ntx.path("run"))
+    assert len(kernels["cpu"]) == len(formats) == 11
+    assert {"Pread", "Mmap"} <= backends
+    assert execute(binary, tiny).stdout.decode() == ntx.json("run", "-m", tiny, *CPU, *GREEDY)["text"]
