@@ -134,8 +134,8 @@ class LateDevice final : public detail::Device {
   }
 
   void require_own(const std::byte* address, std::size_t bytes) const {
-    auto region = regions_.upper_bound(address);
-    if (region == regions_.begin() || (--region, address + bytes > region->first + region->second)) {
+    const auto next = regions_.upper_bound(address);
+    if (next == regions_.begin() || address + bytes > std::prev(next)->first + std::prev(next)->second) {
       throw std::logic_error{"the device was given memory that is not its own"};
     }
   }

@@ -58,7 +58,10 @@ def llama_cpp_ids(model, text, *flags):
 
 
 def hugging_face_ids(description, text):
-    return list(tokenizers.Tokenizer.from_str(json.dumps(description)).compile().encode(text).ids)
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(description))
+    if hasattr(tokenizer, "compile"):  # From version 1.0, which transformers does not take yet.
+        tokenizer = tokenizer.compile()
+    return list(tokenizer.encode(text).ids)
 
 
 def write_vocabulary(path, tokens, merges, pre, control=CONTROL):

@@ -25,7 +25,7 @@ struct Q4_0 {
   static Block encode(std::span<const float, block_values> values) {
     // The value of greatest magnitude takes -8, the one level that has no opposite.
     const float scale = detail::extreme(values) / -8;
-    const float inverse = scale != 0 ? 1 / scale : 0;
+    const float inverse = std::isnormal(scale) ? 1 / scale : 0;
     const auto level = [&](int index) { return static_cast<int>(std::fmin(values[index] * inverse + 8.5F, 15.0F)); };
     Block block{to_half(scale), {}};
     for (int i = 0; i < 16; ++i) block.nibbles[i] = static_cast<std::uint8_t>(level(i) | level(i + 16) << 4);

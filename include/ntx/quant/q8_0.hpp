@@ -24,7 +24,7 @@ struct Q8_0 {
 
   static Block encode(std::span<const float, block_values> values) {
     const float scale = std::abs(detail::extreme(values)) / 127;
-    const float inverse = scale != 0 ? 1 / scale : 0;
+    const float inverse = std::isnormal(scale) ? 1 / scale : 0;
     Block block{to_half(scale), {}};
     for (int i = 0; i < block_values; ++i) block.levels[i] = static_cast<std::int8_t>(std::lround(values[i] * inverse));
     return block;
