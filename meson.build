@@ -12,7 +12,13 @@ add_project_arguments('-Wno-missing-field-initializers', '-Wshadow', language: '
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 ntx_includes = include_directories('include')
-ntx_dependencies = [dependency('threads'), dependency('libpcre2-8', static: get_option('static_deps'))]
+uring_dep = dependency('liburing', required: get_option('uring'), static: get_option('static_deps'))
+ntx_dependencies = [
+  dependency('threads'),
+  dependency('libpcre2-8', static: get_option('static_deps')),
+  uring_dep,
+  cpp.find_library('dl', required: false),  # For io::CuFile; part of libc since glibc 2.34.
+]
 
 subdir('include/ntx')
 subdir('kernels')

@@ -1,6 +1,10 @@
 configure_file(
   input: 'config.hpp.in',
   output: 'config.hpp',
-  configuration: {'version': meson.project_version(), 'cuda': nvcc.found().to_string()},
+  configuration: {
+    'version': meson.project_version(),
+    'cuda': nvcc.found().to_string(),
+    'uring': uring_dep.found().to_int(),
+  },
   install_dir: get_option('includedir') / 'ntx',
 )
