@@ -6,18 +6,15 @@
 #include "ntx/core/error.hpp"
 
 namespace ntx::detail::cpu {
-namespace {
-
-constexpr const InstructionSet* best_first[] = {
-#ifdef __x86_64__
-    &avx2_set,
-#endif
-    &portable_set,
-};
-
-}  // namespace
 
 const InstructionSet& choose_instruction_set() {
+  const InstructionSet* const best_first[] = {
+#ifdef __x86_64__
+      &avx512_set(),
+      &avx2_set,
+#endif
+      &portable_set,
+  };
   const char* const variable = std::getenv("NTX_CPU_ISA");
   const std::string_view wanted = variable != nullptr ? variable : "";
   std::string options;

@@ -55,6 +55,7 @@ struct InstructionSet {
 extern const InstructionSet portable_set;
 #ifdef __x86_64__
 extern const InstructionSet avx2_set;
+const InstructionSet& avx512_set();
 #endif
 
 /// The set that NTX_CPU_ISA names, or else the best that this CPU has.

@@ -7,6 +7,7 @@
 #ifdef __x86_64__
 #include "avx2/float_product.hpp"
 #include "avx2/integer_product.hpp"
+#include "avx512/integer_product.hpp"
 #endif
 
 namespace ntx::detail::cpu {
@@ -21,9 +22,10 @@ CpuKernel stock_kernel() {
   }
 #ifdef __x86_64__
   if constexpr (F::block_values == 1) {
-    kernel.avx2 = avx2::multiply_floats<F>;
+    kernel.avx2 = kernel.avx512 = avx2::multiply_floats<F>;
   } else {
-    kernel.avx2 = avx2::multiply_integers<F>;
+    kernel.avx2 = avx2::multiply_in_parts<avx2::multiply_one_row<F>, avx2::multiply_tile<F>>;
+    kernel.avx512 = avx2::multiply_in_parts<avx512::multiply_one_row<F>, avx512::multiply_tile<F>>;
   }
 #endif
   return kernel;

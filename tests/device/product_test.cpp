@@ -157,8 +157,21 @@ CPU_TEST(batches_change_nothing, "a row gives the same bits in any batch and on 
   });
 }
 
+void same_as_avx2(Rig& rig) {
+  Rig narrow{"avx2"};
+  const std::initializer_list<Shape> shapes{{1, 37, 96}, {1, 70, 2304}, {1, 6, 576}, {5, 37, 576}, {35, 19, 1024}};
+  for_each_matrix(rig, shapes, [&](Random& random, const Matrix& matrix, std::uint32_t rows) {
+    const std::vector values = random_floats(random, rows * matrix.width);
+    CHECK(same_bits(multiply(rig, matrix, rig.operand_of(values, matrix.width)),
+                    multiply(narrow, matrix, narrow.operand_of(values, matrix.width))));
+    narrow.free_memory();
+  });
+}
+
+TEST_CASE("avx512: products have the same bits as with AVX2") { run_on("avx512", same_as_avx2); }
+
 CPU_TEST(reads_stay_inside, "weights may end where their mapping does") {
-  const std::initializer_list<Shape> shapes{{1, 3, 7}, {1, 3, 96}, {1, 3, 100}, {1, 3, 256},
+  const std::initializer_list<Shape> shapes{{1, 3, 7}, {1, 3, 96}, {1, 3, 100}, {1, 3, 256}, {1, 5, 256},
                                             {5, 3, 7}, {5, 3, 96}, {5, 3, 100}, {5, 3, 256}};
   for_each_matrix(rig, shapes, [&](Random& random, const Matrix& matrix, std::uint32_t rows) {
     constexpr std::size_t room = kib(64);  // Whole pages, whatever their size.

@@ -29,7 +29,9 @@ struct CpuKernel {
   using Multiply = void (*)(const Operand& operand, const Product& product);
 
   Multiply portable = nullptr;
-  Multiply avx2 = nullptr;  ///< Null leaves the work to `portable`, which must then read only the operand's floats.
+  // Null leaves the work to `portable`, which must then read only the operand's floats.
+  Multiply avx2 = nullptr;
+  Multiply avx512 = nullptr;
 };
 
 /// A custom format gets its kernel from its `dot` if it has one, or else from `decode`.

@@ -6,6 +6,7 @@
 #include "ntx/core/half.hpp"
 #include "ntx/device/cpu/float_product.hpp"
 #include "simd.hpp"
+#include "streams.hpp"
 
 namespace ntx::detail::cpu::avx2 {
 
@@ -13,6 +14,45 @@ NTX_AVX2_INLINE __m256 load_floats(const float* values) { return _mm256_loadu_ps
 NTX_AVX2_INLINE __m256 load_floats(const Half* values) { return _mm256_cvtph_ps(load16(values)); }
 NTX_AVX2_INLINE __m256 load_floats(const BFloat16* values) {
   return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load16(values)), 16));
+}
+
+/// At most a vector of values from `first` up to `end`, and then zeros.
+template <class Value>
+NTX_AVX2_INLINE __m256 load_padded(const Value* first, const Value* end) {
+  if (end - first >= lanes) return load_floats(first);
+  Value padded[lanes] = {};
+  std::copy(first, end, padded);
+  return load_floats(padded);
+}
+
+template <quant::Format F>
+NTX_AVX2 void multiply_one_float_row(const Operand& operand, const Product& product) {
+  constexpr std::size_t line_values = line_bytes / sizeof(typename F::Block);
+  const float* const values = operand.values(0);
+  const std::size_t width = operand.width;
+  for (Streams<F> streams{operand, product}; !streams.done(); streams.next_rows()) {
+    __m256 sums[stream_count] = {};
+    std::size_t first = 0;
+    for (; first + line_values <= width; first += line_values) {
+#pragma GCC unroll 4
+      for (std::uint32_t stream = 0; stream < stream_count; ++stream) {
+        const typename F::Block* const line = streams.row(stream) + first;
+        prefetch(line, prefetch_distance, line_bytes);
+#pragma GCC unroll 4
+        for (std::size_t i = 0; i < line_values; i += lanes) {
+          sums[stream] = _mm256_fmadd_ps(load_floats(line + i), load_floats(values + first + i), sums[stream]);
+        }
+      }
+    }
+#pragma GCC unroll 4
+    for (std::uint32_t stream = 0; stream < stream_count; ++stream) {
+      const typename F::Block* const row = streams.row(stream);
+      for (std::size_t i = first; i < width; i += lanes) {
+        sums[stream] = _mm256_fmadd_ps(load_padded(row + i, row + width), load_floats(values + i), sums[stream]);
+      }
+      streams.store(stream, sum_lanes(sums[stream]));
+    }
+  }
 }
 
 // Twelve vectors of sums, three of activations and one of weights are all 16 registers.
@@ -59,9 +99,7 @@ NTX_AVX2 void multiply_float_tile(const Operand& operand, const Product& product
     for (int row = 0; row < Rows; ++row) activations[row] = load_floats(values + row * stride + first);
 #pragma GCC unroll 4
     for (std::uint32_t c = 0; c < float_tile_columns; ++c) {
-      Value padded[lanes] = {};
-      std::copy(weights[c] + first, weights[c] + width, padded);
-      add_column(load_floats(padded), activations, sums[c]);
+      add_column(load_padded(weights[c] + first, weights[c] + width), activations, sums[c]);
     }
   }
 
@@ -76,6 +114,10 @@ NTX_AVX2 void multiply_float_tile(const Operand& operand, const Product& product
 
 template <quant::Format F>
 void multiply_floats(const Operand& operand, const Product& product) {
+  if (operand.rows == 1) {
+    multiply_one_float_row<F>(operand, product);
+    return;
+  }
   // Every weight meets this many rows before the next ones come, so that those stay in the second-level cache.
   constexpr std::uint32_t cached_rows = 4 * float_tile_rows;
   for (std::uint32_t first_row = 0; first_row < operand.rows; first_row += cached_rows) {

@@ -5,50 +5,31 @@
 #include <algorithm>
 
 #include "ntx/device/cpu/float_product.hpp"
+#include "streams.hpp"
+#include "tile.hpp"
 #include "unpack.hpp"
 
 namespace ntx::detail::cpu::avx2 {
 
 template <quant::Format F>
-inline constexpr std::uint32_t blocks_per_strip = Strip::values / F::block_values;
-
-template <quant::Format F>
-inline constexpr std::size_t strip_bytes = blocks_per_strip<F> * sizeof(typename F::Block);
-
-/// Reads the weights once, front to back.
-template <quant::Format F>
 NTX_AVX2 void multiply_one_row(const Operand& operand, const Product& product) {
-  using Block = typename F::Block;
-  const std::uint32_t whole_strips = operand.width / Strip::values;
-  const std::uint32_t last_blocks = operand.width % Strip::values / F::block_values;
-  const Strip* const strips = strips_at(operand, 0);
-  const Block* blocks = weight_row<F>(operand, product, 0);
-  prefetch(blocks, 0, prefetch_distance);
-  for (std::uint32_t column = 0; column < product.out.width; ++column) {
-    __m256 sums = _mm256_setzero_ps();
-    for (std::uint32_t index = 0; index < whole_strips; ++index, blocks += blocks_per_strip<F>) {
-      prefetch(blocks, prefetch_distance, strip_bytes<F>);
-      sums = accumulate(unpack(Blocks<Block>{blocks, blocks_per_strip<F>}), strips[index], sums);
+  const std::uint32_t row_blocks = operand.width / F::block_values;
+  for (Streams<F> streams{operand, product}; !streams.done(); streams.next_rows()) {
+    __m256 sums[stream_count] = {};
+    const Strip* strip = strips_at(operand, 0);
+    for (std::uint32_t first = 0; first < row_blocks; first += blocks_per_strip<F>, ++strip) {
+      const std::uint32_t count = std::min(blocks_per_strip<F>, row_blocks - first);
+#pragma GCC unroll 4
+      for (std::uint32_t stream = 0; stream < stream_count; ++stream) {
+        const typename F::Block* const blocks = streams.row(stream) + first;
+        prefetch(blocks, prefetch_distance, strip_bytes<F>);
+        sums[stream] = accumulate(unpack_strip<F>(blocks, count), *strip, sums[stream]);
+      }
     }
-    if (blocks_per_strip<F> > 1 && last_blocks > 0) {
-      prefetch(blocks, prefetch_distance, strip_bytes<F>);
-      sums = accumulate(unpack(Blocks<Block>{blocks, last_blocks}), strips[whole_strips], sums);
-      blocks += last_blocks;
-    }
-    store_result(product, 0, column, sum_lanes(sums));
+#pragma GCC unroll 4
+    for (std::uint32_t stream = 0; stream < stream_count; ++stream) streams.store(stream, sum_lanes(sums[stream]));
   }
 }
-
-/// A part of the outputs. Its sums and one strip of each of its rows fit in a first-level cache of 32 KiB together.
-struct Tile {
-  static constexpr std::uint32_t most_rows = 32;
-  static constexpr std::uint32_t most_columns = 8;
-
-  std::uint32_t first_row;
-  std::uint32_t rows;
-  std::uint32_t first_column;
-  std::uint32_t columns;
-};
 
 /// Unpacks each strip of weights once, and keeps it in registers for all the tile's rows.
 template <quant::Format F>
@@ -68,10 +49,7 @@ NTX_AVX2 void multiply_tile(const Operand& operand, const Product& product, Tile
     const std::uint32_t count = std::min(blocks_per_strip<F>, row_blocks - first);
     for (std::uint32_t column = 0; column < tile.columns; ++column, ahead += count * sizeof(Block)) {
       prefetch(weights, ahead, strip_bytes<F>);
-      const Block* const blocks = weights + std::size_t{column} * row_blocks + first;
-      const auto levels = blocks_per_strip<F> == 1 || count == blocks_per_strip<F>
-                              ? unpack(Blocks<Block>{blocks, blocks_per_strip<F>})
-                              : unpack(Blocks<Block>{blocks, count});
+      const auto levels = unpack_strip<F>(weights + std::size_t{column} * row_blocks + first, count);
       __m256* const column_sums = sums[column];
       for (std::size_t row = 0; row < tile.rows; ++row) {
         column_sums[row] = accumulate(levels, strips[row], column_sums[row]);
@@ -82,20 +60,6 @@ NTX_AVX2 void multiply_tile(const Operand& operand, const Product& product, Tile
   for (std::uint32_t row = 0; row < tile.rows; ++row) {
     for (std::uint32_t column = 0; column < tile.columns; ++column) {
       store_result(product, tile.first_row + row, tile.first_column + column, sum_lanes(sums[column][row]));
-    }
-  }
-}
-
-template <quant::Format F>
-void multiply_integers(const Operand& operand, const Product& product) {
-  if (operand.rows == 1) {
-    multiply_one_row<F>(operand, product);
-    return;
-  }
-  for (std::uint32_t row = 0; row < operand.rows; row += Tile::most_rows) {
-    const std::uint32_t rows = std::min(Tile::most_rows, operand.rows - row);
-    for (std::uint32_t column = 0; column < product.out.width; column += Tile::most_columns) {
-      multiply_tile<F>(operand, product, {row, rows, column, std::min(Tile::most_columns, product.out.width - column)});
     }
   }
 }

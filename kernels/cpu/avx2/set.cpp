@@ -9,6 +9,7 @@
 #include "../instruction_set.hpp"
 #include "attention.hpp"
 #include "float_math.hpp"
+#include "streams.hpp"
 
 namespace ntx::detail::cpu {
 namespace avx2 {
@@ -110,15 +111,15 @@ NTX_AVX2 void narrow(std::span<const float> in, Half* out) {
   }
 }
 
-/// On one core of an EPYC (Zen 3), four streams read 27 GB/s, one reads 22, and one with prefetch instructions 17.
+/// Reads in the same pattern as a one-row product.
 NTX_AVX2 std::uint64_t read(std::span<const std::byte> memory) {
-  constexpr std::size_t streams = 4;
-  const std::size_t length = memory.size() / streams;
+  const std::size_t length = memory.size() / stream_count;
   __m256i seen = _mm256_setzero_si256();
   for (std::size_t offset = 0; offset < length; offset += line_bytes) {
 #pragma GCC unroll 4
-    for (std::size_t stream = 0; stream < streams; ++stream) {
+    for (std::size_t stream = 0; stream < stream_count; ++stream) {
       const std::byte* const line = &memory[stream * length + offset];
+      prefetch(line, prefetch_distance, line_bytes);
       seen = _mm256_or_si256(seen, _mm256_or_si256(load32(line), load32(line + 32)));
     }
   }

@@ -1,7 +1,14 @@
 // Small tools for AVX2 code.
 #pragma once
 
+// GCC 12 warns about the deliberately undefined vectors in its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 
 #include <cstddef>
 #include <cstdint>
@@ -17,12 +24,9 @@ namespace ntx::detail::cpu::avx2 {
 inline constexpr std::uint32_t lanes = 8;
 inline constexpr std::size_t line_bytes = 64;
 
-/// How far ahead of its loads a loop asks for memory.
-inline constexpr std::size_t prefetch_distance = 2048;
-
 /// A prefetch never faults, so it may run past the end of the weights.
 NTX_AVX2_INLINE void prefetch(const void* base, std::size_t offset, std::size_t bytes) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
   for (std::size_t line = 0; line < bytes; line += line_bytes) {
     __builtin_prefetch(static_cast<const char*>(base) + offset + line);
   }

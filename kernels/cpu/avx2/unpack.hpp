@@ -10,6 +10,12 @@
 
 namespace ntx::detail::cpu::avx2 {
 
+template <quant::Format F>
+inline constexpr std::uint32_t blocks_per_strip = Strip::values / F::block_values;
+
+template <quant::Format F>
+inline constexpr std::size_t strip_bytes = blocks_per_strip<F> * sizeof(typename F::Block);
+
 /// The blocks of a strip. Where the row ends early, its last block stands in for the missing ones: they meet
 /// activations of zero, and nothing past the row is read.
 template <class Block>
@@ -186,6 +192,14 @@ NTX_AVX2_INLINE SteppedLevels unpack(Blocks<quant::Q6_K::Block> blocks) {
     transpose_halves(levels);
   }
   return out;
+}
+
+/// A whole strip gets code of its own, in which every address is a constant.
+template <quant::Format F>
+NTX_AVX2_INLINE auto unpack_strip(const typename F::Block* first, std::uint32_t count) {
+  using Some = Blocks<typename F::Block>;
+  return blocks_per_strip<F> == 1 || count == blocks_per_strip<F> ? unpack(Some{first, blocks_per_strip<F>})
+                                                                  : unpack(Some{first, count});
 }
 
 }  // namespace ntx::detail::cpu::avx2

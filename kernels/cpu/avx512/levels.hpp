@@ -1,0 +1,75 @@
+// A strip of two matrix rows in registers, and its product with a strip of activations.
+//
+// Each half of a vector holds one row, laid out as in avx2/levels.hpp. The integer sums are exact and the roundings
+// are the same as there, so the two instruction sets agree to the bit.
+#pragma once
+
+#include "../avx2/levels.hpp"
+#include "simd.hpp"
+
+namespace ntx::detail::cpu::avx512 {
+
+using avx2::vectors_per_strip;
+
+/// Weights of scale * level + offset.
+struct OffsetLevels {
+  __m512i levels[vectors_per_strip];
+  __m512 scales;
+  __m512 offsets;
+};
+
+/// Weights of scale * (level - 128).
+struct BiasedLevels {
+  __m512i levels[vectors_per_strip];
+  __m512 scales;
+};
+
+/// Weights of scale * step * (level - 32), with a step for each half of a group.
+struct SteppedLevels {
+  __m512i levels[vectors_per_strip];
+  __m512i steps;  ///< Two 16-bit steps a lane.
+  __m512 scale;
+};
+
+/// The products of the first or the second half of each group. Each instruction waits for the one before, so two
+/// chains of four keep more of them in flight than one of eight.
+NTX_AVX512_INLINE __m512i half_dots(const __m512i* levels, const Strip& strip, int half) {
+  __m512i dots = _mm512_setzero_si512();
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    const int j = 4 * half + i;
+    dots = _mm512_dpbusd_epi32(dots, levels[j], twice(avx2::strip_levels(strip, j)));
+  }
+  return dots;
+}
+
+/// Exact, since 32 products of bytes stay below 2^24.
+NTX_AVX512_INLINE __m512 group_dots(const __m512i* levels, const Strip& strip) {
+  return _mm512_cvtepi32_ps(_mm512_add_epi32(half_dots(levels, strip, 0), half_dots(levels, strip, 1)));
+}
+
+// Each adds the product of group g to lane g of that row's half of `sums`.
+
+NTX_AVX512_INLINE __m512 accumulate(const OffsetLevels& weights, const Strip& strip, __m512 sums) {
+  const __m512 shift = _mm512_mul_ps(weights.offsets, load_floats_twice(strip.sums));
+  const __m512 scaled = _mm512_fmadd_ps(weights.scales, group_dots(weights.levels, strip), shift);
+  return _mm512_fmadd_ps(scaled, load_floats_twice(strip.scales), sums);
+}
+
+NTX_AVX512_INLINE __m512 accumulate(const BiasedLevels& weights, const Strip& strip, __m512 sums) {
+  const __m512 dots =
+      _mm512_fmadd_ps(_mm512_set1_ps(-128), load_floats_twice(strip.sums), group_dots(weights.levels, strip));
+  return _mm512_fmadd_ps(_mm512_mul_ps(weights.scales, dots), load_floats_twice(strip.scales), sums);
+}
+
+NTX_AVX512_INLINE __m512 accumulate(const SteppedLevels& weights, const Strip& strip, __m512 sums) {
+  const __m512i first_steps = _mm512_srai_epi32(_mm512_slli_epi32(weights.steps, 16), 16);
+  const __m512i second_steps = _mm512_srai_epi32(weights.steps, 16);
+  const __m512i zero_levels = _mm512_mullo_epi16(weights.steps, _mm512_set1_epi16(-32));
+  const __m512i stepped = _mm512_add_epi32(_mm512_mullo_epi32(half_dots(weights.levels, strip, 0), first_steps),
+                                           _mm512_mullo_epi32(half_dots(weights.levels, strip, 1), second_steps));
+  const __m512 dots = _mm512_cvtepi32_ps(_mm512_dpwssd_epi32(stepped, zero_levels, load_twice(strip.half_sums)));
+  return _mm512_fmadd_ps(_mm512_mul_ps(weights.scale, dots), load_floats_twice(strip.scales), sums);
+}
+
+}  // namespace ntx::detail::cpu::avx512
