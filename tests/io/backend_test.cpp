@@ -1,13 +1,15 @@
 // What every backend must do.
+#include <csignal>
 #include <cstring>
-#include <random>
+#include <thread>
 #include <vector>
 
+#include "io/fixture.hpp"
+#include "io/mock_cufile.hpp"
 #include "ntx/io/auto.hpp"
-#include "ntx/io/read_range.hpp"
-#include "support/support.hpp"
 
 using namespace ntx;
+using test::faults;
 
 namespace {
 
@@ -15,11 +17,28 @@ struct Cached : io::Pread {
   Cached() : Pread{io::PageCache::use} {}
 };
 
-std::string noise(std::size_t bytes, unsigned seed) {
-  std::mt19937 random{seed};
-  std::string text(bytes, '\0');
-  for (char& c : text) c = static_cast<char>(random());
-  return text;
+struct AutoUring : io::Auto {
+  AutoUring() : Auto{io::Uring{}} {}
+};
+
+struct CuFileToHost : io::CuFile {
+  CuFileToHost() : CuFile{test::mock_cufile_libraries()} {}
+};
+
+struct CuFileToDevice : CuFileToHost {
+  CuFileToDevice() { test::mock_cufile().pread = test::faulty_pread; }
+
+  auto submit(io::Read read) {
+    read.memory = io::Memory::device;
+    return CuFile::submit(read);
+  }
+};
+
+template <class Backend>
+bool can_run() {
+  constexpr bool needs_uring =
+      std::same_as<Backend, io::Uring> || std::same_as<Backend, AutoUring> || std::same_as<Backend, test::FaultyUring>;
+  return !needs_uring || test::uring_works();
 }
 
 template <class Backend>
@@ -29,12 +48,49 @@ std::string read(Backend& backend, io::FileId file, std::uint64_t offset, std::s
   return text;
 }
 
+/// Interrupts the system calls of every thread of the process, again and again, while it lives.
+class SignalStorm {
+ public:
+  SignalStorm() {
+    struct sigaction action{};  // Without SA_RESTART.
+    action.sa_handler = [](int) {};
+    REQUIRE(::sigaction(SIGURG, &action, nullptr) == 0);
+    thread_ = std::jthread{[](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        std::error_code interrupted;
+        for (const auto& task : std::filesystem::directory_iterator{"/proc/self/task", interrupted}) {
+          const pid_t thread = std::stoi(task.path().filename());
+          if (thread != ::gettid()) ::tgkill(::getpid(), thread, SIGURG);
+        }
+        std::this_thread::sleep_for(std::chrono::microseconds{100});
+      }
+    }};
+  }
+
+ private:
+  std::jthread thread_;
+};
+
 }  // namespace
 
-TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Auto) {
-  const test::TempFolder folder;
-  const std::string content = noise(mib(9) + 123, 1);
-  const auto path = folder.write("first", content);
+TYPE_TO_STRING(io::Pread);
+TYPE_TO_STRING(Cached);
+TYPE_TO_STRING(io::Mmap);
+TYPE_TO_STRING(io::Uring);
+TYPE_TO_STRING(test::FaultyUring);
+TYPE_TO_STRING(CuFileToHost);
+TYPE_TO_STRING(CuFileToDevice);
+TYPE_TO_STRING(io::Auto);
+TYPE_TO_STRING(AutoUring);
+
+TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Uring, CuFileToHost, CuFileToDevice, io::Auto,
+                   AutoUring) {
+  if (!can_run<Backend>()) return;
+  const test::ReadFixture fixture;
+  const auto& folder = fixture.folder;
+  const auto& path = fixture.path;
+  const auto& buffer = fixture.buffer;
+  const std::string& content = test::ReadFixture::content();
   Backend backend;
   REQUIRE(backend.open(path) == content.size());
 
@@ -47,14 +103,13 @@ TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Auto) 
     CHECK(read(backend, 1, 1, 4) == "hort");
   }
   SUBCASE("has many reads in flight, which may be awaited in any order") {
-    const detail::Pages buffer{detail::round_up(content.size(), 4096)};
     std::vector<io::Ticket<Backend>> tickets;
-    for (std::uint64_t offset = 0; offset < kib(256); offset += 4096) {
+    for (std::uint64_t offset = 0; offset < mib(4); offset += 4096) {
       tickets.push_back(backend.submit({0, offset, buffer.span().subspan(offset, 4096)}));
     }
-    tickets.push_back(backend.submit({0, kib(256), buffer.span().subspan(kib(256))}));
+    tickets.push_back(backend.submit({0, mib(4), buffer.span().subspan(mib(4))}));
     for (; !tickets.empty(); tickets.pop_back()) backend.wait(std::move(tickets.back()));
-    CHECK(std::memcmp(buffer.data(), content.data(), content.size()) == 0);
+    CHECK(fixture.buffer_holds_file());
   }
   SUBCASE("reads past 4 GiB") {
     const auto sparse = folder.write("sparse", "");
@@ -73,19 +128,97 @@ TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Auto) 
     CHECK_CONTAINS(test::error_of<IoError>([&] { backend.open(folder / "absent"); }), "absent: cannot open: No such");
     CHECK_CONTAINS(test::error_of<IoError>([&] { backend.open(folder.path()); }), "is a folder");
   }
+  SUBCASE("completes reads that are empty or lie past the end") {
+    CHECK_NOTHROW(backend.wait(backend.submit({0, 0, {}})));
+    CHECK_NOTHROW(backend.wait(backend.submit({0, mib(64), buffer.span()})));
+  }
+  SUBCASE("reads into a registered buffer, beside it, and after it") {
+    if constexpr (io::RegistersBuffers<Backend>) {
+      for (const auto registered : {buffer.span(), buffer.span().first(mib(1))}) {
+        backend.register_buffer(registered);
+        CHECK(fixture.reads_whole_file(backend));
+        CHECK(read(backend, 0, 5, 5000) == content.substr(5, 5000));
+        backend.unregister_buffer(registered);
+        CHECK(fixture.reads_whole_file(backend));
+      }
+    }
+  }
+  SUBCASE("finishes a read whose submitting thread has gone, after a move") {
+    std::optional<io::Ticket<Backend>> ticket;
+    std::thread{[&] { ticket = backend.submit(fixture.whole_file()); }}.join();
+    Backend moved = std::move(backend);
+    moved.wait(ticket.value_or(io::Ticket<Backend>{}));
+    CHECK(fixture.buffer_holds_file());
+  }
+  SUBCASE("is not disturbed by signals") {
+    const SignalStorm storm;
+    for (int round = 0; round < 8; ++round) CHECK(fixture.reads_whole_file(backend));
+  }
+  SUBCASE("writes nothing after it is destroyed with reads in flight") {
+    {
+      Backend doomed = std::move(backend);
+      const auto first = doomed.submit({0, 0, buffer.span().first(4096)});
+      doomed.submit({0, 4096, buffer.span().subspan(4096)});
+      doomed.wait(first);
+    }
+    std::memset(buffer.data(), 0, buffer.size());
+    // Reading the file again gives stragglers their time.
+    const detail::Pages other{buffer.size()};
+    detail::open_preferring_direct(path).read(0, other.span());
+    std::memset(other.data(), 0, other.size());
+    CHECK(std::memcmp(buffer.data(), other.data(), buffer.size()) == 0);
+  }
 }
 
-TEST_CASE("Auto uses the page cache when the model fits there, and keeps to a backend that it is given") {
-  const test::TempFolder folder;
-  const auto path = folder.write("file", noise(mib(1), 2));
-  io::Auto automatic;
-  automatic.open(path);
-  automatic.prepare({.spare_ram = mib(1)});
-  CHECK_CONTAINS(automatic.describe(), "through the page cache");
-  CHECK(automatic.mapping(0).empty());
+TEST_CASE_TEMPLATE("a backend whose reads misbehave", Backend, io::Pread, Cached, io::Mmap, test::FaultyUring,
+                   CuFileToHost, CuFileToDevice, io::Auto) {
+  if (!can_run<Backend>()) return;
+  const test::ReadFixture fixture;
+  Backend backend;
 
-  io::Auto given{io::Mmap{}};
-  given.open(path);
-  given.prepare({.spare_ram = 0});
-  CHECK(given.mapping(0).size() == mib(1));
+  SUBCASE("continues short reads, while nobody waits") {
+    backend.open(fixture.path);
+    faults().most_bytes = kib(12);
+    faults().reached = 0;
+    const auto ticket = backend.submit(fixture.whole_file());
+    while (faults().reached < test::ReadFixture::content().size()) std::this_thread::yield();
+    backend.wait(ticket);
+    CHECK(fixture.buffer_holds_file());
+  }
+  SUBCASE("continues reads that end in the middle of a block") {
+    backend.open(fixture.path);
+    faults().most_bytes = 100001;
+    CHECK(fixture.reads_whole_file(backend));
+  }
+  SUBCASE("retries interrupted reads") {
+    backend.open(fixture.path);
+    faults().interruptions = 50;
+    CHECK(fixture.reads_whole_file(backend));
+    CHECK(faults().interruptions == 0);
+  }
+  SUBCASE("names the file and offset of an error, which spoils no other read") {
+    backend.open(fixture.path);
+    const detail::Pages page{4096};
+    faults().bad_offset = mib(5) + 8192;
+    const auto bad = backend.submit(fixture.whole_file());
+    const auto good = backend.submit({0, mib(8), page.span()});
+    CHECK_CONTAINS(test::error_of<IoError>([&] { backend.wait(bad); }),
+                   fixture.path.string() + ": cannot read at offset 5251072: Input/output error");
+    backend.wait(good);
+    CHECK(std::memcmp(page.data(), test::ReadFixture::content().data() + mib(8), page.size()) == 0);
+    faults().bad_offset = test::Faults::none;
+    CHECK(fixture.reads_whole_file(backend));
+  }
+  SUBCASE("does without O_DIRECT where the first read refuses it") {
+    faults().direct_error = EINVAL;
+    backend.open(fixture.path);
+    CHECK(fixture.reads_whole_file(backend));
+    CHECK(backend.describe().find("with O_DIRECT") == std::string::npos);
+  }
+  SUBCASE("does without O_DIRECT once a buffer refuses it") {
+    backend.open(fixture.path);
+    faults().direct_error = EFAULT;
+    CHECK(fixture.reads_whole_file(backend));
+    CHECK(backend.describe().find("with O_DIRECT") == std::string::npos);
+  }
 }

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include "ntx/core/bytes.hpp"
@@ -39,6 +40,15 @@ class Descriptor {
   int fd_;
 };
 
+/// How much of a short read to keep. The rest is read again, since O_DIRECT cannot go on from the middle of a block.
+constexpr std::uint64_t kept_of_short_read(std::uint64_t count) {
+  constexpr std::uint64_t block = 4096;
+  return count < block ? count : round_down(count, block);
+}
+
+/// Whether a read's error may be O_DIRECT's objection to the file system or to the buffer's kind of memory.
+constexpr bool may_refuse_direct(int code) { return code == EINVAL || code == EFAULT; }
+
 /// A regular file, open for reading.
 class InputFile {
  public:
@@ -63,21 +73,44 @@ class InputFile {
   /// The size when it was opened.
   std::uint64_t size() const { return size_; }
 
-  /// Fills `into`, as far as size() reaches. Throws if the file has become shorter since.
+  /// Whether reads bypass the page cache at present.
+  bool direct() const {
+    const int flags = ::fcntl(fd(), F_GETFL);
+    return flags >= 0 && (flags & O_DIRECT) != 0;
+  }
+  /// Sends later reads through the page cache. False if that cannot be done.
+  bool give_up_direct() const { return ::fcntl(fd(), F_SETFL, 0) == 0; }
+
+  /// How many of `bytes` from `offset` lie before size().
+  std::uint64_t available(std::uint64_t offset, std::uint64_t bytes) const {
+    return std::min(bytes, left_after(size_, offset));
+  }
+
+  /// Fills `into`, as far as size() reaches. Throws if the file has become shorter since. A refusal of O_DIRECT
+  /// turns it off.
   void read(std::uint64_t offset, std::span<std::byte> into) const {
-    const std::uint64_t wanted = std::min<std::uint64_t>(into.size(), left_after(size_, offset));
+    const std::uint64_t wanted = available(offset, into.size());
+    bool fell_back = false;
     for (std::uint64_t done = 0; done < wanted;) {
       const ssize_t count = ::pread(fd(), into.data() + done, into.size() - done, static_cast<off_t>(offset + done));
-      if (count < 0 && errno == EINTR) continue;
-      if (count <= 0) throw read_error(offset + done, count == 0 ? 0 : errno);
-      done += static_cast<std::uint64_t>(count);
+      if (count > 0) {
+        const auto bytes = static_cast<std::uint64_t>(count);
+        done += done + bytes < wanted ? kept_of_short_read(bytes) : bytes;
+        continue;
+      }
+      const int code = count == 0 ? 0 : errno;
+      if (code == EINTR) continue;
+      if (may_refuse_direct(code) && !std::exchange(fell_back, true) && give_up_direct()) continue;
+      throw read_error(offset + done, code);
     }
   }
 
   /// The error for a read that failed with `code`, or with 0 for one that met the file's end too soon.
   IoError read_error(std::uint64_t offset, int code) const {
-    return IoError{concat(path_.string(), ": cannot read at offset ", offset, ": ",
-                          code == 0 ? "the file was truncated while in use" : errno_text(code))};
+    return read_error(offset, code == 0 ? "the file was truncated while in use" : errno_text(code));
+  }
+  IoError read_error(std::uint64_t offset, std::string_view cause) const {
+    return IoError{concat(path_.string(), ": cannot read at offset ", offset, ": ", cause)};
   }
 
  private:

@@ -7,17 +7,20 @@
 #include <variant>
 #include <vector>
 
+#include "ntx/io/cufile.hpp"
 #include "ntx/io/mmap.hpp"
 #include "ntx/io/page_cache.hpp"
 #include "ntx/io/pread.hpp"
+#include "ntx/io/uring.hpp"
 
 namespace ntx::io {
 
 /// A stock backend, chosen at run time. Unless it is given one, it reads through the page cache when the model is
-/// there already or fits there beside the engine, and around it otherwise.
+/// there already or fits there beside the engine, and around it otherwise: with Uring, or with Pread where
+/// io_uring cannot be had.
 class Auto {
  public:
-  using Choice = std::variant<Pread, Mmap>;
+  using Choice = std::variant<Pread, Mmap, Uring, CuFile>;
 
   Auto() : choice_{Pread{PageCache::use}}, automatic_{true} {}
   template <std::convertible_to<Choice> Backend>
@@ -38,8 +41,7 @@ class Auto {
       reason_ = "the model is there already";
     } else {
       reason_ = "the RAM budget leaves no room to cache the model";
-      Pread& direct = choice_.emplace<Pread>();
-      for (const auto& path : paths_) direct.open(path);
+      bypass_page_cache();
     }
   }
 
@@ -54,10 +56,25 @@ class Auto {
     return mapped != nullptr ? mapped->mapping(file) : std::span<const std::byte>{};
   }
 
-  Ticket<Pread> submit(const Read& read) {
+  void register_buffer(std::span<std::byte> buffer) {
+    std::visit(
+        [&]<class Backend>(Backend& backend) {
+          if constexpr (RegistersBuffers<Backend>) backend.register_buffer(buffer);
+        },
+        choice_);
+  }
+  void unregister_buffer(std::span<std::byte> buffer) {
+    std::visit(
+        [&]<class Backend>(Backend& backend) {
+          if constexpr (RegistersBuffers<Backend>) backend.unregister_buffer(buffer);
+        },
+        choice_);
+  }
+
+  detail::ReadTicket submit(const Read& read) {
     return std::visit([&](auto& backend) { return backend.submit(read); }, choice_);
   }
-  void wait(Ticket<Pread> ticket) {
+  void wait(detail::ReadTicket ticket) {
     std::visit([&](auto& backend) { backend.wait(ticket); }, choice_);
   }
 
@@ -67,6 +84,16 @@ class Auto {
   }
 
  private:
+  void bypass_page_cache() {
+    try {
+      choice_ = Uring{};
+    } catch (const IoError& refusal) {
+      choice_ = Pread{};
+      reason_ += detail::concat("; ", refusal.what());
+    }
+    for (const auto& path : paths_) std::visit([&](auto& backend) { backend.open(path); }, choice_);
+  }
+
   Choice choice_;
   bool automatic_ = false;
   std::vector<std::filesystem::path> paths_;
@@ -74,6 +101,6 @@ class Auto {
   std::string reason_;
 };
 
-static_assert(IoBackend<Auto> && Prepares<Auto> && Maps<Auto>);
+static_assert(IoBackend<Auto> && Prepares<Auto> && Maps<Auto> && RegistersBuffers<Auto>);
 
 }  // namespace ntx::io

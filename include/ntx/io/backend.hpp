@@ -14,12 +14,16 @@ namespace ntx::io {
 /// Files are numbered from 0, in the order in which they were opened.
 using FileId = std::uint32_t;
 
+/// Where a buffer lies. Only a backend that `writes_device_memory` is given `device`.
+enum class Memory { host, device };
+
 /// The offset, and the address and size of `into`, are multiples of the backend's alignment. A read may therefore
 /// reach past the file's end; that part of `into` is left unspecified.
 struct Read {
   FileId file = 0;
   std::uint64_t offset = 0;
   std::span<std::byte> into;
+  Memory memory = Memory::host;
 };
 
 /// - `open` adds a file and returns its size.
@@ -51,9 +55,13 @@ template <class B>
 concept Prepares = requires(B backend, const Usage& usage) { backend.prepare(usage); };
 
 /// Optional: is shown the buffer that streamed reads will land in, before the first of them. Other reads may go
-/// elsewhere.
+/// elsewhere. It lies in the GPU's memory if reads will go there, and in the host's otherwise. `unregister_buffer` is
+/// called before that buffer is freed, with no read in flight, and must not throw.
 template <class B>
-concept RegistersBuffers = requires(B backend, std::span<std::byte> buffer) { backend.register_buffer(buffer); };
+concept RegistersBuffers = requires(B backend, std::span<std::byte> buffer) {
+  backend.register_buffer(buffer);
+  backend.unregister_buffer(buffer);
+};
 
 /// Optional: exposes a file as page-aligned memory, which then serves as the RAM tier without a copy. An empty span
 /// declines.

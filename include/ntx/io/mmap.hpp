@@ -26,10 +26,10 @@ class Mmap {
   std::span<const std::byte> mapping(FileId file) const { return files_.at(file).pages.span(); }
 
   // Copies go around the mapping: touching it would add those pages to the process's memory, beyond the budget.
-  detail::ReadWorkers::Ticket submit(const Read& read) {
-    return workers_->submit(files_.at(read.file).file, read.offset, read.into);
+  detail::ReadTicket submit(const Read& read) {
+    return workers_->submit({&files_.at(read.file).file}, read.offset, read.into);
   }
-  void wait(detail::ReadWorkers::Ticket ticket) { workers_->wait(ticket); }
+  void wait(detail::ReadTicket ticket) { workers_->wait(ticket); }
 
   static std::string describe() { return "mmap"; }
 
@@ -40,7 +40,7 @@ class Mmap {
   };
 
   std::deque<MappedFile> files_;
-  std::unique_ptr<detail::ReadWorkers> workers_ = std::make_unique<detail::ReadWorkers>(16);
+  std::unique_ptr<detail::FileWorkers> workers_ = std::make_unique<detail::FileWorkers>();
 };
 
 static_assert(IoBackend<Mmap> && Maps<Mmap>);

@@ -1,10 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <memory>
-#include <optional>
 #include <string>
-#include <utility>
 
 #include "ntx/io/backend.hpp"
 #include "ntx/io/direct_file.hpp"
@@ -22,33 +21,29 @@ class Pread {
   explicit Pread(PageCache cache) : cache_{cache} {}
 
   std::uint64_t open(const std::filesystem::path& path) {
-    std::optional<detail::InputFile> direct = cache_ == PageCache::bypass ? detail::open_direct(path) : std::nullopt;
-    const bool is_direct = direct.has_value();
-    files_.push_back(direct ? std::move(*direct) : detail::InputFile{path});
-    direct_files_ += is_direct ? 1 : 0;
+    files_.push_back(cache_ == PageCache::bypass ? detail::open_preferring_direct(path) : detail::InputFile{path});
+    if (files_.back().direct()) alignment_ = detail::page_bytes;
     return files_.back().size();
   }
 
-  std::size_t alignment() const { return direct_files_ > 0 ? detail::page_bytes : 1; }
+  std::size_t alignment() const { return alignment_; }
   static bool writes_device_memory() { return false; }
 
-  detail::ReadWorkers::Ticket submit(const Read& read) {
-    return workers_->submit(files_.at(read.file), read.offset, read.into);
+  detail::ReadTicket submit(const Read& read) {
+    return workers_->submit({&files_.at(read.file)}, read.offset, read.into);
   }
-  void wait(detail::ReadWorkers::Ticket ticket) { workers_->wait(ticket); }
+  void wait(detail::ReadTicket ticket) { workers_->wait(ticket); }
 
   std::string describe() const {
     if (cache_ == PageCache::use) return "pread through the page cache";
-    return direct_files_ == files_.size() ? "pread with O_DIRECT"
-                                          : "pread through the page cache (the file system refuses O_DIRECT)";
+    return "pread" + detail::direct_or_why_not(std::ranges::all_of(files_, &detail::InputFile::direct));
   }
 
  private:
   PageCache cache_ = PageCache::bypass;
   std::deque<detail::InputFile> files_;
-  std::size_t direct_files_ = 0;
-  // The threads mostly sleep in the kernel, so their number is a queue depth rather than a count of cores.
-  std::unique_ptr<detail::ReadWorkers> workers_ = std::make_unique<detail::ReadWorkers>(16);
+  std::size_t alignment_ = 1;
+  std::unique_ptr<detail::FileWorkers> workers_ = std::make_unique<detail::FileWorkers>();
 };
 
 static_assert(IoBackend<Pread>);
