@@ -28,6 +28,7 @@ struct CuFileToHost : io::CuFile {
 struct CuFileToDevice : CuFileToHost {
   CuFileToDevice() { test::mock_cufile().pread = test::faulty_pread; }
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): backends are called by their own type.
   auto submit(io::Read read) {
     read.memory = io::Memory::device;
     return CuFile::submit(read);
@@ -156,7 +157,8 @@ TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Uring,
   }
   SUBCASE("writes nothing after it is destroyed with reads in flight") {
     {
-      Backend doomed = std::move(backend);
+      Backend doomed;
+      doomed.open(path);
       const auto first = doomed.submit({0, 0, buffer.span().first(4096)});
       doomed.submit({0, 4096, buffer.span().subspan(4096)});
       doomed.wait(first);
@@ -179,9 +181,9 @@ TEST_CASE_TEMPLATE("a backend whose reads misbehave", Backend, io::Pread, Cached
   SUBCASE("continues short reads, while nobody waits") {
     backend.open(fixture.path);
     faults().most_bytes = kib(12);
-    faults().reached = 0;
+    faults().bytes_allowed = 0;
     const auto ticket = backend.submit(fixture.whole_file());
-    while (faults().reached < test::ReadFixture::content().size()) std::this_thread::yield();
+    while (faults().bytes_allowed < test::ReadFixture::content().size()) std::this_thread::yield();
     backend.wait(ticket);
     CHECK(fixture.buffer_holds_file());
   }

@@ -20,9 +20,7 @@ std::int64_t allowance(int fd, std::uint64_t offset, std::uint64_t bytes) {
   const std::uint64_t bad = plan.bad_offset;
   if (offset == bad) return -EIO;
   const std::uint64_t allowed = std::min({bytes, plan.most_bytes.load(), offset < bad ? bad - offset : bytes});
-  std::uint64_t reached = plan.reached;
-  while (reached < offset + allowed && !plan.reached.compare_exchange_weak(reached, offset + allowed)) {
-  }
+  plan.bytes_allowed += allowed;
   return static_cast<std::int64_t>(allowed);
 }
 

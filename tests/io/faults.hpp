@@ -32,7 +32,7 @@ struct Faults {
   std::atomic<std::uint64_t> stalled_from = none;  ///< Completions from this offset on are held back.
 
   // What happened.
-  std::atomic<std::uint64_t> reached = 0;  ///< The furthest offset that a read was allowed to reach.
+  std::atomic<std::uint64_t> bytes_allowed = 0;
   std::atomic<int> registered_requests = 0;
 };
 
@@ -63,9 +63,12 @@ std::int64_t allowance(int fd, std::uint64_t offset, std::uint64_t bytes);
 ssize_t faulty_pread(int fd, void* into, std::size_t bytes, off_t offset);
 
 /// A real ring whose requests are cut short, and whose completions are rewritten or held back.
-class FaultyRing : public detail::KernelRing {
+class FaultyRing {
  public:
-  using KernelRing::KernelRing;
+  FaultyRing(unsigned entries, int doorbell) : ring_{entries, doorbell} {}
+
+  bool register_buffer(std::span<std::byte> buffer) { return ring_.register_buffer(buffer); }
+  void unregister_buffer() { ring_.unregister_buffer(); }
 
   void queue(detail::RingRequest request) {
     std::int64_t allowed = allowance(request.fd, request.offset, request.into.size());
@@ -73,13 +76,13 @@ class FaultyRing : public detail::KernelRing {
     if (request.registered) ++faults().registered_requests;
     requests_.at(request.tag) = {request.offset, allowed < 0 ? static_cast<int>(allowed) : 0};
     request.into = request.into.first(allowed < 0 ? 0 : allowed);
-    KernelRing::queue(request);
+    ring_.queue(request);
   }
 
-  int submit() { return use_one(faults().failing_submissions) ? -faults().submission_error : KernelRing::submit(); }
+  int submit() { return use_one(faults().failing_submissions) ? -faults().submission_error : ring_.submit(); }
 
   std::optional<detail::RingCompletion> reap() {
-    while (const auto completion = KernelRing::reap()) held_.push_back(*completion);
+    while (const auto completion = ring_.reap()) held_.push_back(*completion);
     const auto due = std::ranges::find_if(
         held_, [&](const auto& completion) { return requests_.at(completion.tag).offset < faults().stalled_from; });
     if (due == held_.end()) return std::nullopt;
@@ -95,6 +98,7 @@ class FaultyRing : public detail::KernelRing {
     int error = 0;
   };
 
+  detail::KernelRing ring_;
   std::array<Request, 1024> requests_;
   std::deque<detail::RingCompletion> held_;
 };
