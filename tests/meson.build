@@ -14,7 +14,7 @@ endforeach
 
 foreach name, sources : suites
   suite = executable('test-' + name, sources, dependencies: test_dep, override_options: ['optimization=1'])
-  test(name, suite, suite: 'unit', timeout: 600)
+  test(name, suite, suite: 'unit', timeout: 600, env: {'NTX_CACHE': meson.current_build_dir() / 'cache'})
 endforeach
 
 if get_option('tools')

@@ -4,9 +4,9 @@
 #include <random>
 #include <vector>
 
+#include "bench/ceilings.hpp"
 #include "common/options.hpp"
 #include "common/report.hpp"
-#include "ntx/stream/ceilings.hpp"
 
 namespace {
 
@@ -23,6 +23,7 @@ struct Result {
   Placement placement;
   std::vector<detail::Extent> on_disk;
   std::string io;
+  bool direct_reads = false;
   double load_seconds = 0;
   double prompt_rate = 0;
   double decode_rate = 0;
@@ -36,13 +37,17 @@ double median(std::vector<double> values) {
 
 Result time_engine(const tool::EngineFlags& flags, Workload& work) {
   const detail::Stopwatch loading;
-  Engine<> engine = flags.load();
-  Result result{.placement = engine.placement(), .io = engine.describe_io(), .load_seconds = loading.seconds()};
-  const auto context = static_cast<int>(engine.context());
-  if (work.prompt < 0) work.prompt = std::clamp(context - work.decode, 0, 512);
-  if (work.prompt > context - work.decode) {
-    throw UsageError{detail::concat("-p and -n add up to more than the context of ", context, "; raise -c")};
-  }
+  Engine<> engine = flags.load([&](const Planned& planned) {
+    const auto context = static_cast<int>(planned.placement.context);
+    if (work.prompt < 0) work.prompt = std::clamp(context - work.decode, 0, 512);
+    if (work.prompt > context - work.decode) {
+      throw UsageError{detail::concat("-p and -n add up to more than the context of ", context, "; raise -c")};
+    }
+  });
+  Result result{.placement = engine.placement(),
+                .io = engine.describe_io(),
+                .direct_reads = engine.io_alignment() > 1,
+                .load_seconds = loading.seconds()};
 
   std::mt19937 random{1};
   std::vector<Token> tokens(std::max(work.prompt + work.decode, 1));
@@ -71,35 +76,15 @@ Result time_engine(const tool::EngineFlags& flags, Workload& work) {
   return result;
 }
 
-/// Those of the channels in use; the others are 0. The engine is gone by now, so the probes fit its budgets.
-tier::Speeds measure_ceilings(const Result& result, const Options& options) {
-  const Placement& placement = result.placement;
-  const std::uint64_t ram = (placement.ram.budget - placement.ram.runtime) / 2;
-  tier::Speeds speeds{0, 0, 0, 0};
-  if (placement.nearest == tier::Tier::vram) {
-    const auto gpu = detail::make_cuda_device();
-    const std::uint64_t vram = placement.vram.budget - placement.vram.runtime;
-    speeds.gpu = gpu->measure_bandwidth(std::min(vram, gib(2)));
-    speeds.link = detail::measure_link(*gpu, std::min({vram, ram, mib(256)}));
-  } else {
-    speeds.host = detail::make_cpu_device(detail::checked(options).threads)->measure_bandwidth(std::min(ram, gib(2)));
-  }
-  if (result.on_disk.empty()) return speeds;
-  for (const unsigned readers : {1U, 8U, 32U}) {
-    const std::uint64_t piece = std::clamp(detail::round_down(ram / readers, detail::page_bytes), kib(4), mib(4));
-    const double seconds = readers == 1 ? 1 : 4;
-    speeds.disk = std::max(speeds.disk, detail::measure_disk(placement.files, result.on_disk, readers, piece, seconds));
-  }
-  return speeds;
-}
-
 void bench(tool::EngineFlags& flags, Workload work) {
   const std::uint32_t needed = static_cast<std::uint32_t>(std::max(work.prompt, 0)) + work.decode;
   if (flags.options.context == 0 && needed > 4096) flags.options.context = needed;
   const Result result = time_engine(flags, work);
-  const tier::Speeds ceilings = measure_ceilings(result, flags.options);
-  const Limit limit = decode_limit(result.placement, ceilings);
-  const double fraction = result.decode_rate / limit.tokens_per_second;
+  tier::Speeds ceilings = tool::measure_memory_ceilings(result.placement, detail::checked(flags.options).threads);
+  if (!result.on_disk.empty())
+    ceilings.disk = tool::measure_disk_ceiling(result.placement, result.on_disk, result.direct_reads);
+  const tier::PassTime limit = tool::shortest_pass(result.placement, ceilings);
+  const double fraction = result.decode_rate * limit.seconds;
 
   if (flags.json) {
     tool::print_json({{"device", result.placement.device},
@@ -108,7 +93,8 @@ void bench(tool::EngineFlags& flags, Workload work) {
                       {"decode_tokens", work.decode},
                       {"prompt_tok_s", result.prompt_rate},
                       {"decode_tok_s", result.decode_rate},
-                      {"limit_tok_s", limit.tokens_per_second},
+                      {"cpu_share", result.placement.cpu_share(1)},
+                      {"limit_tok_s", 1 / limit.seconds},
                       {"bottleneck", limit.bottleneck},
                       {"fraction", fraction},
                       {"ceilings_gb_s", tool::to_json(ceilings)},
@@ -120,12 +106,9 @@ void bench(tool::EngineFlags& flags, Workload work) {
   }
   std::cout << "load      " << format_number(result.load_seconds) << " s; peak RAM " << format_size(result.peak_ram)
             << '\n';
-  std::cout << "ceilings ";
-  for (const auto& [name, speed] :
-       {std::pair{"VRAM", ceilings.gpu}, {"PCIe", ceilings.link}, {"RAM", ceilings.host}, {"disk", ceilings.disk}}) {
-    if (speed > 0) std::cout << ' ' << name << ' ' << format_number(speed / 1e9) << " GB/s;";
-  }
-  std::cout << " limit " << format_number(limit.tokens_per_second) << " tok/s, set by " << limit.bottleneck << '\n';
+  std::cout << "ceilings  " << tool::describe(ceilings)
+            << (ceilings.disk > 0 && !result.direct_reads ? ", through the page cache" : "") << "\nlimit     "
+            << format_number(1 / limit.seconds) << " tok/s, set by " << limit.bottleneck << '\n';
   if (work.prompt > 0)
     std::cout << "prompt    " << work.prompt << " tokens at " << format_number(result.prompt_rate) << " tok/s\n";
   if (work.decode > 0) {
@@ -142,10 +125,10 @@ int main(int argc, char** argv) {
   tool::EngineFlags flags{app};
   Workload work;
   app.add_option("-p,--n-prompt", work.prompt, "Tokens of prompt (default: 512, or what the context allows)")
-      ->check(tool::at_least(0));
-  app.add_option("-n,--n-gen", work.decode, "Tokens to decode")->check(tool::at_least(0))->capture_default_str();
+      ->transform(tool::at_least(0));
+  app.add_option("-n,--n-gen", work.decode, "Tokens to decode")->transform(tool::at_least(0))->capture_default_str();
   app.add_option("-r,--repetitions", work.repetitions, "Runs, of which the median counts")
-      ->check(tool::at_least(1))
+      ->transform(tool::at_least(1))
       ->capture_default_str();
   return tool::run(app, argc, argv, [&] { bench(flags, work); });
 }

@@ -10,10 +10,14 @@ namespace {
 
 using namespace ntx;
 
-void measure(const tool::EngineFlags& flags, const std::string& file, int chunks) {
+void measure(tool::EngineFlags& flags, const std::string& file, int chunks) {
   const std::string text = tool::read_text(file);
-  Engine<> engine = flags.load();
-  const std::vector<Token> tokens = engine.tokenizer().encode(text, {.parse_special = false});
+  flags.options.logit_rows = flags.options.context > 0 ? flags.options.context / 2 : flags.options.batch;
+  std::vector<Token> tokens;
+  Engine<> engine = flags.load([&](const Planned& planned) {
+    tokens = planned.tokenizer().encode(text, {.parse_special = false});
+    detail::check_perplexity_text(tokens.size(), planned.placement.context);
+  });
   const Perplexity result = perplexity(engine, tokens, std::max(chunks, 0), [](const Perplexity& so_far) {
     std::cerr << '[' << so_far.chunks << "] " << std::fixed << std::setprecision(4) << so_far.value << '\n';
   });
@@ -35,6 +39,6 @@ int main(int argc, char** argv) {
   std::string file;
   int chunks = -1;
   app.add_option("-f,--file", file, "The text; - reads stdin")->required()->type_name("FILE");
-  app.add_option("--chunks", chunks, "The most chunks to score (default: all)")->check(tool::at_least(-1));
+  app.add_option("--chunks", chunks, "The most chunks to score (default: all)")->transform(tool::at_least(-1));
   return tool::run(app, argc, argv, [&] { measure(flags, file, chunks); });
 }

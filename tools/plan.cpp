@@ -1,40 +1,85 @@
-// ntx-plan: shows where a model would go, and how fast it could run there.
+// ntx-plan: shows where a model would go, how fast it would run there, and what more memory would buy.
 #include <iostream>
+#include <vector>
 
 #include "common/options.hpp"
 #include "common/report.hpp"
-#include "ntx/model/preview.hpp"
+#include "ntx/preview.hpp"
 
 namespace {
 
 using namespace ntx;
+using tool::format_number;
 
-void plan(const tool::EngineFlags& flags) {
-  const Placement placement = preview<quant::All>(flags.model, flags.options, flags.policy(), flags.backend());
-  const tier::Speeds& speeds = flags.options.speeds;
-  const Limit limit = decode_limit(placement, speeds);
-  if (flags.json) {
-    tool::print_json({{"device", placement.device},
-                      {"context", placement.context},
-                      {"batch", placement.batch},
-                      {"bytes", tool::to_json(placement.bytes)},
-                      {"pass_bytes", tool::to_json(placement.pass_bytes)},
-                      {"memory", {{"vram", tool::to_json(placement.vram)}, {"ram", tool::to_json(placement.ram)}}},
-                      {"speeds_gb_s", tool::to_json(speeds)},
-                      {"predicted_tok_s", limit.tokens_per_second},
-                      {"bottleneck", limit.bottleneck}});
-    return;
+struct Upgrade {
+  tier::Tier memory;
+  std::uint64_t bytes;
+  tier::PassTime time;
+};
+
+/// In steps of the sizes that memory is sold in, up to the one after which more would not help.
+std::vector<Upgrade> upgrades(const Placement& placement, const tier::Auto& policy) {
+  std::vector<Upgrade> found;
+  const auto consider = [&](tier::Tier memory, std::uint64_t shortfall) {
+    const std::uint64_t enough = detail::round_up(shortfall + mib(1), shortfall < gib(1) ? mib(64) : gib(1));
+    for (std::uint64_t step = gib(8), bytes = 0; shortfall > 0 && bytes < enough; step *= 2) {
+      bytes = std::min(step, enough);
+      Placement larger = placement;
+      (memory == tier::Tier::vram ? larger.budget.vram : larger.budget.ram) += bytes;
+      larger.plan = policy.plan(larger.tensors, larger.budget, larger.speeds);
+      larger.pass_bytes = tier::count_bytes(larger.plan, larger.tensors);
+      found.push_back({memory, bytes, predict(larger)});
+    }
+  };
+  consider(tier::Tier::ram, placement.pass_bytes.disk);
+  if (placement.nearest == tier::Tier::vram)
+    consider(tier::Tier::vram, placement.pass_bytes.ram + placement.pass_bytes.disk);
+  return found;
+}
+
+void print_json(const Placement& placement, const std::vector<Upgrade>& more) {
+  tool::Json list = tool::Json::array();
+  for (const auto& [memory, bytes, time] : more) {
+    list.push_back({{"memory", memory == tier::Tier::vram ? "vram" : "ram"},
+                    {"more_bytes", bytes},
+                    {"predicted_tok_s", 1 / time.seconds},
+                    {"bottleneck", time.bottleneck}});
   }
+  const tier::PassTime time = predict(placement);
+  tool::print_json({{"device", placement.device},
+                    {"context", placement.context},
+                    {"batch", placement.batch},
+                    {"bytes", tool::to_json(placement.bytes)},
+                    {"pass_bytes", tool::to_json(placement.pass_bytes)},
+                    {"memory", {{"vram", tool::to_json(placement.vram)}, {"ram", tool::to_json(placement.ram)}}},
+                    {"cpu_share", placement.cpu_share(1)},
+                    {"speeds_gb_s", tool::to_json(placement.speeds)},
+                    {"predicted_tok_s", 1 / time.seconds},
+                    {"bottleneck", time.bottleneck},
+                    {"upgrades", list}});
+}
+
+void print_text(const Placement& placement, const std::vector<Upgrade>& more) {
+  const auto speed = [](const tier::PassTime& time) {
+    return detail::concat(format_number(1 / time.seconds), " tok/s; the bottleneck is ", time.bottleneck, '\n');
+  };
+  tier::Speeds speeds = placement.speeds;
+  if (placement.nearest != tier::Tier::vram) speeds = {.host = speeds.host, .disk = speeds.disk};
   tool::print_placement(std::cout, placement);
-  std::cout << "speed   up to " << tool::format_number(limit.tokens_per_second) << " tok/s; the bottleneck is "
-            << limit.bottleneck << "\n        assuming VRAM " << speeds.gpu / 1e9 << ", PCIe " << speeds.link / 1e9
-            << ", RAM " << speeds.host / 1e9 << " and disk " << speeds.disk / 1e9 << " GB/s; ntx-bench measures them\n";
+  std::cout << "speeds  " << tool::describe(speeds) << "\n\ndecode  " << speed(predict(placement));
+  for (const auto& [memory, bytes, time] : more) {
+    std::cout << "with " << format_size(bytes) << " more " << (memory == tier::Tier::vram ? "VRAM: " : "RAM: ")
+              << speed(time);
+  }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  CLI::App app{"Shows a model's placement, predicted speed and bottleneck, from its header alone.", "ntx-plan"};
+  CLI::App app{"Shows a model's placement, predicted speed and bottleneck, without loading it.", "ntx-plan"};
   tool::EngineFlags flags{app};
-  return tool::run(app, argc, argv, [&] { plan(flags); });
+  return tool::run(app, argc, argv, [&] {
+    const Placement placement = preview<quant::All>(flags.model, flags.options, flags.policy(), flags.backend());
+    (flags.json ? print_json : print_text)(placement, upgrades(placement, flags.policy()));
+  });
 }

@@ -1,5 +1,6 @@
 // ntx-run: continues a prompt.
 #include <cerrno>
+#include <charconv>
 #include <iostream>
 #include <random>
 
@@ -18,7 +19,7 @@ struct Request {
         ->type_name("FILE")
         ->excludes(prompt_flag);
     app.add_option("-n,--n-predict", options.max_tokens, "The most tokens to make (-1: until the end)")
-        ->check(tool::at_least(-1));
+        ->transform(tool::at_least(-1));
     app.add_option("-s,--seed", seed, "Seed of the sampler (-1: a random one)");
     app.add_option("--temp", sampling.temperature, "Temperature; 0 is greedy")->capture_default_str();
     app.add_option("--top-k", sampling.top_k, "Keep this many tokens (0: all)")->capture_default_str();
@@ -34,7 +35,12 @@ struct Request {
   /// Checks all that it can before the model is loaded.
   void resolve() {
     if (file.empty() && prompt_flag->count() == 0) throw UsageError{"give a prompt, with -p TEXT or -f FILE"};
-    options.sampling.seed = seed == -1 ? std::random_device{}() : static_cast<std::uint64_t>(seed);
+    const auto [rest, status] = std::from_chars(seed.data(), seed.data() + seed.size(), options.sampling.seed);
+    if (seed == "-1") {
+      options.sampling.seed = std::random_device{}();
+    } else if (status != std::errc{} || *rest != '\0') {
+      throw UsageError{"--seed: '" + seed + "' is neither -1 nor a whole number from 0 to 2^64 - 1"};
+    }
     static_cast<void>(Sampler{options.sampling});
     static_cast<void>(TextStream{options.stop});
     if (file.empty()) return;
@@ -46,7 +52,7 @@ struct Request {
   CLI::Option* prompt_flag = nullptr;
   std::string prompt;
   std::string file;
-  std::int64_t seed = -1;
+  std::string seed = "-1";
   GenerateOptions options;
 };
 
@@ -55,10 +61,14 @@ double rate(std::size_t count, double seconds) { return count > 0 ? static_cast<
 void run(const tool::EngineFlags& flags, Request& request) {
   request.resolve();
   const detail::Stopwatch clock;
-  Engine<> engine = flags.load();
+  std::vector<Token> prompt;
+  Engine<> engine = flags.load([&](const Planned& planned) {
+    prompt = planned.tokenizer().encode(request.prompt);
+    detail::check_prompt(prompt.size(), planned.placement.context);
+  });
   const double load_seconds = clock.seconds();
 
-  const Generation result = engine.generate(request.prompt, request.options, [&](std::string_view text) {
+  const Generation result = engine.generate(prompt, request.options, [&](std::string_view text) {
     if (!flags.json && !(std::cout << text << std::flush)) {
       throw IoError{"cannot write the output: " + detail::errno_text(errno)};
     }
@@ -81,6 +91,7 @@ void run(const tool::EngineFlags& flags, Request& request) {
                     {"seed", request.options.sampling.seed},
                     {"device", engine.placement().device},
                     {"bytes", tool::to_json(engine.placement().bytes)},
+                    {"cpu_share", engine.placement().cpu_share(1)},
                     {"first_token_s", load_seconds + result.prompt_seconds},
                     {"prompt_tok_s", prompt_rate},
                     {"decode_tok_s", decode_rate},

@@ -14,6 +14,7 @@
 #include "ntx/io/auto.hpp"
 #include "ntx/model/model_file.hpp"
 #include "ntx/model/transformer.hpp"
+#include "ntx/text/model_tokenizer.hpp"
 #include "ntx/tier/auto.hpp"
 
 namespace ntx {
@@ -26,7 +27,7 @@ class Engine {
   /// read.
   explicit Engine(const std::filesystem::path& path, const Options& options = {}, TierPolicy policy = {},
                   IoBackend backend = {});
-  /// Internal: runs on the given device, if there is one.
+  /// Internal: takes the given device, if there is one, for the GPU.
   Engine(const std::filesystem::path& path, const Options& options, TierPolicy policy, IoBackend backend,
          std::unique_ptr<detail::Device> device);
   Engine(Engine&& other) noexcept;
@@ -44,6 +45,10 @@ class Engine {
   /// Appends any number of tokens to a sequence. Returns the last one's logits, which last until the next call.
   std::span<const float> feed(std::span<const Token> tokens, SequenceId sequence = 0);
 
+  /// Pinned room for Options::logit_rows rows, which a GPU fills faster than other memory. feed() and generate() use
+  /// it.
+  std::span<float> logits();
+
   std::uint32_t length(SequenceId sequence) const;
   /// Forgets all but a sequence's first `length` tokens.
   void truncate(SequenceId sequence, std::uint32_t length);
@@ -59,6 +64,8 @@ class Engine {
   std::uint32_t batch() const { return placement().batch; }
   /// The backend's name and what it chose, for people.
   std::string describe_io() const;
+  /// What the backend's reads are aligned to; 1 if they go through the page cache.
+  std::size_t io_alignment() const;
   /// Internal: where each range of weights is, and its path to the device.
   std::span<const detail::Segment> segments() const;
 
@@ -70,36 +77,49 @@ class Engine {
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 struct Engine<Q, T, I>::State {
   State(const std::filesystem::path& path, const Options& options, T tier_policy, I io_backend,
-        std::unique_ptr<detail::Device> given)
+        std::unique_ptr<detail::Device> given_gpu)
       : policy{std::move(tier_policy)},
         backend{std::move(io_backend)},
         file{detail::ModelFile::open<Q>(backend, path)},
-        tokenizer{take_tokenizer(options)},
-        device{given ? std::move(given)
-                     : detail::select_device(options.device, options.threads, detail::gpu_obstacle(file.description),
-                                             options.on_note)},
-        blueprint{file.plan(policy, device->info(), options, detail::resolve_budgets(options, device->info()))},
-        transformer{file.description,
-                    blueprint,
-                    prepared_backend(),
-                    prepared_device(),
-                    {options.on_note, options.on_progress}} {}
+        tokenizer{detail::model_tokenizer(std::exchange(file.header.metadata, {}), file.description.shape.vocabulary)},
+        gpu{given_gpu ? std::move(given_gpu)
+                      : detail::select_gpu(options.device, detail::gpu_obstacle(file.description), options.on_note)},
+        cpu{detail::make_cpu_device(options.threads)},
+        blueprint{plan(options)},
+        partner{make_partner(options)},
+        transformer{file.description, blueprint,     prepare(options),
+                    device(),         partner.get(), {options.on_note, options.on_progress}} {}
 
-  std::optional<Tokenizer> take_tokenizer(const Options& options) {
-    const gguf::Metadata metadata = std::exchange(file.header.metadata, {});
-    const auto kind = metadata.find<std::string_view>("tokenizer.ggml.model").value_or("none");
-    if (kind == "none" || kind == "no_vocab") return std::nullopt;
-    Tokenizer loaded{metadata};
-    if (loaded.size() > file.description.shape.vocabulary) {
-      metadata.fail("tokenizer.ggml.tokens",
-                    detail::concat("has ", loaded.size(), " tokens, but the embedding table has ",
-                                   file.description.shape.vocabulary));
-    }
-    for (const std::string& warning : loaded.warnings()) options.on_note(warning);
-    return loaded;
+  detail::Device& device() const { return gpu ? *gpu : *cpu; }
+
+  detail::Blueprint plan(const Options& options) const {
+    const detail::DeviceInfo& info = device().info();
+    const detail::Hardware hardware{info, gpu.get(), *cpu, detail::resolve_budgets(options, info)};
+    return file.plan(policy, hardware, options, detail::Measuring::if_needed);
   }
 
-  I& prepared_backend() {
+  /// Null if the CPU has no share.
+  std::unique_ptr<detail::CpuPartner> make_partner(const Options& options) {
+    Placement& placement = blueprint.placement;
+    bool shares = false;
+    for (std::uint32_t rows = 1; rows <= tier::Plan::most_shared_rows; rows *= 2)
+      shares |= placement.cpu_share(rows) > 0;
+    if (!shares) return nullptr;
+    auto made = std::make_unique<detail::CpuPartner>(*gpu, *cpu, blueprint.workspace.partner);
+    if (made->usable()) return made;
+    const std::string cause = "the CPU cannot share the work, since the GPU cannot reach pinned memory here";
+    if (options.cpu_share) throw DeviceError{cause};
+    options.on_note(cause);
+    placement.plan.cpu_shares = {};
+    return nullptr;
+  }
+
+  /// The last steps before loading.
+  I& prepare(const Options& options) {
+    for (const std::string& warning : tokenizer ? tokenizer->warnings() : std::span<const std::string>{})
+      options.on_note(warning);
+    options.on_plan({blueprint.placement, [this]() -> const Tokenizer& { return required_tokenizer(); }});
+
     const MemoryUse& ram = blueprint.placement.ram;
     if constexpr (io::Prepares<I>) backend.prepare({.spare_ram = ram.budget - ram.total()});
     const std::size_t alignment = backend.alignment();
@@ -107,23 +127,25 @@ struct Engine<Q, T, I>::State {
       throw UsageError{
           detail::concat("the backend's alignment, ", alignment, ", does not divide ", detail::page_bytes)};
     }
-    return backend;
-  }
-
-  detail::Device& prepared_device() {
-    if (device->info().kernels != detail::KernelFamily::cuda) return *device;
+    if (device().info().kernels != detail::KernelFamily::cuda) return backend;
     for (const detail::Weight& matrix : file.description.matrices) {
       if (matrix.format->cuda.load != nullptr) matrix.format->cuda.load();
     }
-    return *device;
+    return backend;
+  }
+
+  const Tokenizer& required_tokenizer() const {
+    return detail::required_tokenizer(tokenizer, file.header.files.front());
   }
 
   T policy;
   I backend;
   detail::ModelFile file;
   std::optional<Tokenizer> tokenizer;
-  std::unique_ptr<detail::Device> device;
+  std::unique_ptr<detail::Device> gpu;  // Null if the CPU does all the work.
+  std::unique_ptr<detail::HostDevice> cpu;
   detail::Blueprint blueprint;
+  std::unique_ptr<detail::CpuPartner> partner;
   detail::Transformer<I> transformer;
 };
 
@@ -157,7 +179,7 @@ Generation Engine<Q, T, I>::generate(std::string_view prompt, const GenerateOpti
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 Generation Engine<Q, T, I>::generate(std::span<const Token> prompt, const GenerateOptions& options,
                                      const TextCallback& on_text) {
-  return detail::generate(*this, state_->transformer.logit_row(), prompt, options, on_text);
+  return detail::generate(*this, logits(), prompt, options, on_text);
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
@@ -167,16 +189,16 @@ void Engine<Q, T, I>::forward(std::span<const Row> rows, std::span<float> logits
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 std::vector<float> Engine<Q, T, I>::forward(std::span<const Row> rows) {
-  std::vector<float> logits(std::ranges::count(rows, true, &Row::wants_logits) * placement().model.vocabulary);
-  forward(rows, logits);
-  return logits;
+  std::vector<float> result(std::ranges::count(rows, true, &Row::wants_logits) * placement().model.vocabulary);
+  forward(rows, result);
+  return result;
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 std::span<const float> Engine<Q, T, I>::feed(std::span<const Token> tokens, SequenceId sequence) {
   if (tokens.empty()) throw UsageError{"there are no tokens to feed"};
-  detail::feed(*this, tokens, sequence, state_->transformer.logit_row());
-  return state_->transformer.logit_row();
+  detail::feed(*this, tokens, sequence, logits());
+  return logits().first(placement().model.vocabulary);
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
@@ -196,9 +218,7 @@ void Engine<Q, T, I>::keep(std::size_t row) {
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 const Tokenizer& Engine<Q, T, I>::tokenizer() const {
-  if (const auto& loaded = state_->tokenizer) return *loaded;
-  throw FormatError{detail::concat(state_->file.header.files.front().string(),
-                                   ": key 'tokenizer.ggml.model': the file has no tokenizer")};
+  return state_->required_tokenizer();
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
@@ -219,6 +239,16 @@ std::string Engine<Q, T, I>::describe_io() const {
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 std::span<const detail::Segment> Engine<Q, T, I>::segments() const {
   return state_->transformer.pipeline().segments();
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+std::span<float> Engine<Q, T, I>::logits() {
+  return state_->transformer.logits();
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+std::size_t Engine<Q, T, I>::io_alignment() const {
+  return state_->backend.alignment();
 }
 
 extern template class Engine<>;

@@ -6,4 +6,4 @@
 #include "ntx/core/error.hpp"
 #include "ntx/decode/perplexity.hpp"
 #include "ntx/engine.hpp"
-#include "ntx/model/preview.hpp"
+#include "ntx/preview.hpp"

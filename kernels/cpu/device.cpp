@@ -10,7 +10,6 @@
 #include "multiply.hpp"
 #include "ntx/core/bytes.hpp"
 #include "ntx/core/pages.hpp"
-#include "ntx/core/stopwatch.hpp"
 #include "ntx/core/thread_pool.hpp"
 #include "strip.hpp"
 
@@ -35,7 +34,7 @@ const float* row_of(const Activations& activations, std::uint32_t row) {
   return activations.data + std::size_t{row} * activations.stride;
 }
 
-class CpuDevice final : public Device {
+class CpuDevice final : public HostDevice {
  public:
   explicit CpuDevice(unsigned threads) : set_{choose_instruction_set()}, pool_{threads} {
     info_.name = concat("CPU (", set_.name, ", ", pool_.size(), pool_.size() == 1 ? " thread)" : " threads)");
@@ -63,6 +62,17 @@ class CpuDevice final : public Device {
                 std::size_t rows) override {
     for (std::size_t row = 0; row < rows; ++row) std::copy_n(from + row * from_stride, bytes, to + row * to_stride);
   }
+  void hand_over(std::span<const Handover> handovers) override {
+    for (const auto& [from, to, bias, store] : handovers) {
+      for (std::uint32_t row = 0; row < to.rows; ++row) {
+        float* const out = to.data + std::size_t{row} * to.stride;
+        for (std::uint32_t i = 0; i < to.width; ++i) {
+          const float value = bias != nullptr ? row_of(from, row)[i] + bias[i] : row_of(from, row)[i];
+          out[i] = store == Store::add ? out[i] + value : value;
+        }
+      }
+    }
+  }
   void finish(Queue /*queue*/) override {}
 
   void normalize(const Normalization& normalization, const Operand& out) override {
@@ -76,44 +86,49 @@ class CpuDevice final : public Device {
 
   void attend(const Attention& attention, const Operand& out) override {
     cpu::attend(set_, pool_, attention, out);
-    pool_.for_each(out.rows, [&](std::size_t row, unsigned /*thread*/) { complete(out, row, 0, out.width); });
+    adopt(out);
   }
 
   void swiglu(const Activations& gate, const Activations& up, const Operand& out) override {
-    const std::size_t tasks_per_row = ceil_div(out.width, values_per_task);
-    pool_.for_each(out.rows * tasks_per_row, [&](std::size_t task, unsigned /*thread*/) {
-      const std::uint32_t row = task / tasks_per_row;
-      const std::uint32_t first = task % tasks_per_row * values_per_task;
-      const std::uint32_t end = std::min(first + values_per_task, out.width);
+    for_each_run(out, [&](std::uint32_t row, std::uint32_t first, std::uint32_t end) {
       set_.swiglu({row_of(gate, row) + first, end - first}, row_of(up, row) + first, out.values(row) + first);
       complete(out, row, first, end);
     });
   }
 
   void multiply(const Operand& operand, std::span<const Product> products) override {
-    cpu::multiply(set_, pool_, operand, products);
+    multiply_while(operand, products, [] {});
+  }
+  void multiply_while(const Operand& operand, std::span<const Product> products,
+                      const std::function<void()>& meanwhile) override {
+    cpu::multiply(set_, pool_, operand, products, meanwhile);
   }
 
-  double measure_bandwidth(std::size_t bytes) override {
+  void adopt(const Operand& operand) override {
+    for_each_run(operand, [&](std::uint32_t row, std::uint32_t first, std::uint32_t end) {
+      complete(operand, row, first, end);
+    });
+  }
+
+  void sweep(std::span<std::byte> memory) override {
     constexpr std::size_t piece = kib(512);
-    constexpr int attempts = 4;
-    const std::size_t pieces = std::max<std::size_t>(bytes / piece, 1);
-    const Pages buffer{pieces * piece};
-    // Untouched pages would all be the one page of zeros, which stays in the cache.
-    pool_.for_each(pieces, [&](std::size_t index, unsigned) { std::memset(buffer.data() + index * piece, 1, piece); });
-    double best = 0;
-    for (int attempt = 0; attempt < attempts; ++attempt) {
-      std::atomic<std::uint64_t> checksum{0};
-      const Stopwatch stopwatch;
-      pool_.for_each(pieces, [&](std::size_t index, unsigned /*thread*/) {
-        checksum += set_.read(buffer.span().subspan(index * piece, piece));
-      });
-      best = std::max(best, static_cast<double>(buffer.size()) / stopwatch.seconds());
-    }
-    return best;
+    std::atomic<std::uint64_t> checksum{0};
+    pool_.for_each(ceil_div(memory.size(), piece), [&](std::size_t index, unsigned /*thread*/) {
+      checksum += set_.read(memory.subspan(index * piece, std::min(piece, memory.size() - index * piece)));
+    });
   }
 
  private:
+  /// Shares out the columns of every row.
+  template <class Task>
+  void for_each_run(const Operand& operand, const Task& task) {
+    const std::size_t runs = ceil_div(operand.width, values_per_task);
+    pool_.for_each(operand.rows * runs, [&](std::size_t index, unsigned /*thread*/) {
+      const std::uint32_t first = index % runs * values_per_task;
+      task(index / runs, first, std::min(first + values_per_task, operand.width));
+    });
+  }
+
   /// Adds the padding and the 8-bit form to the floats from `first`, where a strip starts, up to `end`.
   void complete(const Operand& out, std::uint32_t row, std::uint32_t first, std::uint32_t end) const {
     float* const values = out.values(row);
@@ -133,6 +148,6 @@ class CpuDevice final : public Device {
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Device> make_cpu_device(unsigned threads) { return std::make_unique<cpu::CpuDevice>(threads); }
+std::unique_ptr<HostDevice> make_cpu_device(unsigned threads) { return std::make_unique<cpu::CpuDevice>(threads); }
 
 }  // namespace ntx::detail

@@ -8,11 +8,14 @@
 namespace ntx::detail::cpu {
 namespace {
 
-// A task starts with a cold prefetcher and a contended counter, which favours long ones. But threads finish up to a
-// task apart, and a batch passes over a task's weights several times, so they should stay in the second-level cache.
+// A task starts with a cold prefetcher and a contended counter, which favours long ones. A batch passes over a task's
+// weights several times, so they should stay in the second-level cache.
 constexpr std::uint64_t least_task_bytes = kib(16);
-constexpr std::uint64_t most_task_bytes = kib(192);
-constexpr unsigned tasks_per_thread = 8;
+constexpr std::uint64_t most_task_bytes = kib(512);
+constexpr std::uint64_t most_batch_task_bytes = kib(192);
+constexpr unsigned tasks_per_thread = 4;
+// Threads finish up to a task apart, so the last task of each is cut into pieces of about this size.
+constexpr std::uint64_t last_task_bytes = kib(48);
 
 /// Cuts each product into tasks of whole matrix rows, and numbers the tasks of all products in one run.
 class Tasks {
@@ -21,28 +24,39 @@ class Tasks {
       : products_{products}, width_{operand.width}, row_multiple_{operand.rows == 1 ? 4U : 16U} {
     std::uint64_t bytes = 0;
     for (const Product& product : products) bytes += row_bytes(product) * product.out.width;
-    task_bytes_ = std::clamp(bytes / (threads * tasks_per_thread), least_task_bytes, most_task_bytes);
-  }
-
-  std::size_t size() const {
+    task_bytes_ = std::clamp(bytes / (threads * tasks_per_thread), least_task_bytes,
+                             operand.rows == 1 ? most_task_bytes : most_batch_task_bytes);
     std::size_t count = 0;
-    for (const Product& product : products_) count += tasks_in(product);
-    return count;
+    for (const Product& product : products) count += tasks_in(product);
+    whole_tasks_ = left_after(count, threads);
+    pieces_ = threads > 1 ? std::max<std::uint64_t>(task_bytes_ / last_task_bytes, 1) : 1;
+    size_ = whole_tasks_ + (count - whole_tasks_) * pieces_;
   }
 
+  std::size_t size() const { return size_; }
+
+  /// It may have no rows.
   Product operator[](std::size_t index) const {
-    auto product = products_.begin();
-    for (; index >= tasks_in(*product); ++product) index -= tasks_in(*product);
-    const std::uint32_t rows = rows_per_task(*product);
-    const auto first = static_cast<std::uint32_t>(index * rows);
-    Product part = *product;
-    part.weights += first * row_bytes(part);
-    if (part.bias != nullptr) part.bias += first;
-    part.out = part.out.columns(first, std::min(rows, part.out.width - first));
-    return part;
+    if (index < whole_tasks_) return task(index);
+    const Product whole = task(whole_tasks_ + (index - whole_tasks_) / pieces_);
+    return part(whole, (index - whole_tasks_) % pieces_, round_up(ceil_div(whole.out.width, pieces_), row_multiple_));
   }
 
  private:
+  Product task(std::size_t index) const {
+    auto product = products_.begin();
+    for (; index >= tasks_in(*product); ++product) index -= tasks_in(*product);
+    return part(*product, index, rows_per_task(*product));
+  }
+
+  Product part(Product product, std::size_t index, std::uint32_t rows) const {
+    const auto first = static_cast<std::uint32_t>(std::min<std::size_t>(index * rows, product.out.width));
+    product.weights += first * row_bytes(product);
+    if (product.bias != nullptr) product.bias += first;
+    product.out = product.out.columns(first, std::min(rows, product.out.width - first));
+    return product;
+  }
+
   std::uint64_t row_bytes(const Product& product) const { return product.format->layout.bytes(width_); }
   std::uint32_t rows_per_task(const Product& product) const {
     return round_up(ceil_div(task_bytes_, row_bytes(product)), row_multiple_);
@@ -53,18 +67,24 @@ class Tasks {
   std::uint32_t width_;
   std::uint32_t row_multiple_;  ///< Fills the kernels' tiles.
   std::uint64_t task_bytes_ = 0;
+  std::size_t whole_tasks_ = 0;
+  std::size_t pieces_ = 1;  ///< Of each later task.
+  std::size_t size_ = 0;
 };
 
 }  // namespace
 
-void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products) {
+void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products,
+              const std::function<void()>& meanwhile) {
   const Tasks tasks{operand, products, pool.size()};
-  pool.for_each(tasks.size(), [&](std::size_t index, unsigned /*thread*/) {
+  const auto run = [&](std::size_t index, unsigned /*thread*/) {
     const Product part = tasks[index];
+    if (part.out.width == 0) return;
     const CpuKernel& kernel = part.format->cpu;
     const CpuKernel::Multiply tuned = kernel.*set.multiply;
     (tuned != nullptr ? tuned : kernel.portable)(operand, part);
-  });
+  };
+  pool.for_each(tasks.size(), run, meanwhile);
 }
 
 }  // namespace ntx::detail::cpu

@@ -1,6 +1,7 @@
 // Shares products out among the threads.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "instruction_set.hpp"
@@ -9,6 +10,8 @@
 
 namespace ntx::detail::cpu {
 
-void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products);
+/// The calling thread runs `meanwhile` before it joins in.
+void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products,
+              const std::function<void()>& meanwhile);
 
 }  // namespace ntx::detail::cpu

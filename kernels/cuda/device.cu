@@ -6,7 +6,6 @@
 #include <thread>
 
 #include "launchers.hpp"
-#include "ntx/core/stopwatch.hpp"
 #include "ntx/device/cuda/launch.cuh"
 #include "ntx/device/cuda/sizes.hpp"
 #include "ntx/device/format_kernels.hpp"
@@ -82,7 +81,10 @@ DeviceInfo open_gpu() {
   std::size_t free = 0;
   std::size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "read the free memory");
-  return describe_gpu(gpu.name, std::uint64_t{1} * gpu.multiProcessorCount * gpu.maxThreadsPerMultiProcessor, free);
+  DeviceInfo info =
+      describe_gpu(gpu.name, std::uint64_t{1} * gpu.multiProcessorCount * gpu.maxThreadsPerMultiProcessor, free);
+  info.reaches_pinned = gpu.canMapHostMemory != 0 && gpu.canUseHostPointerForRegisteredMem != 0;
+  return info;
 }
 
 class CudaDevice final : public Device {
@@ -121,6 +123,8 @@ class CudaDevice final : public Device {
           "copy from the GPU");
   }
 
+  void hand_over(std::span<const Handover> handovers) override { cuda::hand_over(handovers, compute()); }
+
   void finish(Queue queue) override { check(cudaStreamSynchronize(streams_[queue]), "finish its work"); }
 
   void normalize(const Normalization& normalization, const Operand& out) override {
@@ -140,20 +144,7 @@ class CudaDevice final : public Device {
     }
   }
 
-  double measure_bandwidth(std::size_t bytes) override {
-    constexpr int sweeps = 16;
-    const DeviceMemory memory = allocate(bytes);
-    check(cudaMemsetAsync(memory.get(), 0x5a, bytes, compute()), "fill memory");
-    double best = 0;
-    for (int attempt = 0; attempt < 3; ++attempt) {
-      finish(Queue::compute);
-      const Stopwatch clock;
-      for (int i = 0; i < sweeps; ++i) sweep({memory.get(), bytes}, compute());
-      finish(Queue::compute);
-      best = std::max(best, static_cast<double>(bytes) * sweeps / clock.seconds());
-    }
-    return best;
-  }
+  void sweep(std::span<std::byte> memory) override { cuda::sweep(memory, compute()); }
 
  private:
   cudaStream_t compute() const { return streams_[Queue::compute]; }

@@ -14,6 +14,8 @@ void normalize(const Normalization& normalization, const Operand& out, cudaStrea
 void swiglu(const Activations& gate, const Activations& up, const Operand& out, cudaStream_t stream);
 void attend(const Attention& attention, const Operand& out, cudaStream_t stream);
 
+void hand_over(std::span<const Handover> handovers, cudaStream_t stream);
+
 /// Reads all of `memory`, to measure bandwidth.
 void sweep(std::span<std::byte> memory, cudaStream_t stream);
 

@@ -1,4 +1,5 @@
 // Operations on each row by itself.
+#include <algorithm>
 #include <cub/block/block_reduce.cuh>
 
 #include "launchers.hpp"
@@ -46,6 +47,24 @@ __global__ void __launch_bounds__(swiglu_threads)
   store_operand(out, blockIdx.x, column, values);
 }
 
+struct Handovers {
+  static constexpr std::size_t capacity = 3;
+  Handover each[capacity];
+};
+
+// A value for each thread: a read across the link takes microseconds, so all should be in flight at once.
+__global__ void hand_over_values(const __grid_constant__ Handovers handovers) {
+  const auto& [from, to, bias, store] = handovers.each[blockIdx.y];
+  const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+  const std::size_t row = index / to.width;
+  const unsigned column = index % to.width;
+  if (row >= to.rows) return;
+  float value = from.data[row * from.stride + column];
+  if (bias != nullptr) value += bias[column];
+  float& out = to.data[row * to.stride + column];
+  out = store == Store::add ? out + value : value;
+}
+
 __global__ void sweep_memory(uint4* memory, std::size_t count) {
   unsigned mixed = 0;
   const std::size_t stride = std::size_t{gridDim.x} * blockDim.x;
@@ -69,6 +88,22 @@ void swiglu(const Activations& gate, const Activations& up, const Operand& out, 
   launch(swiglu_rows, {blocks, swiglu_threads, stream}, gate, up, out);
 }
 
+void hand_over(std::span<const Handover> handovers, cudaStream_t stream) {
+  constexpr unsigned threads = 256;
+  while (!handovers.empty()) {
+    const auto count = static_cast<unsigned>(std::min(handovers.size(), std::size_t{Handovers::capacity}));
+    Handovers some{};
+    std::uint64_t most_values = 0;
+    for (unsigned i = 0; i < count; ++i) {
+      some.each[i] = handovers[i];
+      most_values = std::max(most_values, std::uint64_t{handovers[i].to.rows} * handovers[i].to.width);
+    }
+    if (most_values >> 32 != 0) throw DeviceError{"a batch this large cannot be shared with the CPU"};
+    launch(hand_over_values, {{static_cast<unsigned>(ceil_div(most_values, threads)), count}, threads, stream}, some);
+    handovers = handovers.subspan(count);
+  }
+}
+
 void sweep(std::span<std::byte> memory, cudaStream_t stream) {
   launch(sweep_memory, {8192, 256, stream}, reinterpret_cast<uint4*>(memory.data()), memory.size() / sizeof(uint4));
 }
@@ -76,6 +111,7 @@ void sweep(std::span<std::byte> memory, cudaStream_t stream) {
 void load_row_kernels() {
   load_kernel(normalize_rows);
   load_kernel(swiglu_rows);
+  load_kernel(hand_over_values);
 }
 
 }  // namespace ntx::detail::cuda

@@ -1,6 +1,6 @@
 // Memory, queues and the element-wise operations.
 #include "device/matrix.hpp"
-#include "ntx/core/pages.hpp"
+#include "ntx/device/host_buffer.hpp"
 
 namespace ntx::test {
 namespace {
@@ -38,10 +38,25 @@ DEVICE_TEST(copies_arrive, "pinned memory goes up one queue and comes down the o
   CHECK(runs == std::vector<std::uint8_t>{1, 2, 255, 101, 102, 255, 201, 202, 255});
 }
 
-DEVICE_TEST(bandwidth_is_a_number, "measuring the bandwidth gives a finite speed") {
-  const double speed = rig->measure_bandwidth(mib(4));
-  CHECK(speed > 0);
-  CHECK(std::isfinite(speed));
+DEVICE_TEST(handovers_arrive, "floats go to pinned memory bit for bit, and come back with a bias") {
+  const detail::HostBuffer host{*rig.operator->(), detail::page_bytes};
+  REQUIRE(host.reachable());
+  auto* const pinned = reinterpret_cast<float*>(host.data());
+  const std::vector<float> values{1, -0.0F, 1e-42F, 9, 4, 5, 6, 9};
+  const detail::Activations on_device{rig.upload(values), 2, 3, 4};
+  const detail::Handover out{on_device, {pinned, 2, 3, 3}};
+  rig->hand_over({&out, 1});
+  rig->finish(Queue::compute);
+  CHECK(same_bits(std::vector(pinned, pinned + 6), {1, -0.0F, 1e-42F, 4, 5, 6}));
+
+  const float* bias = rig.upload(std::vector<float>{10});
+  std::vector<detail::Handover> back;
+  for (std::uint32_t column = 0; column < 4; ++column) {
+    const auto store = column % 2 == 0 ? detail::Store::replace : detail::Store::add;
+    back.push_back({out.to.columns(0, 1), {on_device.data + column, 2, 1, 4}, column < 2 ? bias : nullptr, store});
+  }
+  rig->hand_over(back);
+  CHECK(rig.download(on_device.data, 8) == std::vector<float>{11, 11, 1, 10, 14, 19, 4, 13});
 }
 
 void check_normalize(Rig& rig, std::uint32_t width, float bound, const std::vector<std::uint32_t>& source_rows) {

@@ -98,6 +98,8 @@ TEST_CASE("a wrong batch is refused and changes nothing") {
   CHECK_CONTAINS(refusal({{1, 5}, {1, 0, 1, 0}}), "no earlier row of its sequence");
   CHECK_CONTAINS(refusal({{1, 5}, {1, 6}, {1, 7}, {1, 8}}), "the context is full");
   CHECK_CONTAINS(refusal(std::vector<Row>(5)), "more than the batch of 4");
+  CHECK_CONTAINS(error_of<UsageError>([&] { engine.feed(some_tokens(4)); }), "room for 3 more tokens, not 4");
+  CHECK_CONTAINS(error_of<UsageError>([&] { engine.feed(std::vector{1, 2, 512}, 1); }), "token 512");
   CHECK(engine.length(0) == 5);
   CHECK(engine.free_context() == 3);
 }

@@ -24,6 +24,9 @@ std::vector<float> reference_logits(const std::filesystem::path& path, std::span
 /// False, after saying why, if there is none. Not for doctest::skip, which asks before the kernels are registered.
 bool has_gpu();
 
+/// Keeps an engine from measuring.
+inline constexpr tier::Speeds given_speeds = tier::typical_speeds;
+
 inline std::vector<Token> some_tokens(std::size_t count, unsigned salt = 0) {
   std::vector<Token> tokens(count);
   for (std::size_t i = 0; i < count; ++i) tokens[i] = static_cast<Token>((i * i * 31 + i * 97 + salt * 13 + 5) % 500);

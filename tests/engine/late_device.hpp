@@ -78,7 +78,12 @@ class LateDevice final : public detail::Device {
     push(Queue::compute,
          [=, this, kept = std::vector(products.begin(), products.end())] { cpu_->multiply(operand, kept); });
   }
-  double measure_bandwidth(std::size_t bytes) override { return cpu_->measure_bandwidth(bytes); }
+  void hand_over(std::span<const detail::Handover> handovers) override {
+    push(Queue::compute, [this, kept = std::vector(handovers.begin(), handovers.end())] { cpu_->hand_over(kept); });
+  }
+  void sweep(std::span<std::byte> memory) override {
+    push(Queue::compute, [=, this] { cpu_->sweep(memory); });
+  }
 
  private:
   struct Point {
@@ -107,6 +112,7 @@ class LateDevice final : public detail::Device {
     }
     bool reached() override {
       const std::scoped_lock lock{device_.mutex_};
+      if (device_.random_() % 16 == 0) device_.run_to(point_);
       return device_.tasks(point_.queue).done >= point_.tasks;
     }
 

@@ -1,1 +1,5 @@
-suites += {'engine': files('custom_policy_test.cpp', 'forward_test.cpp', 'harness.cpp', 'placement_test.cpp')}
+suites += {
+  'engine': files('custom_policy_test.cpp', 'forward_test.cpp', 'harness.cpp', 'placement_test.cpp', 'sharing_test.cpp'),
+  # Apart, so that ThreadSanitizer's build needs only one format.
+  'threads': files('threads_test.cpp'),
+}

@@ -15,15 +15,38 @@ using MakeDevice = std::function<std::unique_ptr<detail::Device>()>;
 constexpr std::uint32_t context = 64;
 constexpr std::uint32_t batch = 8;
 
-io::Auto backend(int index) {
-  if (index == 0) return io::Pread{};
-  if (index == 1) return io::Mmap{};
-  return {};
+using MakeBackend = std::function<io::Auto()>;
+
+/// Those that can run here. cuFile needs a real GPU.
+std::vector<MakeBackend> backends(bool on_cuda) {
+  std::vector<MakeBackend> usable{[] { return io::Auto{}; }, [] { return io::Pread{}; }, [] { return io::Mmap{}; }};
+  const auto add_if_usable = [&](const MakeBackend& make) {
+    try {
+      make().open(model_file("Q8_0"));
+      usable.push_back(make);
+    } catch (const IoError& error) {
+      skipped_unless(false, error.what());
+    }
+  };
+  add_if_usable([] { return io::Uring{}; });
+  if (on_cuda) add_if_usable([] { return io::CuFile{}; });
+  return usable;
 }
 
 Engine<> open(const std::filesystem::path& path, const MakeDevice& device, std::optional<std::uint64_t> vram,
               std::optional<std::uint64_t> ram, io::Auto io = {}, tier::Auto policy = {}) {
-  return {path, {.vram = vram, .ram = ram, .context = context, .batch = batch}, policy, std::move(io), device()};
+  return {path,
+          {.vram = vram,
+           .ram = ram,
+           .context = context,
+           .batch = batch,
+           .threads = 2,
+           .device = DeviceChoice::cpu,
+           .cpu_share = 0,
+           .speeds = given_speeds},
+          policy,
+          std::move(io),
+          device()};
 }
 
 BudgetError refusal(const std::function<void()>& action) {
@@ -58,19 +81,19 @@ std::set<Path> check_every_plan(const std::filesystem::path& path, const MakeDev
       if (segment.matrix < placement.tensors.size()) paths.insert(segment.path);
     }
   };
-  for (int io = 0; io < 3; ++io) {
-    for (const auto& [vram, ram] : {std::pair{0.0, 0.0}, {0.3, 0.0}, {0.0, 0.4}, {0.4, 0.3}, {0.9, 2.0}, {0.0, 2.0}}) {
-      INFO("backend ", io, ", shares ", vram, " and ", ram);
-      check(open(path, device, least.vram_needed + vram * weights, least.ram_needed + ram * weights, backend(io)));
+  for (const MakeBackend& backend : backends(resident.placement().device.starts_with("NVIDIA"))) {
+    for (const auto& [vram, ram] : {std::pair{0.0, 0.0}, {0.6, 0.0}, {0.0, 0.7}, {0.6, 0.5}, {0.9, 2.0}}) {
+      INFO(backend().describe(), ", shares ", vram, " and ", ram);
+      check(open(path, device, least.vram_needed + vram * weights, least.ram_needed + ram * weights, backend()));
     }
-    check(open(path, device, {}, least.ram_needed + weights / 2, backend(io), tier::Streaming{}));
+    check(open(path, device, {}, least.ram_needed + weights / 2, backend(), tier::Streaming{}));
   }
   return paths;
 }
 
 const std::set all_paths{Path::resident, Path::pinned, Path::mapped, Path::staged};
 
-std::unique_ptr<detail::Device> cpu() { return detail::make_cpu_device(2); }
+std::unique_ptr<detail::Device> cpu() { return nullptr; }
 
 MakeDevice late(Pinning pinning = Pinning::everything) {
   return [pinning, seed = 0U]() mutable { return std::make_unique<LateDevice>(seed++, pinning); };
@@ -79,7 +102,7 @@ MakeDevice late(Pinning pinning = Pinning::everything) {
 }  // namespace
 
 TEST_CASE("cpu: logits are bit-identical under every plan and backend") {
-  CHECK(check_every_plan(model_file("mixed", {.layers = 3}, 3), cpu) == std::set{Path::resident, Path::staged});
+  CHECK(check_every_plan(model_file("mixed", {.layers = 3}, 3), cpu) == std::set{Path::resident, Path::direct});
   check_every_plan(model_file("Q4_K_M", {.tied = true}), cpu);
 }
 
@@ -96,8 +119,9 @@ TEST_CASE("refused pinning falls back to the next path") {
 
 TEST_CASE("cuda: logits are bit-identical under every plan and backend") {
   if (!has_gpu()) return;
-  // Whether a file's mapping can be registered depends on the file system.
-  CHECK(check_every_plan(model_file("mixed", {.layers = 3}, 3), detail::make_cuda_device).contains(Path::pinned));
+  const std::set paths = check_every_plan(model_file("mixed", {.layers = 3}, 3), detail::make_cuda_device);
+  CHECK(std::ranges::includes(paths, std::set{Path::resident, Path::pinned, Path::staged}));
+  skipped_unless(paths.contains(Path::mapped), "the driver does not register mappings of this file system");
   check_every_plan(model_file("Q4_K_M", {.tied = true, .ffn_biases = true}), detail::make_cuda_device);
 }
 
@@ -105,7 +129,8 @@ TEST_CASE("the device's allocations fill the budget and stay within it") {
   const auto path = model_file("F16", {.layers = 8});
   auto device = std::make_unique<LateDevice>(1);
   const LateDevice& observed = *device;
-  const Engine<> engine{path, {.vram = mib(6), .context = context, .batch = batch}, {}, {}, std::move(device)};
+  const Engine<> engine{
+      path, {.vram = mib(6), .context = context, .batch = batch, .speeds = given_speeds}, {}, {}, std::move(device)};
   CHECK(engine.placement().bytes.ram > 0);
   CHECK(observed.allocated() <= mib(6));
   CHECK(observed.allocated() > mib(6) * 0.99);
@@ -122,9 +147,10 @@ TEST_CASE("a read error in mid-pass names the file, and the engine recovers") {
   const auto path = model_file("F16");
   const std::filesystem::path backup = path.string() + ".backup";
   std::filesystem::copy_file(path, backup);
-  for (const MakeDevice& device : {MakeDevice{cpu}, late()}) {
+  const auto check = [&](const MakeDevice& device, const MakeBackend& backend) {
     const BudgetError least = refusal([&] { open(path, device, 0, 0); });
-    Engine<> engine = open(path, device, least.vram_needed, least.ram_needed);
+    Engine<> engine = open(path, device, least.vram_needed, least.ram_needed, backend());
+    INFO(engine.describe_io());
     const std::vector<float> expected = workload(engine);
     const std::uint32_t length = engine.length(0);
 
@@ -135,7 +161,17 @@ TEST_CASE("a read error in mid-pass names the file, and the engine recovers") {
 
     std::filesystem::copy_file(backup, path, std::filesystem::copy_options::overwrite_existing);
     CHECK(same_bits(workload(engine), expected));
+  };
+  for (const MakeBackend& backend : backends(false)) {
+    check(cpu, backend);
+    check(late(), backend);
   }
+}
+
+TEST_CASE("a model that just fits in RAM is not streamed") {
+  const auto path = model_file("Q8_0");
+  const BudgetError error = refusal([&] { open(path, cpu, {}, 0, {}, tier::Resident{}); });
+  CHECK(open(path, cpu, {}, error.ram_needed).placement().pass_bytes.disk == 0);
 }
 
 TEST_CASE("loading reports its progress, and a callback that throws cancels it") {

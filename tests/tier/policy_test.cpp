@@ -52,6 +52,37 @@ TEST_CASE("Resident and Streaming follow the device") {
   CHECK(placed(Streaming{}, Tier::ram) == Sizes{0, 0, 1000});
 }
 
+TEST_CASE("the CPU's share follows the speeds and the batch") {
+  std::vector<Tensor> tensors;
+  for (std::uint32_t layer = 0; layer <= 80; ++layer) tensors.push_back({"t", layer, 100000, 5000});
+  const auto shares = [&](std::uint64_t vram, const Speeds& speeds, Tier nearest = Tier::vram) {
+    return Adaptive::plan(tensors, {vram, gib(64), nearest}, speeds).cpu_shares;
+  };
+  const Speeds server{
+      .gpu = 3e12, .link = 50e9, .host = 100e9, .link_shared = 50e9, .host_shared = 100e9, .host_row = 400e9};
+  const auto balanced = shares(gib(22), server);
+  CHECK(balanced[0] == doctest::Approx(100.0 / 150).epsilon(0.03));
+  CHECK(std::ranges::is_sorted(balanced, std::greater{}));
+  CHECK(balanced.back() < 0.25);
+  CHECK(shares(gib(22), {.link = 3e9, .host = 40e9})[0] > 0.9);
+  CHECK(shares(gib(22), {.link = 50e9, .host = 1e9})[0] == 0);
+  CHECK(shares(gib(64), server)[0] == 0);
+  CHECK(shares(0, server, Tier::ram)[0] == 0);
+}
+
+TEST_CASE("a pass takes as long as its slowest channel") {
+  const std::vector<Tensor> tensors{{"t", 0, 30, 1'000'000'000}};
+  const Plan plan{{{0, 0, 20, Tier::vram}, {0, 20, 8, Tier::ram}, {0, 28, 2, Tier::disk}}};
+  const auto time = [&](const Speeds& speeds, double share) {
+    return PassCost{plan, tensors, Tier::vram, complete(speeds, typical_speeds)}.time(share);
+  };
+  CHECK(time({.link = 5e9, .disk = 2e9}, 0).seconds == doctest::Approx(2));
+  CHECK(time({.link = 5e9, .disk = 2e9}, 0).bottleneck == "PCIe");
+  CHECK(time({.link = 5e9, .disk = 2e9}, 1).seconds == doctest::Approx(1));
+  CHECK(time({.link = 5e9, .disk = 2e9}, 1).bottleneck == "disk");
+  CHECK(time({.link = 50e9, .host = 1e9, .disk = 2e9}, 1).bottleneck == "CPU");
+}
+
 TEST_CASE("a wrong plan is refused by tensor and row") {
   const std::vector<Tensor> tensors{{"first", 0, 10, 1}};
   const auto refusal = [&](const Plan& plan) { return test::error_of([&] { detail::canonical_plan(plan, tensors); }); };
@@ -59,5 +90,6 @@ TEST_CASE("a wrong plan is refused by tensor and row") {
   CHECK_CONTAINS(refusal({{{0, 0, 6}, {0, 5, 5}}}), "repeats row 5 of 'first'");
   CHECK_CONTAINS(refusal({{{0, 0, 11}}}), "goes past the last row");
   CHECK_CONTAINS(refusal({{{0, 0, 10}, {1, 0, 1}}}), "names tensor 1 of 1");
+  CHECK_CONTAINS(refusal({{{0, 0, 10}}, {1.5}}), "a share of 1.5");
   CHECK(detail::canonical_plan({{{0, 4, 6}, {0, 0, 4}}}, tensors).ranges == std::vector<Range>{{0, 0, 10}});
 }

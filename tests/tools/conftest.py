@@ -26,6 +26,14 @@ def folder_from(variable):
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps the tools' measurements out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NTX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def ntx():
     return Ntx(folder_from("NTX_TOOLS"), os.environ.get("NTX_TEST_DEVICE", "cpu"))

@@ -69,6 +69,10 @@ def test_stdout_has_only_the_new_text(ntx, tiny, tmp_path):
         (["-p", "a", "-c", -5], "--ctx-size"),
         (["-p", "a", "--top-p", 7], "top"),
         (["-p", "a", "--nonsense"], "--nonsense"),
+        (["-p", "a", "-s", -5], "--seed"),
+        (["-p", "a", "--cpu-share", 1.5], "--cpu-share"),
+        (["-p", "a", "--cpu-share", "half"], "--cpu-share"),
+        (["-p", "a", "--pcie", 0], "--pcie"),
     ],
 )
 def test_wrong_usage_exits_with_2(ntx, tiny, flags, cause):
@@ -125,6 +129,53 @@ def test_a_gpu_can_be_planned_for_without_one(ntx, smollm):
     assert plan["bytes"]["vram"] > 0
     assert plan["bytes"]["ram"] > 0
     assert 0.99 * 640 * MIB <= plan["memory"]["vram"]["total"] <= 640 * MIB
+
+
+def test_speeds_are_measured_once(ntx, smollm, tmp_path):
+    def speeds(*flags, cache=tmp_path):
+        command = [ntx.path("plan"), "-m", smollm("Q8_0"), *CPU, "--ram", "200M", "--json", *flags]
+        result = execute(*command, env=os.environ | {"NTX_CACHE": str(cache)})
+        return json.loads(result.stdout)["speeds_gb_s"], result.stderr
+
+    first = speeds()
+    assert speeds() == first
+    again = speeds("--remeasure")
+    assert again[0]["host"] != first[0]["host"]
+    assert speeds() == again
+    assert speeds("--host-bw", 7)[0]["host"] == 7
+    assert b"cannot keep the measured speeds" in speeds(cache="/dev/null/cache")[1]
+
+
+def test_described_hardware_sets_the_prediction(ntx, smollm):
+    def plan(*flags):
+        machine = ["-c", 64, "--vram", "600M", "--pcie", 0.065, "--host-bw", 0.4, "--disk-bw", 0.033]
+        command = [ntx.path("plan"), "-m", smollm("F16"), *machine, "--json", *flags]
+        return json.loads(execute(*command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}).stdout)
+
+    streamed = plan("--cpu-share", 0)
+    overflow = streamed["pass_bytes"]["ram"]
+    assert (streamed["bottleneck"], streamed["predicted_tok_s"]) == ("PCIe", pytest.approx(0.065e9 / overflow))
+    shared = plan()
+    assert 0.8 < shared["cpu_share"] < 0.9
+    assert 0.4e9 / overflow < shared["predicted_tok_s"] < 0.465e9 / overflow
+    assert [upgrade["memory"] for upgrade in shared["upgrades"]] == ["vram"]
+
+    short = plan("--ram", "480M")
+    assert (short["bottleneck"], short["predicted_tok_s"]) == (
+        "disk",
+        pytest.approx(0.033e9 / short["pass_bytes"]["disk"]),
+    )
+    more_ram = next(upgrade for upgrade in short["upgrades"] if upgrade["memory"] == "ram")
+    assert more_ram["predicted_tok_s"] == pytest.approx(shared["predicted_tok_s"], rel=0.01)
+
+
+def test_what_can_be_refused_is_refused_before_loading(ntx, tiny, plain, tmp_path):
+    for message, cause in (
+        (ntx.error("run", "-m", tiny, "-c", "08", "-p", "a b c d e f g h i j"), "but the context holds 8"),
+        (ntx.error("run", "-m", rewritten(plain, tmp_path / "mute.gguf"), "-p", "a"), "the file has no tokenizer"),
+    ):
+        assert cause in message
+        assert "of weights" not in message
 
 
 def test_bench_relates_speed_to_a_ceiling(ntx, tiny):

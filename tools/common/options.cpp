@@ -1,5 +1,6 @@
 #include "common/options.hpp"
 
+#include <charconv>
 #include <iostream>
 #include <limits>
 
@@ -8,7 +9,18 @@
 
 namespace ntx::tool {
 
-CLI::Validator at_least(int least) { return CLI::Range(least, std::numeric_limits<int>::max()).description(""); }
+CLI::Validator at_least(int least) {
+  const auto check = [least](std::string& text) {
+    int value = 0;
+    const auto [rest, status] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (status != std::errc{} || *rest != '\0' || value < least) {
+      return detail::concat("'", text, "' is not a whole number from ", least, " to ", std::numeric_limits<int>::max());
+    }
+    text = std::to_string(value);
+    return std::string{};
+  };
+  return {check, ""};
+}
 
 EngineFlags::EngineFlags(CLI::App& app) {
   const auto add_size = [&](const std::string& flag, std::optional<std::uint64_t>& size, const char* help) {
@@ -21,6 +33,23 @@ EngineFlags::EngineFlags(CLI::App& app) {
     };
     app.add_option_function<std::string>(flag, parse, help)->type_name("SIZE");
   };
+  const auto add_speed = [&](const std::string& flag, double& speed, const char* help) {
+    const auto parse = [flag, &speed](double gigabytes) {
+      if (!(gigabytes > 0 && gigabytes < 1e6))
+        throw UsageError{detail::concat(flag, ": ", gigabytes, " is not a speed in GB/s")};
+      speed = gigabytes * 1e9;
+    };
+    app.add_option_function<double>(flag, parse, help)->type_name("GB/S");
+  };
+  const auto set_share = [this](const std::string& text) {
+    if (text == "auto") return;
+    double share = 0;
+    const auto [rest, status] = std::from_chars(text.data(), text.data() + text.size(), share);
+    if (status != std::errc{} || *rest != '\0' || !(share >= 0 && share <= 1)) {
+      throw UsageError{"--cpu-share: '" + text + "' is neither auto nor a number from 0 to 1"};
+    }
+    options.cpu_share = share;
+  };
   const auto set_device = [this](const std::string& name) {
     options.device = name == "cpu" ? DeviceChoice::cpu : name == "cuda" ? DeviceChoice::cuda : DeviceChoice::automatic;
   };
@@ -29,17 +58,26 @@ EngineFlags::EngineFlags(CLI::App& app) {
   add_size("--vram", options.vram, "All that ntx may take of VRAM, such as 24G (default: what is free)");
   add_size("--ram", options.ram, "All that ntx may take of RAM (default: what is available)");
   app.add_option("-c,--ctx-size", options.context, "Tokens of context (default: 4096, or the model's if smaller)")
-      ->check(at_least(0));
+      ->transform(at_least(0));
   app.add_option("-b,--batch-size", options.batch, "The most tokens in one pass")
-      ->check(at_least(1))
+      ->transform(at_least(1))
       ->capture_default_str();
   app.add_option("-t,--threads", options.threads, "Threads for the CPU's arithmetic (default: all cores)")
-      ->check(at_least(0));
+      ->transform(at_least(0));
   app.add_option_function<std::string>("--device", set_device, "Where to compute")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   app.add_option("--tier", tier_, "How to place the weights")
       ->check(CLI::IsMember({"auto", "adaptive", "resident", "streaming"}));
-  app.add_option("--io", io_, "How to read the files")->check(CLI::IsMember({"auto", "pread", "mmap"}));
+  app.add_option("--io", io_, "How to read the files")
+      ->check(CLI::IsMember({"auto", "pread", "mmap", "uring", "cufile"}));
+  app.add_option_function<std::string>("--cpu-share", set_share,
+                                       "The part of the RAM tier that the CPU multiplies beside the GPU")
+      ->type_name("auto|0..1");
+  add_speed("--pcie", options.speeds.link, "The link's speed, instead of the measured one");
+  add_speed("--host-bw", options.speeds.host, "The speed at which the CPU reads RAM, likewise");
+  add_speed("--disk-bw", options.speeds.disk, "The drive's speed, likewise");
+  add_speed("--gpu-bw", options.speeds.gpu, "The speed at which the GPU reads VRAM, likewise");
+  app.add_flag("--remeasure", options.remeasure, "Measure this machine's speeds again");
   app.add_flag("--json", json, "Print the result as one JSON value");
 
   options.on_note = [&app](std::string_view note) { std::cerr << app.get_name() << ": " << note << '\n'; };
@@ -55,12 +93,18 @@ tier::Auto EngineFlags::policy() const {
 io::Auto EngineFlags::backend() const {
   if (io_ == "pread") return io::Pread{};
   if (io_ == "mmap") return io::Mmap{};
+  if (io_ == "uring") return io::Uring{};
+  if (io_ == "cufile") return io::CuFile{};
   return {};
 }
 
-Engine<> EngineFlags::load() const {
-  Engine<> engine{model, options, policy(), backend()};
-  print_placement(std::cerr, engine.placement());
+Engine<> EngineFlags::load(const std::function<void(const Planned&)>& check) const {
+  Options checking = options;
+  checking.on_plan = [&](const Planned& planned) {
+    check(planned);
+    print_placement(std::cerr, planned.placement);
+  };
+  Engine<> engine{model, checking, policy(), backend()};
   std::cerr << "reads   " << engine.describe_io() << "\n\n";
   return engine;
 }

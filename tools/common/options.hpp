@@ -17,8 +17,8 @@ class EngineFlags {
 
   tier::Auto policy() const;
   io::Auto backend() const;
-  /// Loads the model, and shows the progress and the plan on stderr.
-  Engine<> load() const;
+  /// Loads the model, and shows the plan and the progress on stderr. `check` may refuse before the long part.
+  Engine<> load(const std::function<void(const Planned&)>& check) const;
 
   std::string model;
   Options options;
@@ -29,7 +29,7 @@ class EngineFlags {
   std::string io_ = "auto";
 };
 
-/// For flags that count: CLI11 would wrap a negative number round.
+/// For flags that count: CLI11 would wrap a negative number round, and read 0512 as octal.
 CLI::Validator at_least(int least);
 
 }  // namespace ntx::tool

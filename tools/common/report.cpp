@@ -1,5 +1,6 @@
 #include "common/report.hpp"
 
+#include <cmath>
 #include <iomanip>
 #include <ostream>
 
@@ -29,6 +30,22 @@ void print_placement(std::ostream& out, const Placement& placement) {
   if (gpu) print_tier(out, "VRAM", bytes.vram, bytes.total(), &placement.vram);
   print_tier(out, "RAM", bytes.ram, bytes.total(), &placement.ram);
   print_tier(out, "disk", bytes.disk, bytes.total(), nullptr);
+  if (!gpu || placement.pass_bytes.ram == 0) return;
+  out << "share   the CPU multiplies " << std::lround(100 * placement.cpu_share(1))
+      << "% of the RAM tier for one token, and " << std::lround(100 * placement.cpu_share(placement.batch)) << "% for "
+      << placement.batch << '\n';
+}
+
+std::string describe(const tier::Speeds& speeds) {
+  std::string text;
+  for (const auto& [name, speed] :
+       {std::pair{"VRAM ", speeds.gpu}, {"PCIe ", speeds.link}, {"RAM ", speeds.host}, {"disk ", speeds.disk}}) {
+    if (speed > 0) text += (text.empty() ? "" : ", ") + (name + format_number(speed / 1e9));
+  }
+  text += " GB/s";
+  if (speeds.host_shared == 0) return text;
+  return text + "; PCIe and RAM at once " + format_number(speeds.link_shared / 1e9) + " + " +
+         format_number(speeds.host_shared / 1e9);
 }
 
 Json to_json(const tier::Bytes& bytes) { return {{"vram", bytes.vram}, {"ram", bytes.ram}, {"disk", bytes.disk}}; }
@@ -41,8 +58,12 @@ Json to_json(const MemoryUse& memory) {
 
 Json to_json(const tier::Speeds& speeds) {
   Json json = Json::object();
-  for (const auto& [name, speed] :
-       {std::pair{"gpu", speeds.gpu}, {"link", speeds.link}, {"host", speeds.host}, {"disk", speeds.disk}}) {
+  for (const auto& [name, speed] : {std::pair{"gpu", speeds.gpu},
+                                    {"link", speeds.link},
+                                    {"host", speeds.host},
+                                    {"disk", speeds.disk},
+                                    {"link_shared", speeds.link_shared},
+                                    {"host_shared", speeds.host_shared}}) {
     if (speed > 0) json[name] = speed / 1e9;
   }
   return json;

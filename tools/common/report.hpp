@@ -11,6 +11,9 @@ namespace ntx::tool {
 
 void print_placement(std::ostream& out, const Placement& placement);
 
+/// Those that are not 0.
+std::string describe(const tier::Speeds& speeds);
+
 Json to_json(const tier::Bytes& bytes);
 Json to_json(const MemoryUse& memory);
 Json to_json(const tier::Speeds& speeds);

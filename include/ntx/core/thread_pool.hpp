@@ -47,13 +47,20 @@ class ThreadPool {
   void for_each(std::size_t count, const Task& task) {
     if (count <= 1 || workers_.empty()) {
       for (std::size_t index = 0; index < count; ++index) task(index, 0U);
-      return;
+    } else {
+      for_each(count, task, [] {});
     }
+  }
+
+  /// The same, but the caller runs `meanwhile` before it joins in.
+  template <class Task, class Meanwhile>
+  void for_each(std::size_t count, const Task& task, const Meanwhile& meanwhile) {
     task_ = std::cref(task);
     count_ = static_cast<std::int64_t>(count);
     unfinished_.store(count_, std::memory_order_relaxed);
     unclaimed_.store(count_);
     if (sleepers_.load() > 0) wake();
+    guarded(meanwhile);
     work(0);
     // Waits for tasks, not for workers: one that is asleep or descheduled delays nothing.
     for (unsigned turn = 0; unfinished_.load(std::memory_order_acquire) > 0; ++turn) relax(turn);
@@ -63,15 +70,20 @@ class ThreadPool {
  private:
   static constexpr double spin_seconds = 2e-3;
 
+  template <class Action>
+  void guarded(const Action& action) {
+    try {
+      action();
+    } catch (...) {
+      const std::scoped_lock lock{failure_mutex_};
+      if (!failure_) failure_ = std::current_exception();
+    }
+  }
+
   void work(unsigned thread) {
     std::int64_t finished = 0;
     for (std::int64_t left = 0; (left = unclaimed_.fetch_sub(1, std::memory_order_acq_rel)) > 0; ++finished) {
-      try {
-        task_(static_cast<std::size_t>(count_ - left), thread);
-      } catch (...) {
-        const std::scoped_lock lock{failure_mutex_};
-        if (!failure_) failure_ = std::current_exception();
-      }
+      guarded([&] { task_(static_cast<std::size_t>(count_ - left), thread); });
     }
     if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
   }

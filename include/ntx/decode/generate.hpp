@@ -68,32 +68,43 @@ class TextCallback {
 
 namespace detail {
 
-/// Appends tokens to a sequence, a batch at a time, and writes the last one's logits. Returns the passes it took.
+/// Appends tokens to a sequence, a batch at a time, and writes the last one's logits. Returns the passes it took. If it
+/// throws, the sequence is as it was.
 template <class Model>
 std::size_t feed(Model& model, std::span<const Token> tokens, SequenceId sequence, std::span<float> logits) {
+  if (tokens.size() > model.free_context()) {
+    throw UsageError{concat("the context has room for ", model.free_context(), " more tokens, not ", tokens.size())};
+  }
+  const std::uint32_t start = model.length(sequence);
   std::vector<Row> rows;
   std::size_t passes = 0;
-  for (std::size_t done = 0; done < tokens.size(); ++passes) {
-    rows.clear();
-    for (std::uint32_t position = model.length(sequence); done < tokens.size() && rows.size() < model.batch(); ++done) {
-      rows.push_back({tokens[done], position++, sequence, Row::no_parent, done + 1 == tokens.size()});
+  try {
+    for (std::uint32_t done = 0; done < tokens.size(); ++passes) {
+      for (rows.clear(); done < tokens.size() && rows.size() < model.batch(); ++done) {
+        rows.push_back({tokens[done], start + done, sequence, Row::no_parent, done + 1 == tokens.size()});
+      }
+      model.forward(rows, logits);
     }
-    model.forward(rows, logits);
+  } catch (...) {
+    model.truncate(sequence, start);
+    throw;
   }
   return passes;
 }
 
-/// Replaces sequence 0. `logits` has room for one row.
+inline void check_prompt(std::size_t tokens, std::uint32_t room) {
+  if (tokens == 0) throw UsageError{"the prompt has no tokens, and this model has none to start from"};
+  if (tokens > room) throw Error{concat("the prompt has ", tokens, " tokens, but the context holds ", room)};
+}
+
+/// Replaces sequence 0. `logits` has room for a row.
 template <class Model>
 Generation generate(Model& model, std::span<float> logits, std::span<const Token> prompt,
                     const GenerateOptions& options, const TextCallback& on_text) {
   const Tokenizer& tokenizer = model.tokenizer();
   Sampler sampler{options.sampling};
   TextStream stream{options.stop};
-  if (prompt.empty()) throw UsageError{"the prompt is empty, and this model has no token to start from"};
-  if (prompt.size() > model.context()) {
-    throw Error{concat("the prompt has ", prompt.size(), " tokens, but the context holds ", model.context())};
-  }
+  check_prompt(prompt.size(), model.free_context() + model.length(0));
 
   Generation result{.prompt_tokens = prompt.size()};
   const auto show = [&](const std::string& text) {
@@ -123,6 +134,7 @@ Generation generate(Model& model, std::span<float> logits, std::span<const Token
     return Finish::max_tokens;
   }();
   if (result.finish != Finish::cancelled) show(stream.finish());
+  if (stream.stopped()) result.finish = Finish::stop_string;
   result.decode_seconds = clock.seconds() - result.prompt_seconds;
   return result;
 }

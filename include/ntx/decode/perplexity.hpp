@@ -29,24 +29,30 @@ inline double negative_log_likelihood(std::span<const float> logits, Token token
   return loss;
 }
 
+inline void check_perplexity_text(std::size_t tokens, std::uint32_t context) {
+  if (context < 3) throw UsageError{"perplexity needs a context of at least 3"};
+  if (tokens < 2 * std::size_t{context}) {
+    throw Error{concat("the text has ", tokens, " tokens, and a context of ", context, " needs ", 2 * context)};
+  }
+}
+
 }  // namespace detail
 
 /// Cuts `tokens` into chunks of the engine's context, runs each alone as sequence 0, and scores its second half.
-/// `most_chunks` of 0 takes them all. `on_chunk` gets the result so far.
+/// `most_chunks` of 0 takes them all. `on_chunk` gets the result so far. The logits stay within the RAM budget if
+/// Options::logit_rows is half the context.
 template <class Engine>
 Perplexity perplexity(Engine& engine, std::span<const Token> tokens, std::size_t most_chunks = 0,
                       const std::function<void(const Perplexity&)>& on_chunk = {}) {
   const std::uint32_t length = engine.context();
-  if (length < 3) throw UsageError{"perplexity needs a context of at least 3"};
-  if (tokens.size() < 2 * std::size_t{length}) {
-    throw Error{
-        detail::concat("the text has ", tokens.size(), " tokens, and a context of ", length, " needs ", 2 * length)};
-  }
+  detail::check_perplexity_text(tokens.size(), length);
   const std::size_t chunks = std::min(tokens.size() / length, most_chunks > 0 ? most_chunks : tokens.size());
   const std::size_t vocabulary = engine.placement().model.vocabulary;
   const auto bos = engine.tokenizer().adds_bos() ? engine.tokenizer().bos() : std::nullopt;
 
-  std::vector<float> logits(std::min(engine.batch(), length / 2) * vocabulary);
+  const std::size_t floats = std::min(engine.batch(), length / 2) * vocabulary;
+  std::vector<float> own_logits(engine.logits().size() < floats ? floats : 0);
+  const std::span<float> logits = own_logits.empty() ? engine.logits() : own_logits;
   std::vector<Row> rows;
   Perplexity result;
   double loss = 0;
@@ -63,7 +69,7 @@ Perplexity perplexity(Engine& engine, std::span<const Token> tokens, std::size_t
       std::size_t scored = 0;
       for (const Row& row : rows) {
         if (!row.wants_logits) continue;
-        const auto row_logits = std::span{logits}.subspan(scored++ * vocabulary, vocabulary);
+        const auto row_logits = logits.subspan(scored++ * vocabulary, vocabulary);
         loss += detail::negative_log_likelihood(row_logits, chunk[row.position + 1]);
       }
       result.scored_tokens += scored;

@@ -47,6 +47,7 @@ struct DeviceInfo {
   std::string name;
   KernelFamily kernels = KernelFamily::cpu;
   bool own_memory = false;          ///< If not, the device computes on host memory in place.
+  bool reaches_pinned = true;       ///< Its kernels can read and write pinned host memory, by the host's addresses.
   std::uint64_t free_memory = 0;    ///< Of its own, with the context in place.
   std::uint64_t context_bytes = 0;  ///< What the driver takes of its own memory.
   std::uint64_t host_bytes = 0;     ///< What the driver and the threads take of RAM.
@@ -74,6 +75,7 @@ class Device {
   /// Copies `rows` runs of `bytes` to the host, on the compute queue.
   virtual void download(std::byte* to, std::size_t to_stride, const std::byte* from, std::size_t from_stride,
                         std::size_t bytes, std::size_t rows) = 0;
+  virtual void hand_over(std::span<const Handover> handovers) = 0;
   /// Blocks until the queue is empty.
   virtual void finish(Queue queue) = 0;
 
@@ -85,12 +87,22 @@ class Device {
   /// No result may depend on which other rows of its matrix the same product covers.
   virtual void multiply(const Operand& operand, std::span<const Product> products) = 0;
 
-  /// Measures how many bytes a second the device reads from the memory that it computes on.
-  virtual double measure_bandwidth(std::size_t bytes) = 0;
+  /// Reads whole pages of its memory as fast as it can, so that its bandwidth can be measured.
+  virtual void sweep(std::span<std::byte> memory) = 0;
+};
+
+/// A device that is done with each operation when it returns, and can work for another.
+class HostDevice : public Device {
+ public:
+  /// Makes an operand of the floats that another device has put in its storage.
+  virtual void adopt(const Operand& operand) = 0;
+  /// As multiply(), but the calling thread runs `meanwhile` before it joins in.
+  virtual void multiply_while(const Operand& operand, std::span<const Product> products,
+                              const std::function<void()>& meanwhile) = 0;
 };
 
 /// The CPU. A row's results do not depend on the other rows of its batch, nor on the number of threads.
-std::unique_ptr<Device> make_cpu_device(unsigned threads);
+std::unique_ptr<HostDevice> make_cpu_device(unsigned threads);
 
 /// The first visible GPU. Throws a DeviceError that says why there is none.
 std::unique_ptr<Device> make_cuda_device();

@@ -30,6 +30,7 @@ struct Operand {
   std::uint32_t width = 0;
 
   NTX_HOST_DEVICE std::uint32_t padded_width() const { return (width + group - 1) / group * group; }
+  Activations floats() const { return {values(0), rows, padded_width(), padded_width()}; }
   NTX_HOST_DEVICE float* values(std::uint32_t row) const {
     return reinterpret_cast<float*>(storage) + std::size_t{row} * padded_width();
   }
@@ -43,6 +44,14 @@ struct Product {
   const std::byte* weights = nullptr;  ///< `out.width` rows, back to back. A host needs only a block's alignment.
   const float* bias = nullptr;         ///< May be null.
   Activations out;
+  Store store = Store::replace;
+};
+
+/// to[r][i] (= or +=) from[r][i] + bias[i]. `from` or `to` may be pinned host memory. A plain copy keeps every bit.
+struct Handover {
+  Activations from;
+  Activations to;
+  const float* bias = nullptr;  ///< May be null.
   Store store = Store::replace;
 };
 

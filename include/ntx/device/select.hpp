@@ -18,19 +18,18 @@ enum class DeviceChoice {
 
 namespace detail {
 
-/// `gpu_obstacle`, unless empty, says why this model cannot run on any GPU.
-inline std::unique_ptr<Device> select_device(DeviceChoice choice, unsigned threads, const std::string& gpu_obstacle,
-                                             const std::function<void(std::string_view)>& note) {
-  if (choice != DeviceChoice::cpu) {
-    try {
-      if (!gpu_obstacle.empty()) throw DeviceError{gpu_obstacle};
-      return make_cuda_device();
-    } catch (const DeviceError& error) {
-      if (choice == DeviceChoice::cuda) throw DeviceError{concat("cannot use the GPU: ", error.what())};
-      note(concat("using the CPU: ", error.what()));
-    }
+/// Null if the CPU is to do the work. `obstacle`, unless empty, says why this model cannot run on any GPU.
+inline std::unique_ptr<Device> select_gpu(DeviceChoice choice, const std::string& obstacle,
+                                          const std::function<void(std::string_view)>& note) {
+  if (choice == DeviceChoice::cpu) return nullptr;
+  try {
+    if (!obstacle.empty()) throw DeviceError{obstacle};
+    return make_cuda_device();
+  } catch (const DeviceError& error) {
+    if (choice == DeviceChoice::cuda) throw DeviceError{concat("cannot use the GPU: ", error.what())};
+    note(concat("using the CPU: ", error.what()));
+    return nullptr;
   }
-  return make_cpu_device(threads);
 }
 
 }  // namespace detail

@@ -183,10 +183,10 @@ inline void bind_tensors(Description& model, TensorPool& tensors) {
   }
   model.output_norm = vector("output_norm.weight", shape.width);
   const bool tied = !tensors.has("output.weight");
-  if (!tied) model.output = linear("output", shape.width, shape.vocabulary);
+  model.output = static_cast<MatrixId>(model.matrices.size());
+  if (!tied) model.matrices.push_back(tensors.take("output.weight", shape.width, shape.vocabulary));
   model.embedding = static_cast<MatrixId>(model.matrices.size());
   model.matrices.push_back(tensors.take("token_embd.weight", shape.width, shape.vocabulary));
-  if (tied) model.output.matrix = model.embedding;
   if (tensors.has("rope_freqs.weight")) model.rope_divisors = tensors.take("rope_freqs.weight", model.rotated_pairs);
 }
 

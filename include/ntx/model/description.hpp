@@ -57,10 +57,10 @@ struct Description {
   std::vector<Weight> vectors;
   std::vector<Layer> layers;
   VectorId output_norm = 0;
-  Linear output;
+  MatrixId output = 0;
   MatrixId embedding = 0;
 
-  MatrixId used_matrices() const { return output.matrix + 1; }
+  MatrixId used_matrices() const { return output + 1; }
   AttentionShape attention(std::uint32_t cells) const {
     return {shape.heads, shape.kv_heads, shape.head_size, rotated_pairs, pairing, cells};
   }

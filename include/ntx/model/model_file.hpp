@@ -1,31 +1,30 @@
-// A model's header, read and checked.
+// A model's header, read and checked, and the plan for it.
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "ntx/gguf/reader.hpp"
 #include "ntx/model/architecture.hpp"
+#include "ntx/model/machine.hpp"
 #include "ntx/model/planner.hpp"
 #include "ntx/quant/sets.hpp"
 
 namespace ntx::detail {
 
-/// Fills in the defaults that do not depend on the model, and refuses what can never work.
-inline Options checked(Options options) {
-  constexpr std::uint32_t most_context = 1 << 24;
-  constexpr std::uint32_t most_batch = 1 << 14;
-  constexpr unsigned most_threads = 1024;
-  if (options.context > most_context) throw UsageError{concat("the context can be at most ", most_context)};
-  if (options.batch == 0 || options.batch > most_batch) throw UsageError{concat("the batch must be 1 to ", most_batch)};
-  if (options.threads > most_threads) throw UsageError{concat("there can be at most ", most_threads, " threads")};
-  if (options.threads == 0) options.threads = usable_cpus();
-  if (!options.on_note) options.on_note = [](std::string_view) {};
-  if (!options.on_progress) options.on_progress = [](std::uint64_t, std::uint64_t) {};
-  return options;
-}
+/// What a plan is made for.
+struct Hardware {
+  DeviceInfo device;
+  Device* gpu = nullptr;  ///< Null if `device` is the CPU, or is only imagined.
+  Device& cpu;
+  Budgets budgets;
+};
+
+/// Speeds are measured for a model that overflows, since only its plan can depend on them, or else to predict.
+enum class Measuring { if_needed, always };
 
 struct ModelFile {
   std::vector<FormatKernels> formats;
@@ -41,16 +40,39 @@ struct ModelFile {
   }
 
   template <tier::TierPolicy Policy>
-  Blueprint plan(const Policy& policy, const DeviceInfo& device, const Options& options, const Budgets& budgets) const {
+  Blueprint plan(const Policy& policy, const Hardware& hardware, const Options& options, Measuring measuring) const {
     if (options.context > description.shape.trained_context) {
       options.on_note(
           concat("the model was trained for ", description.shape.trained_context, " tokens, not ", options.context));
     }
-    Planner planner{description, header.header_bytes, device, options, budgets};
-    tier::Plan plan = policy.plan(planner.tensors(), planner.budget(), options.speeds);
+    Planner planner{description, header.header_bytes, hardware.device, hardware.cpu.info(), options, hardware.budgets};
+    const tier::Speeds speeds = find_speeds(planner, hardware, options, measuring);
+    tier::Plan plan = policy.plan(planner.tensors(), planner.budget(), speeds);
     Blueprint blueprint = std::move(planner).adopt(std::move(plan));
     blueprint.placement.files = header.files;
+    blueprint.placement.speeds = speeds;
     return blueprint;
+  }
+
+ private:
+  tier::Speeds find_speeds(const Planner& planner, const Hardware& hardware, const Options& options,
+                           Measuring measuring) const {
+    const tier::Speeds& given = options.speeds;
+    const tier::Budget budget = planner.budget();
+    const bool always = measuring == Measuring::always;
+    const bool overflows = planner.matrix_bytes() > (budget.nearest == tier::Tier::vram ? budget.vram : budget.ram);
+    const bool unknown = given.host == 0 || (hardware.gpu != nullptr && (given.gpu == 0 || given.link == 0));
+    // A budget that was only described may be more than the machine has.
+    const Budgets free = free_budgets(hardware.device);
+    const std::uint64_t vram = std::min(planner.spare().vram, free.vram);
+    const std::uint64_t ram = std::min(planner.spare().ram, free.ram);
+
+    const SpeedFinder finder{description, header, options};
+    tier::Speeds measured;
+    if (ram > 0 && unknown && (always || overflows)) measured = finder.channels(hardware.gpu, hardware.cpu, vram, ram);
+    if (ram > 0 && given.disk == 0 && (always || planner.matrix_bytes() > budget.vram + budget.ram))
+      measured.disk = finder.disk(ram);
+    return tier::complete(given, tier::complete(measured, tier::typical_speeds));
   }
 };
 

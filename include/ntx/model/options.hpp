@@ -1,14 +1,24 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <string_view>
 
+#include "ntx/core/host_limits.hpp"
 #include "ntx/device/select.hpp"
-#include "ntx/tier/policy.hpp"
+#include "ntx/model/placement.hpp"
 
 namespace ntx {
+
+class Tokenizer;
+
+/// What an engine knows before it loads any weight.
+struct Planned {
+  const Placement& placement;
+  std::function<const Tokenizer&()> tokenizer;  ///< Throws if the file has none.
+};
 
 /// How an Engine is set up.
 struct Options {
@@ -20,10 +30,41 @@ struct Options {
   std::uint32_t batch = 512;  ///< The most rows in one pass; never more than the context.
   unsigned threads = 0;       ///< For arithmetic on the CPU. 0 takes every core that the process may use.
   DeviceChoice device = DeviceChoice::automatic;
-  tier::Speeds speeds;  ///< For the tier policy and the prediction.
+  /// The part of the RAM tier that the CPU multiplies at a GPU's side, from 0 to 1, at every batch size. By default the
+  /// tier policy chooses one for each size. At 0, results are those of a resident model to the bit.
+  std::optional<double> cpu_share;
+  tier::Speeds speeds;           ///< Those left at 0 are measured when they matter, once for each machine.
+  bool remeasure = false;        ///< Replace the measurements that were kept.
+  std::uint32_t logit_rows = 1;  ///< The size of Engine::logits(), which counts against the RAM budget.
 
   std::function<void(std::string_view note)> on_note;                        ///< Hears of every fallback, and why.
+  std::function<void(const Planned&)> on_plan;                               ///< Throw to refuse the plan.
   std::function<void(std::uint64_t done, std::uint64_t total)> on_progress;  ///< Bytes loaded. Throw to cancel.
 };
 
+namespace detail {
+
+/// Fills in the defaults that do not depend on the model, and refuses what can never work.
+inline Options checked(Options options) {
+  constexpr std::uint32_t most_context = 1 << 24;
+  constexpr std::uint32_t most_batch = 1 << 14;
+  constexpr unsigned most_threads = 1024;
+  if (options.context > most_context) throw UsageError{concat("the context can be at most ", most_context)};
+  if (options.batch == 0 || options.batch > most_batch) throw UsageError{concat("the batch must be 1 to ", most_batch)};
+  if (options.threads > most_threads) throw UsageError{concat("there can be at most ", most_threads, " threads")};
+  if (const double share = options.cpu_share.value_or(0); !(share >= 0 && share <= 1)) {
+    throw UsageError{concat("the CPU's share must be from 0 to 1, not ", share)};
+  }
+  const tier::Speeds& s = options.speeds;
+  for (const double speed : {s.gpu, s.link, s.host, s.disk, s.link_shared, s.host_shared, s.host_row}) {
+    if (!std::isfinite(speed) || speed < 0) throw UsageError{concat(speed, " is not a speed")};
+  }
+  if (options.threads == 0) options.threads = usable_cpus();
+  if (!options.on_note) options.on_note = [](std::string_view) {};
+  if (!options.on_plan) options.on_plan = [](const Planned&) {};
+  if (!options.on_progress) options.on_progress = [](std::uint64_t, std::uint64_t) {};
+  return options;
+}
+
+}  // namespace detail
 }  // namespace ntx

@@ -2,16 +2,15 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <cstdint>
 #include <filesystem>
-#include <limits>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "ntx/model/description.hpp"
-#include "ntx/tier/plan.hpp"
+#include "ntx/tier/cost.hpp"
 
 namespace ntx {
 
@@ -36,29 +35,26 @@ struct Placement {
   std::uint32_t batch = 0;
   MemoryUse vram;
   MemoryUse ram;
-  tier::Bytes bytes;       ///< All the weights, at their size in the file.
-  tier::Bytes pass_bytes;  ///< The matrices, which every pass reads.
-  std::vector<tier::Tensor> tensors;
+  tier::Bytes bytes;                  ///< All the weights, at their size in the file.
+  tier::Bytes pass_bytes;             ///< The matrices, which every pass reads.
+  std::vector<tier::Tensor> tensors;  ///< What the tier policy was given, and what it returned.
+  tier::Budget budget;
+  tier::Speeds speeds;
   tier::Plan plan;
+  std::optional<double> fixed_cpu_share;  ///< Overrides the plan's shares.
+
+  /// The part of the RAM tier that the CPU multiplies at the GPU's side, in a pass of that many rows.
+  double cpu_share(std::uint32_t rows) const {
+    if (nearest != tier::Tier::vram || pass_bytes.ram == 0) return 0;
+    if (fixed_cpu_share) return *fixed_cpu_share;
+    return rows <= tier::Plan::most_shared_rows ? plan.cpu_shares.at(std::bit_width(std::max(rows, 1U) - 1)) : 0;
+  }
 };
 
-/// The most that the channels allow when decoding.
-struct Limit {
-  double tokens_per_second = 0;
-  std::string_view bottleneck;
-};
-
-/// The channels work at once, so the slowest sets the pace.
-inline Limit decode_limit(const Placement& placement, const tier::Speeds& speeds) {
-  const tier::Bytes& bytes = placement.pass_bytes;
-  const bool gpu = placement.nearest == tier::Tier::vram;
-  const auto channel = [](std::string_view name, double speed, std::uint64_t load) {
-    return Limit{load > 0 ? speed / static_cast<double>(load) : std::numeric_limits<double>::infinity(), name};
-  };
-  const std::array channels{
-      gpu ? channel("VRAM", speeds.gpu, bytes.total()) : channel("RAM", speeds.host, bytes.total()),
-      channel("PCIe", speeds.link, gpu ? bytes.ram + bytes.disk : 0), channel("disk", speeds.disk, bytes.disk)};
-  return std::ranges::min(channels, {}, &Limit::tokens_per_second);
+/// The time for one token of decoding, in a short context.
+inline tier::PassTime predict(const Placement& placement) {
+  return tier::PassCost{placement.plan, placement.tensors, placement.nearest, placement.speeds}.time(
+      placement.cpu_share(1));
 }
 
 }  // namespace ntx

@@ -25,6 +25,8 @@ struct Blueprint {
 struct Budgets {
   std::uint64_t vram = 0;
   std::uint64_t ram = 0;
+  bool all_free_vram = false;  ///< A larger budget would not help.
+  bool all_free_ram = false;
 };
 
 /// What the machine can spare. The margins are for the display, other programs and the kernel.
@@ -42,22 +44,27 @@ inline Budgets resolve_budgets(const Options& options, const DeviceInfo& device)
     return std::min(asked.value_or(free), free);
   };
   const Budgets free = free_budgets(device);
-  return {device.own_memory ? resolve("VRAM", options.vram, free.vram) : 0, resolve("RAM", options.ram, free.ram)};
+  const std::uint64_t vram = device.own_memory ? resolve("VRAM", options.vram, free.vram) : 0;
+  const std::uint64_t ram = resolve("RAM", options.ram, free.ram);
+  return {vram, ram, vram == free.vram, ram == free.ram};
 }
 
 class Planner {
  public:
   /// `header_bytes` stands for the memory that the metadata and the tokenizer take.
-  Planner(const Description& model, std::uint64_t header_bytes, const DeviceInfo& device, const Options& options,
-          const Budgets& budgets)
+  Planner(const Description& model, std::uint64_t header_bytes, const DeviceInfo& device, const DeviceInfo& cpu,
+          const Options& options, const Budgets& budgets)
       : model_{model},
         gpu_{device.own_memory},
+        budgets_{budgets},
         context_{options.context > 0 ? options.context : std::min(4096U, model.shape.trained_context)},
         batch_{std::min(options.batch, context_)},
-        workspace_{model, device, context_, batch_} {
+        workspace_{
+            model, device, cpu, {context_, batch_, shared_rows(options), std::clamp(options.logit_rows, 1U, batch_)}} {
     placement_ = {.model = model.shape, .device = device.name, .nearest = gpu_ ? tier::Tier::vram : tier::Tier::ram};
     placement_.context = context_;
     placement_.batch = batch_;
+    placement_.fixed_cpu_share = options.cpu_share;
     std::uint64_t widest_row = 0;
     for (MatrixId id = 0; id < model.used_matrices(); ++id) {
       const gguf::TensorInfo& tensor = model.matrices[id].tensor;
@@ -68,31 +75,46 @@ class Planner {
       matrix_bytes_ += tensor.bytes();
       widest_row = std::max(widest_row, tensor.row_bytes());
     }
-    least_ring_ = RingSizes::least(widest_row);
+    least_ring_ = Rings::least_bytes(widest_row);
 
     MemoryUse& vram = placement_.vram = {.budget = budgets.vram};
-    MemoryUse& ram = placement_.ram = {.budget = budgets.ram, .scratch = workspace_.host_bytes};
+    MemoryUse& ram =
+        placement_.ram = {.budget = budgets.ram,
+                          .scratch = workspace_.host_bytes + workspace_.partner.operand + workspace_.partner.results};
     MemoryUse& near = gpu_ ? vram : ram;
     near.weights = workspace_.vector_bytes();
     near.kv_cache = workspace_.kv_cache_bytes();
     near.scratch += workspace_.scratch_bytes;
     // The workspace, the weights and the ring are each rounded up to a granule.
-    if (gpu_) vram.runtime = device.context_bytes + 3 * device.granule + model.matrices.size() * vram_padding;
-    ram.runtime = program_bytes + header_copies * header_bytes + device.host_bytes +
+    if (gpu_)
+      vram.runtime = device.context_bytes + 3 * device.granule + page_bytes + model.matrices.size() * vram_padding;
+    ram.runtime = program_bytes + header_copies * header_bytes + cpu.host_bytes + (gpu_ ? device.host_bytes : 0) +
                   model.matrices.size() * ram_padding +
                   bookkeeping_bytes_a_cell * KvCache::most_listed(context_, batch_);
   }
 
   std::span<const tier::Tensor> tensors() const { return placement_.tensors; }
 
+  std::uint64_t matrix_bytes() const { return matrix_bytes_; }
+  /// What the budgets leave for matrices and rings.
+  Budgets spare() const { return {spare_of(placement_.vram), spare_of(placement_.ram)}; }
+
+  /// A ring takes its part only of a tier that overflows.
   tier::Budget budget() const {
-    const std::uint64_t vram = spare(placement_.vram);
-    return {vram >= matrix_bytes_ ? vram : left_after(vram, wanted_ring(vram)),
-            left_after(spare(placement_.ram), wanted_ring(spare(placement_.ram))), placement_.nearest};
+    const Budgets room = spare();
+    const auto beside_ring = [&](std::uint64_t bytes) {
+      return left_after(bytes, ring_within(std::max(bytes / 8, std::min(bytes, small_ring))));
+    };
+    const std::uint64_t vram = room.vram >= matrix_bytes_ ? room.vram : beside_ring(room.vram);
+    const std::uint64_t most_ram = left_after(room.ram, least_ring_);
+    // A policy fills VRAM to within a row, which is less than the least ring.
+    const bool fits = left_after(matrix_bytes_, vram) + (vram > 0 ? least_ring_ : 0) <= most_ram;
+    return {vram, fits ? most_ram : beside_ring(room.ram), placement_.nearest};
   }
 
   /// Throws a BudgetError, with the sizes that this plan needs, unless it fits.
   Blueprint adopt(tier::Plan plan) && {
+    placement_.budget = budget();
     placement_.plan = canonical_plan(std::move(plan), tensors());
     const tier::Bytes bytes = placement_.bytes = placement_.pass_bytes = tier::count_bytes(placement_.plan, tensors());
     if (!gpu_ && bytes.vram > 0) throw UsageError{"the tier policy's plan uses VRAM, and the CPU device has none"};
@@ -102,7 +124,7 @@ class Planner {
     refuse_overflow();
 
     std::vector<tier::Range> ranges = placement_.plan.ranges;
-    if (model_.embedding != model_.output.matrix) ranges.push_back(place_embedding());
+    if (model_.embedding != model_.output) ranges.push_back(place_embedding());
     for (const Weight& vector : model_.vectors) placement_.bytes[placement_.nearest] += vector.tensor.bytes();
     if (model_.rope_divisors) placement_.bytes[placement_.nearest] += model_.rope_divisors->tensor.bytes();
     const RingSizes rings{placement_.ram.ring, placement_.vram.ring};
@@ -118,25 +140,32 @@ class Planner {
   static constexpr std::uint64_t bookkeeping_bytes_a_cell = 16;
   // A few milliseconds of the fastest link, and a deep queue for a drive. More would only displace weights.
   static constexpr std::uint64_t largest_ring = mib(128);
+  // Below this, chunks are so small that their overhead costs far more than the weights that the ring displaces.
+  static constexpr std::uint64_t small_ring = mib(16);
 
-  static std::uint64_t spare(const MemoryUse& memory) { return left_after(memory.budget, memory.total()); }
+  static std::uint64_t spare_of(const MemoryUse& memory) { return left_after(memory.budget, memory.total()); }
 
-  std::uint64_t wanted_ring(std::uint64_t room) const {
-    return std::max(least_ring_, round_down(std::min({room / 8, matrix_bytes_ / 4, largest_ring}), page_bytes));
+  std::uint64_t ring_within(std::uint64_t room) const {
+    return std::max(least_ring_, round_down(std::min({room, matrix_bytes_ / 4, largest_ring}), page_bytes));
+  }
+
+  std::uint32_t shared_rows(const Options& options) const {
+    if (!gpu_ || options.cpu_share == 0.0) return 0;
+    return options.cpu_share ? batch_ : std::min(batch_, tier::Plan::most_shared_rows);
   }
 
   void fill(MemoryUse& memory, tier::Tier tier, std::uint64_t padding, bool has_ring) {
-    const std::uint64_t wanted = wanted_ring(spare(memory));
     const auto ranges = std::ranges::count(placement_.plan.ranges, tier, &tier::Range::tier);
     memory.runtime += left_after(ranges + 1, model_.matrices.size() + 1) * padding;
     memory.weights += placement_.pass_bytes[tier];
-    if (has_ring) memory.ring = std::clamp(round_down(spare(memory), page_bytes), least_ring_, wanted);
+    if (has_ring) memory.ring = ring_within(spare_of(memory));
   }
 
   /// A token needs one row of it, so it takes only RAM that no matrix wants.
   tier::Range place_embedding() {
     const gguf::TensorInfo& table = model_.matrices[model_.embedding].tensor;
-    const tier::Tier tier = table.bytes() + ram_padding <= spare(placement_.ram) ? tier::Tier::ram : tier::Tier::disk;
+    const tier::Tier tier =
+        table.bytes() + ram_padding <= spare_of(placement_.ram) ? tier::Tier::ram : tier::Tier::disk;
     if (tier == tier::Tier::ram) placement_.ram.weights += table.bytes();
     placement_.bytes[tier] += table.bytes();
     return {model_.embedding, 0, static_cast<std::uint32_t>(table.rows()), tier};
@@ -145,15 +174,19 @@ class Planner {
   void refuse_overflow() const {
     const auto needed = [&](const MemoryUse& memory) { return memory.total() - left_after(memory.ring, least_ring_); };
     std::string message;
-    const auto check = [&](const MemoryUse& memory, const char* name, const char* flag) {
+    const auto check = [&](const MemoryUse& memory, const char* name, const char* flag, bool all_free) {
       if (needed(memory) <= memory.budget) return;
-      message += concat(message.empty() ? "" : "; ", "the ", name, " budget of ", format_size(memory.budget),
-                        " is too small: it takes at least ", flag, " ", ceil_div(needed(memory), mib(1)), "M (weights ",
-                        format_size(memory.weights), ", KV cache ", format_size(memory.kv_cache), ", scratch ",
-                        format_size(memory.scratch), ", runtime ", format_size(memory.runtime), ")");
+      const std::uint64_t needed_mib = ceil_div(needed(memory), mib(1));
+      message += message.empty() ? "" : "; ";
+      message += all_free ? concat("only ", format_size(memory.budget), " of ", name,
+                                   " is free, and it takes at least ", needed_mib, " MiB")
+                          : concat("the ", name, " budget of ", format_size(memory.budget),
+                                   " is too small: it takes at least ", flag, " ", needed_mib, "M");
+      message += concat(" (weights ", format_size(memory.weights), ", KV cache ", format_size(memory.kv_cache),
+                        ", scratch ", format_size(memory.scratch), ", runtime ", format_size(memory.runtime), ")");
     };
-    check(placement_.vram, "VRAM", "--vram");
-    check(placement_.ram, "RAM", "--ram");
+    check(placement_.vram, "VRAM", "--vram", budgets_.all_free_vram);
+    check(placement_.ram, "RAM", "--ram", budgets_.all_free_ram);
     if (message.empty()) return;
     throw BudgetError{message + ". A smaller context or batch needs less", needed(placement_.vram),
                       needed(placement_.ram)};
@@ -161,6 +194,7 @@ class Planner {
 
   const Description& model_;
   bool gpu_;
+  Budgets budgets_;
   std::uint32_t context_;
   std::uint32_t batch_;
   WorkspaceLayout workspace_;

@@ -16,8 +16,10 @@ template <io::IoBackend Io>
 class Transformer {
  public:
   /// Loads the model. Its arguments must outlive it.
-  Transformer(const Description& model, const Blueprint& blueprint, Io& io, Device& device, const LoadReport& report)
+  Transformer(const Description& model, const Blueprint& blueprint, Io& io, Device& device, CpuPartner* partner,
+              const LoadReport& report)
       : model_{model},
+        placement_{blueprint.placement},
         layout_{blueprint.workspace},
         attention_shape_{model.attention(blueprint.placement.context)},
         batch_{blueprint.placement.batch},
@@ -26,15 +28,15 @@ class Transformer {
         host_{device, layout_.host_bytes},
         frequencies_{load_vectors(io)},
         cache_{blueprint.placement.context, batch_},
-        pipeline_{model.matrices, model.used_matrices(), blueprint.ranges, blueprint.rings, io, device, report} {
+        pipeline_{model.matrices, model.used_matrices(), blueprint.ranges, blueprint.rings, io, device, partner,
+                  report} {
     tokens_.reserve(batch_);
   }
 
   KvCache& cache() { return cache_; }
   const KvCache& cache() const { return cache_; }
   const Pipeline<Io>& pipeline() const { return pipeline_; }
-  /// Pinned room for one row's logits, which the device fills faster than other memory.
-  std::span<float> logit_row() { return {on_host<float>(layout_.logits), model_.shape.vocabulary}; }
+  std::span<float> logits() { return {on_host<float>(layout_.logits), layout_.logit_floats}; }
 
   /// Writes a vocabulary of logits for each row that wants them. If it throws, the sequences are as they were.
   void forward(std::span<const Row> rows, std::span<float> logits) {
@@ -43,7 +45,7 @@ class Transformer {
     cache_.admit(rows);
     try {
       device_.attach();
-      pipeline_.start();
+      pipeline_.start(placement_.cpu_share(static_cast<std::uint32_t>(rows.size())));
       const InputLayout inputs = send_inputs(rows);
       run(inputs, static_cast<std::uint32_t>(rows.size()), wanted, logits);
       device_.finish(Queue::compute);
@@ -95,29 +97,15 @@ class Transformer {
       pipeline_.multiply(gated, std::array{into(residual, layer.down, Store::add)});
     }
 
+    if (wanted == 0) {
+      pipeline_.skip(model_.output);
+      return;
+    }
     const Operand final = operand(wanted, shape.width);
     const auto* logit_rows = on_device<std::uint32_t>(layout_.inputs + inputs.logit_rows);
-    if (wanted > 0) device_.normalize({residual, logit_rows, vector(model_.output_norm), model_.norm_epsilon}, final);
-    pipeline_.for_each_part(model_.output.matrix, [&](const Segment& part) {
-      if (wanted > 0) write_logits(final, part, logits);
-    });
-  }
-
-  /// In slices of the vocabulary, so that a batch's logits need no VRAM of their own.
-  void write_logits(const Operand& final, const Segment& part, std::span<float> logits) {
-    const std::uint64_t most_rows = layout_.result_floats / final.rows;
-    const float* bias = model_.output.bias ? vector(*model_.output.bias) : nullptr;
-    for (std::uint32_t skip = 0; skip < part.rows;) {
-      const Segment slice =
-          part.part(skip, static_cast<std::uint32_t>(std::min<std::uint64_t>(most_rows, part.rows - skip)));
-      const Product product{model_.matrices[slice.matrix].format, slice.data,
-                            bias != nullptr ? bias + slice.first_row : nullptr, results(final.rows, slice.rows)};
-      device_.multiply(final, {&product, 1});
-      device_.download(reinterpret_cast<std::byte*>(&logits[slice.first_row]), model_.shape.vocabulary * sizeof(float),
-                       on_device<std::byte>(layout_.results), slice.rows * sizeof(float), slice.rows * sizeof(float),
-                       final.rows);
-      skip += slice.rows;
-    }
+    device_.normalize({residual, logit_rows, vector(model_.output_norm), model_.norm_epsilon}, final);
+    pipeline_.multiply_to_host(final, model_.output, {logits.data(), wanted, shape.vocabulary, shape.vocabulary},
+                               {on_device<float>(layout_.results), layout_.result_floats});
   }
 
   /// Returns how many rows want logits.
@@ -161,8 +149,17 @@ class Transformer {
     }
     std::ranges::copy(cache_.views(), on_host<RowView>(layout_.host_inputs + inputs.views));
     std::ranges::copy(cache_.cell_list(), on_host<std::uint32_t>(layout_.host_inputs + inputs.cell_list));
-    device_.upload(Queue::compute, on_device<std::byte>(layout_.inputs),
-                   host_.span().subspan(layout_.host_inputs, inputs.bytes));
+    if (host_.reachable()) {
+      // A copy would wait behind the weights that were sent ahead.
+      const auto lines = static_cast<std::uint32_t>(inputs.bytes / segment_alignment);
+      constexpr std::uint32_t line = segment_alignment / sizeof(float);
+      const Handover all{{on_host<float>(layout_.host_inputs), lines, line, line},
+                         {on_device<float>(layout_.inputs), lines, line, line}};
+      device_.hand_over({&all, 1});
+    } else {
+      device_.upload(Queue::compute, on_device<std::byte>(layout_.inputs),
+                     host_.span().subspan(layout_.host_inputs, inputs.bytes));
+    }
     return inputs;
   }
 
@@ -211,6 +208,7 @@ class Transformer {
   }
 
   const Description& model_;
+  const Placement& placement_;
   const WorkspaceLayout& layout_;
   AttentionShape attention_shape_;
   std::uint32_t batch_;

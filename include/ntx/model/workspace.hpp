@@ -39,9 +39,17 @@ struct InputLayout {
   std::uint64_t residual, rotations, views, logit_rows, cell_list, bytes;
 };
 
+struct Capacity {
+  std::uint32_t context = 0;
+  std::uint32_t batch = 0;
+  std::uint32_t shared_rows = 0;  ///< The largest batch that the CPU may have a share of.
+  std::uint32_t logit_rows = 0;
+};
+
 /// Offsets into one allocation on the device, and one on the host.
 struct WorkspaceLayout {
-  WorkspaceLayout(const Description& model, const DeviceInfo& info, std::uint32_t context, std::uint32_t batch) {
+  WorkspaceLayout(const Description& model, const DeviceInfo& info, const DeviceInfo& cpu, const Capacity& capacity) {
+    const auto [context, batch, shared_rows, logit_rows] = capacity;
     const ModelShape& shape = model.shape;
     const std::uint64_t input_bytes = InputLayout{model, batch, KvCache::most_listed(context, batch)}.bytes;
     const std::uint32_t widest_operand = std::max({shape.width, shape.query_width(), shape.ffn_width});
@@ -63,9 +71,12 @@ struct WorkspaceLayout {
     Carver host{page_bytes};
     host_inputs = host.take(input_bytes);
     embeddings = host.take(batch * embedding_row);
-    logits = host.take(shape.vocabulary * sizeof(float));
-    bounce = host.take(lookups_in_flight * enclosing_bytes(embedding_row));
+    logit_floats = std::uint64_t{logit_rows} * shape.vocabulary;
+    logits = host.take(logit_floats * sizeof(float));
+    bounce = host.take(RowLookup::reads_in_flight * enclosing_bytes(embedding_row));
     host_bytes = host.end();
+    partner = {round_up(cpu.operand_bytes(shared_rows, widest_operand), page_bytes),
+               round_up(shared_rows * widest_result * sizeof(float), page_bytes)};
   }
 
   std::uint64_t kv_cache_bytes() const { return inputs - kv_cache; }
@@ -77,7 +88,8 @@ struct WorkspaceLayout {
   std::vector<std::uint64_t> vectors;
   std::uint64_t device_bytes;
 
-  std::uint64_t host_inputs, embeddings, logits, bounce, host_bytes;
+  std::uint64_t host_inputs, embeddings, logits, logit_floats, bounce, host_bytes;
+  CpuPartner::Sizes partner;
 };
 
 }  // namespace ntx::detail

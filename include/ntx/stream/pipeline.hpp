@@ -3,28 +3,21 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <memory>
 #include <span>
 #include <vector>
 
-#include "ntx/core/token.hpp"
+#include "ntx/stream/cpu_partner.hpp"
 #include "ntx/stream/feeder.hpp"
+#include "ntx/stream/row_lookup.hpp"
 #include "ntx/stream/weight_store.hpp"
 
 namespace ntx::detail {
 
 struct RingSizes {
   std::uint64_t staging = 0;
-  std::uint64_t device = 0;  ///< Zero if nothing is copied to the device during a pass.
-
-  static constexpr std::uint64_t least_chunk = kib(16);
-
-  /// The least that works: room for two chunks.
-  static std::uint64_t least(std::uint64_t widest_row) { return 2 * enclosing_bytes(std::max(widest_row, least_chunk)); }
+  std::uint64_t device = 0;  ///< Zero if nothing goes to the device during a pass.
 };
-
-inline constexpr std::size_t lookups_in_flight = 16;
 
 /// A matrix, and where its product goes.
 struct Projection {
@@ -34,34 +27,44 @@ struct Projection {
   Store store = Store::replace;
 };
 
-/// A pass must visit every streamed matrix once, in order, or be followed by reset().
+/// A pass calls start(), and then visits every matrix once, in order, or is followed by reset().
 template <io::IoBackend Io>
 class Pipeline {
  public:
-  /// Passes multiply by the first `used_matrices`; the others are only looked up in.
+  /// Passes multiply by the first `used_matrices`; the others are only looked up in. `partner` may be null.
   Pipeline(std::span<const Weight> matrices, MatrixId used_matrices, std::span<const tier::Range> ranges,
-           const RingSizes& rings, Io& io, Device& device, const LoadReport& report)
+           const RingSizes& sizes, Io& io, Device& device, CpuPartner* partner, const LoadReport& report)
       : matrices_{matrices},
         io_{io},
         device_{device},
-        staging_{device, rings.staging},
+        partner_{partner},
+        staging_{device, sizes.staging},
         store_{matrices, ranges, io, device, staging_.span(), report},
-        device_ring_{rings.device > 0 ? device.allocate(rings.device) : DeviceMemory{}},
-        rings_{rings} {
-    if constexpr (io::RegistersBuffers<Io>) io.register_buffer(staging_.span());
-    for (const Segment& segment : store_.segments()) {
-      if (segment.path != Path::resident && segment.matrix < used_matrices) cut_into_chunks(segment);
-    }
-    start();
+        used_{store_.segments().begin(),
+              std::ranges::lower_bound(store_.segments(), used_matrices, {}, &Segment::matrix)},
+        device_rings_{sizes.device > 0 ? device.allocate(sizes.device + page_bytes) : DeviceMemory{}},
+        rings_{lay_out_rings(sizes.device)},
+        schedule_{used_, 0, rings_} {
+    if (partner_ != nullptr) partner_->reserve(used_.size());
+    if constexpr (io::RegistersBuffers<Io>) io.register_buffer(rings_.staging);
+  }
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  ~Pipeline() {
+    reset();
+    if constexpr (io::RegistersBuffers<Io>) io_.unregister_buffer(rings_.staging);
   }
 
   std::span<const Segment> segments() const { return store_.segments(); }
 
-  /// Call before each pass.
-  void start() {
-    if (feeder_ || chunks_.empty()) return;
-    const std::span ring{device_ring_.get(), rings_.device};
-    feeder_ = std::make_unique<Feeder<Io>>(chunks_, staging_.span(), ring, io_, device_);
+  /// A share other than the last pass's gives up what was fetched ahead.
+  void start(double cpu_share) {
+    if (cpu_share != schedule_.cpu_share) {
+      feeder_.reset();
+      schedule_ = Schedule{used_, cpu_share, rings_};
+    }
+    if (!feeder_ && !schedule_.chunks.empty())
+      feeder_ = std::make_unique<Feeder<Io>>(schedule_.chunks, rings_, io_, device_);
   }
 
   /// Abandons a pass that failed. The next one starts afresh.
@@ -73,109 +76,107 @@ class Pipeline {
   /// Projects one operand through consecutive matrices.
   template <std::size_t Count>
   void multiply(const Operand& operand, const std::array<Projection, Count>& projections) {
+    const MatrixId first = projections.front().matrix;
+    const auto product = [&](const Segment& part) { return product_of(projections[part.matrix - first], part); };
+    const auto cpu_parts = of_matrices(schedule_.cpu_parts, first, Count);
+    if (!cpu_parts.empty()) partner_->request(operand);
+
     // Resident rows go first and together: they need not wait, and can share a launch.
     std::array<Product, Count> products;
     std::size_t count = 0;
-    for (const Projection& projection : projections) {
-      for (const Segment& segment : store_.segments(projection.matrix)) {
-        if (segment.path != Path::resident) continue;
-        if (count == Count) device_.multiply(operand, {products.data(), std::exchange(count, 0)});
-        products[count++] = product(projection, segment);
-      }
+    for (const Segment& segment : of_matrices(used_, first, Count)) {
+      if (segment.path != Path::resident) continue;
+      if (count == Count) device_.multiply(operand, {products.data(), std::exchange(count, 0)});
+      products[count++] = product(segment);
     }
     if (count > 0) device_.multiply(operand, {products.data(), count});
-    for (const Projection& projection : projections) {
-      for_each_streamed(projection.matrix, [&](const Segment& chunk) {
-        const Product streamed = product(projection, chunk);
+
+    const auto stream = [&] {
+      for_each_chunk(first, Count, [&](const Segment& chunk) {
+        const Product streamed = product(chunk);
         device_.multiply(operand, {&streamed, 1});
       });
-    }
+    };
+    for (const Segment& part : cpu_parts) partner_->add_for_device(product(part));
+    cpu_parts.empty() ? stream() : partner_->finish(std::cref(stream));
   }
 
-  /// Calls `use` with each part of a matrix, while its `data` is valid for work that joins the compute queue.
-  template <class Use>
-  void for_each_part(MatrixId matrix, const Use& use) {
-    for (const Segment& segment : store_.segments(matrix)) {
-      if (segment.path == Path::resident) use(segment);
-    }
-    for_each_streamed(matrix, use);
+  /// Multiplies into host memory. The device's part goes through `scratch` in slices, so it needs no room of its own.
+  void multiply_to_host(const Operand& operand, MatrixId matrix, const Activations& out, std::span<float> scratch) {
+    const auto multiply_slices = [&](const Segment& part) {
+      const auto most_rows =
+          static_cast<std::uint32_t>(std::min<std::size_t>(scratch.size() / operand.rows, part.rows));
+      for (std::uint32_t skip = 0; skip < part.rows; skip += most_rows) {
+        const Segment slice = part.part(skip, std::min(most_rows, part.rows - skip));
+        const Product product{
+            matrices_[matrix].format, slice.data, nullptr, {scratch.data(), operand.rows, slice.rows, slice.rows}};
+        const std::size_t bytes = slice.rows * sizeof(float);
+        device_.multiply(operand, {&product, 1});
+        device_.download(reinterpret_cast<std::byte*>(out.data + slice.first_row), out.stride * sizeof(float),
+                         reinterpret_cast<const std::byte*>(scratch.data()), bytes, bytes, operand.rows);
+      }
+    };
+    const auto on_device = [&] {
+      for (const Segment& segment : store_.segments(matrix)) {
+        if (segment.path == Path::resident) multiply_slices(segment);
+      }
+      for_each_chunk(matrix, 1, multiply_slices);
+    };
+    const auto cpu_parts = of_matrices(schedule_.cpu_parts, matrix, 1);
+    if (!cpu_parts.empty()) partner_->request(operand);
+    for (const Segment& part : cpu_parts) partner_->add_for_host(product_of({matrix, nullptr, out}, part));
+    cpu_parts.empty() ? on_device() : partner_->finish(std::cref(on_device));
   }
 
-  /// Copies rows of a matrix, as they are encoded, to the host. `bounce` has lookups_in_flight aligned slots for one.
+  /// Lets a matrix's turn go by.
+  void skip(MatrixId matrix) {
+    for_each_chunk(matrix, 1, [](const Segment&) {});
+  }
+
   void look_up(MatrixId matrix, std::span<const Token> rows, std::byte* to, std::span<std::byte> bounce) {
-    const auto segments = store_.segments(matrix);
-    const std::uint64_t row_bytes = segments.front().row_bytes();
-    const auto locate = [&](std::size_t index) {
-      const auto row = static_cast<std::uint32_t>(rows[index]);
-      const Segment& segment = *(std::ranges::upper_bound(segments, row, {}, &Segment::first_row) - 1);
-      return segment.part(row - segment.first_row, 1);
-    };
-
-    bool on_disk = false;
-    for (std::size_t index = 0; index < rows.size(); ++index) {
-      const Segment row = locate(index);
-      if (row.path == Path::resident) {
-        device_.download(to + index * row_bytes, row_bytes, row.data, row_bytes, row_bytes, 1);
-      } else if (row.data != nullptr) {
-        std::memcpy(to + index * row_bytes, row.data, row_bytes);
-      } else {
-        on_disk = true;
-      }
-    }
-    const auto read_rest = [&] {
-      ReadQueue<Io> reads{io_};
-      for (std::size_t first = 0; first < rows.size(); first += lookups_in_flight) {
-        const std::size_t end = std::min(rows.size(), first + lookups_in_flight);
-        for (std::size_t index = first; index < end; ++index) {
-          const Segment row = locate(index);
-          if (row.data == nullptr) reads.start(row.extent, &bounce[(index - first) * enclosing_bytes(row_bytes)]);
-        }
-        for (std::size_t index = first; index < end; ++index) {
-          if (locate(index).data == nullptr) std::memcpy(to + index * row_bytes, reads.finish(), row_bytes);
-        }
-      }
-    };
-    if (on_disk) feeder_ ? feeder_->with_backend(std::cref(read_rest)) : read_rest();
+    const RowLookup lookup{store_.segments(matrix), rows, to};
+    const auto read_rest = [&] { lookup.from_disk(io_, bounce); };
+    if (lookup.from_memory(device_)) feeder_ ? feeder_->with_backend(std::cref(read_rest)) : read_rest();
     device_.finish(Queue::compute);
   }
 
  private:
-  /// Several chunks fit each ring that they go through, so that it fills while it drains.
-  void cut_into_chunks(const Segment& segment) {
-    std::uint64_t most_bytes = rings_.device > 0 ? rings_.device / 4 : rings_.staging;
-    if (segment.path == Path::staged) most_bytes = std::min(most_bytes, left_after(rings_.staging / 8, 2 * page_bytes));
-    most_bytes = std::max(most_bytes, RingSizes::least_chunk);
-    const std::uint64_t most_rows = std::max<std::uint64_t>(most_bytes / segment.row_bytes(), 1);
-    const auto rows = static_cast<std::uint32_t>(ceil_div(segment.rows, ceil_div(segment.rows, most_rows)));
-    for (std::uint32_t skip = 0; skip < segment.rows; skip += rows) {
-      chunks_.push_back(segment.part(skip, std::min(rows, segment.rows - skip)));
-    }
+  static std::span<const Segment> of_matrices(std::span<const Segment> segments, MatrixId first, MatrixId count) {
+    return {std::ranges::lower_bound(segments, first, {}, &Segment::matrix),
+            std::ranges::lower_bound(segments, first + count, {}, &Segment::matrix)};
+  }
+
+  /// A backend that reads into the device's memory gets half of the device's ring as the staging ring.
+  Rings lay_out_rings(std::uint64_t device_bytes) const {
+    if (device_bytes == 0) return {staging_.span(), io::Memory::host, {}};
+    const auto address = reinterpret_cast<std::uintptr_t>(device_rings_.get());
+    const std::span whole{device_rings_.get() + (round_up(address, page_bytes) - address), device_bytes};
+    if (std::ranges::count(used_, Path::direct, &Segment::path) == 0) return {staging_.span(), io::Memory::host, whole};
+    const std::size_t half = round_down(device_bytes / 2, page_bytes);
+    return {whole.first(half), io::Memory::device, whole.subspan(half)};
   }
 
   template <class Use>
-  void for_each_streamed(MatrixId matrix, const Use& use) {
-    for (Segment chunk : std::ranges::equal_range(chunks_, matrix, {}, &Segment::matrix)) {
-      if (feeder_->front().matrix != matrix) throw Error{"internal error: a pass used its matrices out of order"};
-      chunk.data = feeder_->acquire();
-      use(chunk);
-      feeder_->release();
-    }
+  void for_each_chunk(MatrixId first, MatrixId count, const Use& use) {
+    for (const Segment& chunk : of_matrices(schedule_.chunks, first, count)) feeder_->deliver(chunk, use);
   }
 
-  Product product(const Projection& projection, const Segment& segment) const {
-    return {matrices_[segment.matrix].format, segment.data,
-            projection.bias != nullptr ? projection.bias + segment.first_row : nullptr,
-            projection.out.columns(segment.first_row, segment.rows), projection.store};
+  Product product_of(const Projection& projection, const Segment& part) const {
+    return {matrices_[part.matrix].format, part.data,
+            projection.bias != nullptr ? projection.bias + part.first_row : nullptr,
+            projection.out.columns(part.first_row, part.rows), projection.store};
   }
 
   std::span<const Weight> matrices_;
   Io& io_;
   Device& device_;
+  CpuPartner* partner_;
   HostBuffer staging_;
   WeightStore store_;
-  DeviceMemory device_ring_;
-  RingSizes rings_;
-  std::vector<Segment> chunks_;
+  std::span<const Segment> used_;
+  DeviceMemory device_rings_;
+  Rings rings_;
+  Schedule schedule_;
   std::unique_ptr<Feeder<Io>> feeder_;
 };
 

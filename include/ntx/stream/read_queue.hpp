@@ -31,8 +31,9 @@ class ReadQueue {
   std::size_t size() const { return started_ - finished_; }
 
   /// `buffer` holds enclosing_bytes() of the extent, or just its bytes if the backend needs no alignment.
-  void start(const Extent& extent, std::byte* buffer) {
-    const auto [read, data] = enclose(extent, io_.alignment(), buffer);
+  void start(const Extent& extent, std::byte* buffer, io::Memory memory = io::Memory::host) {
+    auto [read, data] = enclose(extent, io_.alignment(), buffer);
+    read.memory = memory;
     Entry& entry = entries_[started_ % Ring::depth];
     entry.ticket.emplace(io_.submit(read));
     entry.data = data;

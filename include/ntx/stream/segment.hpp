@@ -24,8 +24,12 @@ enum class Path {
   resident,  ///< They are where it computes.
   pinned,    ///< It copies them from pinned RAM.
   mapped,    ///< It copies them from a registered mapping of the file.
-  staged,    ///< A worker first puts them in the staging ring, from disk or from RAM that could not be pinned.
+  direct,    ///< They are read from disk into a ring that it computes on.
+  staged,    ///< It copies them from the staging ring, where they came from disk or from RAM that could not be pinned.
 };
+
+/// Whether they go through the staging ring.
+constexpr bool is_read(Path path) { return path == Path::direct || path == Path::staged; }
 
 /// Consecutive rows of a matrix that lie in one place.
 struct Segment {

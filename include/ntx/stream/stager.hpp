@@ -21,8 +21,8 @@ namespace ntx::detail {
 template <io::IoBackend Io>
 class Stager {
  public:
-  Stager(std::vector<Segment> chunks, std::span<std::byte> staging, Io& io, Device& device)
-      : chunks_{std::move(chunks)}, staging_{staging}, io_{io}, device_{device}, copied_{device} {
+  Stager(std::vector<Segment> chunks, std::span<std::byte> staging, io::Memory memory, Io& io, Device& device)
+      : chunks_{std::move(chunks)}, staging_{staging}, memory_{memory}, io_{io}, device_{device}, done_with_{device} {
     thread_ = std::jthread{[this] { run(); }};
   }
   Stager(const Stager&) = delete;
@@ -45,9 +45,9 @@ class Stager {
     return data_[released_ % Ring::depth];
   }
 
-  /// Gives that chunk's space back, for when the copy queue has done what it holds now.
-  void release() {
-    copied_[released_].record(Queue::copy);
+  /// Gives that chunk's space back, for when the queue that uses it has done what it holds now.
+  void release(Queue user) {
+    done_with_[released_].record(user);
     update([&] { ++released_; });
   }
 
@@ -95,11 +95,11 @@ class Stager {
       if (errand != nullptr) {
         (*errand)();
         update([&] { errand_ = nullptr; });
-      } else if (released && (slot.after == 0 || copied_[slot.after - 1].reached())) {
+      } else if (released && (slot.after == 0 || done_with_[slot.after - 1].reached())) {
         const Segment& chunk = chunks_[next];
         std::byte* const space = staging_.data() + slot.offset;
         if (chunk.data == nullptr) {
-          reads.start(chunk.extent, space);
+          reads.start(chunk.extent, space, memory_);
         } else {
           reads.pass(static_cast<std::byte*>(std::memcpy(space, chunk.data, chunk.extent.bytes)));
           publish(reads);
@@ -109,7 +109,7 @@ class Stager {
       } else if (reads.size() > 0) {
         publish(reads);
       } else {
-        copied_[slot.after - 1].wait();
+        done_with_[slot.after - 1].wait();
       }
     }
   }
@@ -121,9 +121,10 @@ class Stager {
 
   const std::vector<Segment> chunks_;
   const std::span<std::byte> staging_;
+  const io::Memory memory_;
   Io& io_;
   Device& device_;
-  const RingEvents copied_;
+  const RingEvents done_with_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

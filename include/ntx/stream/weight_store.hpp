@@ -50,6 +50,7 @@ class WeightStore {
     }
     const bool mapped = map(in_ram, io, device, report, advance);
     if (!mapped) {
+      done = 0;
       ram_ = Pages{round_up(packed_bytes(in_ram), page_bytes)};
       pack(in_ram, ram_.data(), Transfer::Target::host, transfers);
     }
@@ -64,6 +65,14 @@ class WeightStore {
     const Path ram_path = !device.info().own_memory ? Path::resident : mapped ? Path::mapped : pin_ram(device, report);
     for (Segment* segment : in_vram) segment->path = Path::resident;
     for (Segment* segment : in_ram) segment->path = ram_path;
+    // There is one staging ring, so it can lie on the device only if nothing else needs it. Kernels take a block where
+    // it lies, which must then be as well aligned as in any file of the usual alignment.
+    const bool direct = !device.info().own_memory ||
+                        (io.writes_device_memory() && ram_path != Path::staged &&
+                         std::ranges::all_of(matrices, [](const Weight& m) { return m.tensor.offset % 16 == 0; }));
+    for (Segment& segment : segments_) {
+      if (segment.data == nullptr && direct) segment.path = Path::direct;
+    }
   }
 
   std::span<const Segment> segments() const { return segments_; }
@@ -117,6 +126,7 @@ class WeightStore {
       return s->data + (round_up(s->extent.offset + s->extent.bytes, page_bytes) - s->extent.offset);
     };
     std::ranges::sort(segments, {}, &Segment::data);
+    std::vector<std::span<const std::byte>> runs;
     for (std::size_t next = 0; next < segments.size();) {
       // A page can be registered only once, so segments that share one go together.
       const std::byte* const start = page_start(segments[next]);
@@ -129,8 +139,12 @@ class WeightStore {
       // Only advice. A flag of its own splits the run off the mapping, which stops a fault from mapping pages
       // outside the budget along with it.
       static_cast<void>(::madvise(const_cast<std::byte*>(start), end - start, MADV_DONTDUMP));
-      if (!pins_.emplace_back(device.pin({start, end}, HostMemory::file_mapping))) {
+      runs.emplace_back(start, end);
+      if (!pins_.emplace_back(device.pin(runs.back(), HostMemory::file_mapping))) {
         pins_.clear();
+        // Only advice again: the pages that were mapped so far should not stay beside the copy.
+        for (const auto& run : runs)
+          static_cast<void>(::madvise(const_cast<std::byte*>(run.data()), run.size(), MADV_PAGEOUT));
         return false;
       }
       for (const std::byte* page = start; page < end; page += page_bytes) {

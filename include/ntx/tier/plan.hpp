@@ -48,7 +48,7 @@ inline void spill(Plan& plan, std::span<const Tensor> tensors, Tier from, Tier t
   // A copy of less than a few MiB costs more in launches than in bytes, so small shares wait and add up.
   const std::uint64_t least_piece = std::min(mib(4), excess / 32);
 
-  Plan result;
+  Plan result{{}, plan.cpu_shares};
   std::uint64_t seen = 0;
   std::uint64_t moved = 0;
   for (const Range& range : plan.ranges) {
@@ -79,7 +79,11 @@ inline tier::Plan canonical_plan(tier::Plan plan, std::span<const tier::Tensor> 
   std::erase_if(plan.ranges, [](const tier::Range& range) { return range.rows == 0; });
   std::ranges::sort(plan.ranges, {},
                     [](const tier::Range& range) { return std::tuple{range.tensor, range.first_row}; });
-  tier::Plan result;
+  for (const double share : plan.cpu_shares) {
+    if (!(share >= 0 && share <= 1))
+      throw UsageError{concat("the tier policy's plan gives the CPU a share of ", share)};
+  }
+  tier::Plan result{{}, plan.cpu_shares};
   auto range = plan.ranges.begin();
   for (std::uint32_t index = 0; index < tensors.size(); ++index) {
     const auto refuse = [&](const char* fault, std::uint64_t row) {

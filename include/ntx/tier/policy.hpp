@@ -1,11 +1,14 @@
 // The TierPolicy: decides where each range of weights lives.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "ntx/tier/speeds.hpp"
 
 namespace ntx::tier {
 
@@ -28,14 +31,6 @@ struct Budget {
   Tier nearest = Tier::vram;  ///< What the device computes on: RAM for the CPU, which has no VRAM.
 };
 
-/// Bytes a second. The defaults are those of a desktop with an RTX 3090.
-struct Speeds {
-  double gpu = 850e9;   ///< The GPU reading VRAM.
-  double link = 24e9;   ///< Copies from pinned RAM to VRAM.
-  double host = 40e9;   ///< The CPU reading RAM.
-  double disk = 3.3e9;  ///< Reads of the model's files.
-};
-
 /// Consecutive rows of one tensor.
 struct Range {
   std::uint32_t tensor = 0;  ///< An index into the tensors.
@@ -46,9 +41,14 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-/// Covers every row of every tensor once, in any order.
 struct Plan {
-  std::vector<Range> ranges;
+  /// The largest batch that a policy can give the CPU a share of.
+  static constexpr std::uint32_t most_shared_rows = 32;
+
+  std::vector<Range> ranges;  ///< They cover every row of every tensor once, in any order.
+  /// The part of each range in RAM that the CPU multiplies at a GPU's side, in passes of up to 1, 2, 4, 8, 16 and 32
+  /// rows.
+  std::array<double, 6> cpu_shares{};
 };
 
 /// A pure function. The engine checks the plan against the tensors and the budgets.

@@ -1,0 +1,93 @@
+// The speeds of this machine for one model: given, remembered, or measured now.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <bit>
+#include <fstream>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "ntx/model/description.hpp"
+#include "ntx/model/options.hpp"
+#include "ntx/model/speed_cache.hpp"
+#include "ntx/stream/disk_probe.hpp"
+#include "ntx/stream/probe.hpp"
+
+namespace ntx::detail {
+
+/// Tells apart the machines that share a home folder.
+inline std::string machine_name() {
+  utsname system{};
+  std::string name = ::uname(&system) == 0 ? system.nodename : "";
+  std::ifstream cpus{"/proc/cpuinfo"};
+  for (std::string line; std::getline(cpus, line);) {
+    if (line.starts_with("model name")) return name + line.substr(line.find(':'));
+  }
+  return name;
+}
+
+class SpeedFinder {
+ public:
+  SpeedFinder(const Description& model, const gguf::Header& header, const Options& options)
+      : model_{model}, header_{header}, options_{options} {}
+
+  /// The probe's buffers fit in `vram` and `ram`. They are part of the key, since a small one may lie in a cache.
+  tier::Speeds channels(Device* gpu, Device& cpu, std::uint64_t vram, std::uint64_t ram) const {
+    const Weight& typical = commonest_matrix();
+    const auto fit = [&](std::uint64_t room, std::uint64_t most) {
+      return std::max(std::bit_floor(std::min(room / 4 * 3, most)), std::bit_ceil(typical.tensor.row_bytes()));
+    };
+    const ChannelProbe probe{*typical.format, static_cast<std::uint32_t>(typical.tensor.columns()),
+                             gpu != nullptr ? fit(vram, gib(1)) : 0, fit(ram, gib(2)), options_.threads};
+    const std::string key =
+        concat(gpu != nullptr ? gpu->info().name : "no GPU", "; ", cpu.info().name, "; ", typical.format->layout.name,
+               " x ", probe.width, "; ", probe.vram, " and ", probe.ram, " bytes");
+    return remembered(key, [&] { return probe.measure(gpu, cpu); });
+  }
+
+  /// That of the drive with the largest file.
+  double disk(std::uint64_t ram) const {
+    const auto largest = std::ranges::max_element(header_.file_sizes);
+    const Extent whole{static_cast<io::FileId>(largest - header_.file_sizes.begin()), 0, *largest};
+    const std::filesystem::path& path = header_.files[whole.file];
+    struct stat status{};
+    if (::stat(path.c_str(), &status) != 0) throw IoError{concat(path.string(), ": ", errno_text(errno))};
+    const DiskProbe probe{.ram = ram, .most_seconds = 0.6};
+    const std::string key = concat("drive ", status.st_dev, "; ", std::bit_floor(std::min(whole.bytes, gib(4))),
+                                   " bytes in pieces of ", probe.piece_bytes());
+    return remembered(key, [&] { return tier::Speeds{.disk = probe.measure(header_.files, {&whole, 1})}; }).disk;
+  }
+
+ private:
+  /// The first matrix of the format that has the most bytes.
+  const Weight& commonest_matrix() const {
+    const auto used = std::span{model_.matrices}.first(model_.used_matrices());
+    std::map<const FormatKernels*, std::uint64_t> bytes;
+    for (const Weight& matrix : used) bytes[matrix.format] += matrix.tensor.bytes();
+    return *std::ranges::max_element(used, {}, [&](const Weight& matrix) { return bytes[matrix.format]; });
+  }
+
+  tier::Speeds remembered(const std::string& subject, const std::function<tier::Speeds()>& measure) const {
+    const std::string key = machine_name() + "; " + subject;
+    if (const auto known = options_.remeasure ? std::nullopt : cache_.load(key)) return *known;
+    const tier::Speeds speeds = measure();
+    try {
+      cache_.store(key, speeds);
+    } catch (const IoError& error) {
+      options_.on_note(
+          concat("cannot keep the measured speeds, so the CPU's share may vary between runs: ", error.what()));
+    }
+    return speeds;
+  }
+
+  const Description& model_;
+  const gguf::Header& header_;
+  const Options& options_;
+  SpeedCache cache_;
+};
+
+}  // namespace ntx::detail

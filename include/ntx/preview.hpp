@@ -1,0 +1,44 @@
+// A placement, without loading.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <utility>
+
+#include "ntx/device/cuda/sizes.hpp"
+#include "ntx/model/model_file.hpp"
+#include "ntx/text/model_tokenizer.hpp"
+
+namespace ntx {
+
+/// Plans as an Engine would, from the header alone. Budgets that are given stand even where the machine has less. If
+/// the options describe a GPU and the machine has none, it plans for one like the RTX 4090.
+template <quant::Quant Quant, tier::TierPolicy Policy, io::IoBackend Io>
+Placement preview(const std::filesystem::path& path, const Options& wanted, const Policy& policy, Io io) {
+  const Options options = detail::checked(wanted);
+  const auto file = detail::ModelFile::open<Quant>(io, path);
+  static_cast<void>(detail::model_tokenizer(file.header.metadata, file.description.shape.vocabulary));  // Checks it.
+
+  const std::string obstacle = detail::gpu_obstacle(file.description);
+  const bool described = (options.vram || options.speeds.link > 0 || options.speeds.gpu > 0) &&
+                         options.device != DeviceChoice::cpu && obstacle.empty();
+  std::unique_ptr<detail::Device> gpu;
+  try {
+    gpu = detail::select_gpu(described ? DeviceChoice::cuda : options.device, obstacle, options.on_note);
+  } catch (const DeviceError& error) {
+    if (!described) throw;
+    options.on_note(detail::concat(error.what(), "; planning for the one that is described"));
+  }
+  const auto cpu = detail::make_cpu_device(options.threads);
+  detail::Hardware hardware{gpu ? gpu->info() : cpu->info(), gpu.get(), *cpu, {}};
+  hardware.budgets = detail::free_budgets(hardware.device);
+  if (described && !gpu) {
+    hardware.device = detail::cuda::describe_gpu("a GPU like the RTX 4090", 128 * 1536, 0);
+    hardware.budgets.vram = gib(24);
+  }
+  if (hardware.device.own_memory) hardware.budgets.vram = options.vram.value_or(hardware.budgets.vram);
+  hardware.budgets.ram = options.ram.value_or(hardware.budgets.ram);
+  return file.plan(policy, hardware, options, detail::Measuring::always).placement;
+}
+
+}  // namespace ntx

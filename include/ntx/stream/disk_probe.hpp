@@ -1,0 +1,62 @@
+// Measures a drive, without the pipeline or a backend in the way.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "ntx/core/stopwatch.hpp"
+#include "ntx/core/thread_pool.hpp"
+#include "ntx/io/direct_file.hpp"
+#include "ntx/io/read_range.hpp"
+
+namespace ntx::detail {
+
+struct DiskProbe {
+  unsigned readers = 16;
+  std::uint64_t ram = 0;  ///< For the readers' buffers.
+  double most_seconds = 0;
+  bool direct = true;  ///< Around the page cache, where that is possible.
+
+  /// The readers take 4 MiB at a time, or what their buffers allow.
+  std::uint64_t piece_bytes() const { return std::clamp(std::bit_floor(ram / readers / 2), kib(4), mib(4)); }
+
+  /// Bytes a second.
+  double measure(std::span<const std::filesystem::path> paths, std::span<const Extent> extents) const {
+    std::vector<InputFile> files;
+    for (const auto& path : paths) {
+      auto file = direct ? open_direct(path) : std::nullopt;
+      files.push_back(file ? std::move(*file) : InputFile{path});
+    }
+    // Pieces are numbered through all extents; these are the numbers at which each ends.
+    std::vector<std::uint64_t> ends;
+    for (const Extent& extent : extents)
+      ends.push_back((ends.empty() ? 0 : ends.back()) + ceil_div(extent.bytes, piece_bytes()));
+    const std::uint64_t slot_bytes = enclosing_bytes(piece_bytes());
+    const Pages buffers{readers * slot_bytes};
+    std::ranges::fill(buffers.span(), std::byte{});
+    ThreadPool pool{readers};
+
+    std::atomic<std::uint64_t> next = 0;
+    std::atomic<std::uint64_t> bytes = 0;
+    const Stopwatch clock;
+    pool.for_each(readers, [&](std::size_t reader, unsigned /*thread*/) {
+      for (std::uint64_t piece = next++; piece < ends.back() && (piece == 0 || clock.seconds() < most_seconds);
+           piece = next++) {
+        const auto end = std::ranges::upper_bound(ends, piece);
+        const Extent& extent = extents[end - ends.begin()];
+        const std::uint64_t skip = (piece - (end == ends.begin() ? 0 : end[-1])) * piece_bytes();
+        const Extent part{extent.file, extent.offset + skip, std::min(piece_bytes(), extent.bytes - skip)};
+        const io::Read read = enclose(part, page_bytes, buffers.data() + reader * slot_bytes).read;
+        files[read.file].read(read.offset, read.into);
+        bytes += part.bytes;
+      }
+    });
+    return static_cast<double>(bytes) / clock.seconds();
+  }
+};
+
+}  // namespace ntx::detail
