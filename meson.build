@@ -10,7 +10,7 @@ cpp = meson.get_compiler('cpp')
 # Options are set with designated initialisers that leave most fields out.
 add_project_arguments('-Wno-missing-field-initializers', '-Wshadow', language: 'cpp')
 
-nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+subdir('kernels/cuda/toolkit')
 ntx_includes = include_directories('include')
 uring_dep = dependency('liburing', required: get_option('uring'), static: get_option('static_deps'))
 ntx_dependencies = [
@@ -25,6 +25,8 @@ subdir('kernels')
 
 ntx_dep = declare_dependency(include_directories: ntx_includes, link_with: libntx, dependencies: ntx_dependencies)
 meson.override_dependency('ntx', ntx_dep)
+install_subdir('include/ntx', install_dir: get_option('includedir'), exclude_files: ['meson.build', 'config.hpp.in'])
+import('pkgconfig').generate(libntx, description: 'Runs GGUF models that do not fit in GPU memory', extra_cflags: '-std=c++20')
 
 if get_option('tools') or get_option('tests')
   json_dep = dependency('nlohmann_json', include_type: 'system')

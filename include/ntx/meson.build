@@ -3,7 +3,7 @@ configure_file(
   output: 'config.hpp',
   configuration: {
     'version': meson.project_version(),
-    'cuda': nvcc.found().to_string(),
+    'cuda': with_cuda.to_string(),
     'uring': uring_dep.found().to_int(),
   },
   install_dir: get_option('includedir') / 'ntx',

@@ -1,31 +1,8 @@
-if not nvcc.found()
+if not with_cuda
   ntx_sources += files('absent.cpp')
   subdir_done()
 endif
 
-architectures = get_option('cuda-arch')
-if architectures == ['auto']
-  architectures = []
-  nvidia_smi = find_program('nvidia-smi', required: false)
-  if nvidia_smi.found()
-    query = run_command(nvidia_smi, '--query-gpu=compute_cap', '--format=csv,noheader', check: false)
-    foreach capability : query.returncode() == 0 ? query.stdout().split() : []
-      if capability.version_compare('>=8.0') and capability.replace('.', '') not in architectures
-        architectures += capability.replace('.', '')
-      endif
-    endforeach
-  endif
-endif
-
-nvcc_flags = ['-std=c++20', '-O3', '-lineinfo', '-ccbin', cpp.cmd_array()[-1], '-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers']
-nvcc_flags += ['-I' + meson.project_source_root() / 'include', '-I' + meson.project_build_root() / 'include']
-foreach architecture : architectures
-  nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
-endforeach
-if architectures.length() == 0
-  # With PTX, which the driver compiles for any later GPU.
-  nvcc_flags += '-gencode=arch=compute_80,code=[sm_80,compute_80]'
-endif
 if get_option('werror')
   nvcc_flags += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif
