@@ -17,7 +17,7 @@ Options overflowing(const std::filesystem::path& path, Options options, std::uni
   const Placement& fits = engine.placement();
   const std::uint64_t weights = fits.pass_bytes.total();
   options.vram = fits.vram.total() - weights * 4 / 10;
-  options.ram = fits.ram.total() - fits.ram.weights - fits.ram.ring + weights * 7 / 10;
+  options.ram = fits.ram.total() - fits.ram.weights - fits.ram.ring + weights / 2;
   return options;
 }
 
