@@ -86,7 +86,7 @@ class CpuDevice final : public HostDevice {
 
   void attend(const Attention& attention, const Operand& out) override {
     cpu::attend(set_, pool_, attention, out);
-    adopt(out);
+    complete(out);
   }
 
   void swiglu(const Activations& gate, const Activations& up, const Operand& out) override {
@@ -97,17 +97,21 @@ class CpuDevice final : public HostDevice {
   }
 
   void multiply(const Operand& operand, std::span<const Product> products) override {
-    multiply_while(operand, products, [] {});
-  }
-  void multiply_while(const Operand& operand, std::span<const Product> products,
-                      const std::function<void()>& meanwhile) override {
-    cpu::multiply(set_, pool_, operand, products, meanwhile);
+    cpu::multiply(set_, pool_, operand, products, {});
   }
 
-  void adopt(const Operand& operand) override {
-    for_each_run(operand, [&](std::uint32_t row, std::uint32_t first, std::uint32_t end) {
-      complete(operand, row, first, end);
-    });
+  void multiply_for_another(const Operand& operand, std::span<const Product> products,
+                            const std::function<void()>& arrive, const std::function<void()>& meanwhile) override {
+    const auto prepare_alone = [&] {
+      arrive();
+      complete(operand, 0, 0, operand.width);
+    };
+    if (operand.rows == 1)
+      return cpu::multiply(set_, pool_, operand, products, {std::cref(prepare_alone), std::cref(meanwhile)});
+    // A batch is too much for one thread to quantise.
+    arrive();
+    complete(operand);
+    cpu::multiply(set_, pool_, operand, products, {.meanwhile = std::cref(meanwhile)});
   }
 
   void sweep(std::span<std::byte> memory) override {
@@ -127,6 +131,11 @@ class CpuDevice final : public HostDevice {
       const std::uint32_t first = index % runs * values_per_task;
       task(index / runs, first, std::min(first + values_per_task, operand.width));
     });
+  }
+
+  void complete(const Operand& out) {
+    for_each_run(out,
+                 [&](std::uint32_t row, std::uint32_t first, std::uint32_t end) { complete(out, row, first, end); });
   }
 
   /// Adds the padding and the 8-bit form to the floats from `first`, where a strip starts, up to `end`.

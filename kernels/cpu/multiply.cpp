@@ -1,6 +1,8 @@
 #include "multiply.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <memory>
 
 #include "ntx/core/bytes.hpp"
 #include "ntx/device/format_kernels.hpp"
@@ -72,19 +74,40 @@ class Tasks {
   std::size_t size_ = 0;
 };
 
+/// Memory would lie idle while the GPU hands over, so the wait is spent pulling weights into the second-level cache.
+/// It goes through four parts side by side, as the kernels do.
+void fetch_until(const std::atomic<bool>& prepared, std::span<const std::byte> weights) {
+  constexpr std::size_t line = 64;
+  const std::size_t quarter = weights.size() / 4;
+  for (std::size_t offset = 0; offset < quarter && !prepared.load(std::memory_order_relaxed); offset += line) {
+    for (std::size_t part = 0; part < 4; ++part) __builtin_prefetch(&weights[part * quarter + offset], 0, 2);
+  }
+  for (unsigned turn = 0; !prepared.load(std::memory_order_acquire); ++turn) relax(turn);
+}
+
 }  // namespace
 
 void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products,
-              const std::function<void()>& meanwhile) {
+              const CallerWork& caller) {
+  std::atomic<bool> prepared = !caller.prepare;
   const Tasks tasks{operand, products, pool.size()};
   const auto run = [&](std::size_t index, unsigned /*thread*/) {
     const Product part = tasks[index];
     if (part.out.width == 0) return;
+    fetch_until(prepared, {part.weights, part.out.width * part.format->layout.bytes(operand.width)});
     const CpuKernel& kernel = part.format->cpu;
     const CpuKernel::Multiply tuned = kernel.*set.multiply;
     (tuned != nullptr ? tuned : kernel.portable)(operand, part);
   };
-  pool.for_each(tasks.size(), run, meanwhile);
+  pool.for_each(tasks.size(), run, [&] {
+    {
+      // Also after an exception: the tasks must end, and nobody will look at their results.
+      const auto release = [](std::atomic<bool>* flag) { flag->store(true, std::memory_order_release); };
+      const std::unique_ptr<std::atomic<bool>, decltype(release)> releasing{&prepared};
+      if (caller.prepare) caller.prepare();
+    }
+    if (caller.meanwhile) caller.meanwhile();
+  });
 }
 
 }  // namespace ntx::detail::cpu

@@ -10,8 +10,13 @@
 
 namespace ntx::detail::cpu {
 
-/// The calling thread runs `meanwhile` before it joins in.
+/// What the calling thread does before it joins in. Either may be empty.
+struct CallerWork {
+  std::function<void()> prepare;  ///< Writes the operand. Until then, the other threads fetch their first weights.
+  std::function<void()> meanwhile;
+};
+
 void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products,
-              const std::function<void()>& meanwhile);
+              const CallerWork& caller);
 
 }  // namespace ntx::detail::cpu

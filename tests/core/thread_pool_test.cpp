@@ -9,6 +9,18 @@
 using namespace ntx;
 using detail::ThreadPool;
 
+TEST_CASE("the caller's own work runs once, and its exception waits for the tasks") {
+  for (const unsigned threads : {1U, 3U}) {
+    ntx::detail::ThreadPool pool{threads};
+    std::atomic<int> done = 0;
+    const auto run = [&] {
+      pool.for_each(50, [&](std::size_t, unsigned) { ++done; }, [] { throw ntx::Error{"meanwhile"}; });
+    };
+    CHECK(ntx::test::error_of(run) == "meanwhile");
+    CHECK(done == 50);
+  }
+}
+
 TEST_CASE("the pool runs each index once, job after job") {
   for (const unsigned threads : {1U, 2U, 5U}) {
     ThreadPool pool{threads};

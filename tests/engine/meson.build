@@ -1,5 +1,8 @@
 suites += {
-  'engine': files('custom_policy_test.cpp', 'forward_test.cpp', 'harness.cpp', 'placement_test.cpp', 'sharing_test.cpp'),
+  'engine': [
+    files('custom_policy_test.cpp', 'forward_test.cpp', 'harness.cpp', 'placement_test.cpp', 'sharing_test.cpp'),
+    cufile_mock,
+  ],
   # Apart, so that ThreadSanitizer's build needs only one format.
   'threads': files('threads_test.cpp'),
 }

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "harness.hpp"
+#include "io/mock_cufile.hpp"
 #include "late_device.hpp"
 
 using namespace ntx;
@@ -17,20 +18,21 @@ constexpr std::uint32_t batch = 8;
 
 using MakeBackend = std::function<io::Auto()>;
 
-/// Those that can run here. cuFile needs a real GPU.
-std::vector<MakeBackend> backends(bool on_cuda) {
-  std::vector<MakeBackend> usable{[] { return io::Auto{}; }, [] { return io::Pread{}; }, [] { return io::Mmap{}; }};
-  const auto add_if_usable = [&](const MakeBackend& make) {
-    try {
-      make().open(model_file("Q8_0"));
-      usable.push_back(make);
-    } catch (const IoError& error) {
-      skipped_unless(false, error.what());
-    }
-  };
-  add_if_usable([] { return io::Uring{}; });
-  if (on_cuda) add_if_usable([] { return io::CuFile{}; });
-  return usable;
+/// `make`, if it works here.
+std::vector<MakeBackend> if_usable(const MakeBackend& make) {
+  try {
+    make().open(model_file("Q8_0"));
+    return {make};
+  } catch (const IoError& error) {
+    skipped_unless(false, error.what());
+    return {};
+  }
+}
+
+std::vector<MakeBackend> host_backends() {
+  std::vector<MakeBackend> backends = if_usable([] { return io::Uring{}; });
+  backends.insert(backends.end(), {[] { return io::Auto{}; }, [] { return io::Pread{}; }, [] { return io::Mmap{}; }});
+  return backends;
 }
 
 Engine<> open(const std::filesystem::path& path, const MakeDevice& device, std::optional<std::uint64_t> vram,
@@ -59,7 +61,8 @@ BudgetError refusal(const std::function<void()>& action) {
 }
 
 /// Returns the paths that matrices took.
-std::set<Path> check_every_plan(const std::filesystem::path& path, const MakeDevice& device) {
+std::set<Path> check_every_plan(const std::filesystem::path& path, const MakeDevice& device,
+                                const std::vector<MakeBackend>& backends = host_backends()) {
   Engine<> resident = open(path, device, {}, {}, {}, tier::Resident{});
   const std::vector<float> expected = workload(resident);
   const bool gpu = resident.placement().nearest == tier::Tier::vram;
@@ -81,7 +84,7 @@ std::set<Path> check_every_plan(const std::filesystem::path& path, const MakeDev
       if (segment.matrix < placement.tensors.size()) paths.insert(segment.path);
     }
   };
-  for (const MakeBackend& backend : backends(resident.placement().device.starts_with("NVIDIA"))) {
+  for (const MakeBackend& backend : backends) {
     for (const auto& [vram, ram] : {std::pair{0.0, 0.0}, {0.6, 0.0}, {0.0, 0.7}, {0.6, 0.5}, {0.9, 2.0}}) {
       INFO(backend().describe(), ", shares ", vram, " and ", ram);
       check(open(path, device, least.vram_needed + vram * weights, least.ram_needed + ram * weights, backend()));
@@ -125,6 +128,20 @@ TEST_CASE("cuda: logits are bit-identical under every plan and backend") {
   check_every_plan(model_file("Q4_K_M", {.tied = true, .ffn_biases = true}), detail::make_cuda_device);
 }
 
+TEST_CASE("cufile: logits are bit-identical when reads land in VRAM") {
+  if (!has_gpu()) return;
+  const std::vector cufile = if_usable([] { return io::CuFile{}; });
+  if (cufile.empty()) return;
+  CHECK(check_every_plan(model_file("mixed", {.tied = true}, 2), detail::make_cuda_device, cufile)
+            .contains(Path::direct));
+}
+
+TEST_CASE("cuFile's reads reach a device's ring, through a mock of the library") {
+  const MakeBackend mock = [] { return io::CuFile{mock_cufile_libraries()}; };
+  CHECK(check_every_plan(model_file("mixed", {.tied = true}, 2), late(), {mock}).contains(Path::direct));
+  CHECK(mock_cufile().registered_reads > 0);
+}
+
 TEST_CASE("the device's allocations fill the budget and stay within it") {
   const auto path = model_file("F16", {.layers = 8});
   auto device = std::make_unique<LateDevice>(1);
@@ -162,10 +179,11 @@ TEST_CASE("a read error in mid-pass names the file, and the engine recovers") {
     std::filesystem::copy_file(backup, path, std::filesystem::copy_options::overwrite_existing);
     CHECK(same_bits(workload(engine), expected));
   };
-  for (const MakeBackend& backend : backends(false)) {
+  for (const MakeBackend& backend : host_backends()) {
     check(cpu, backend);
     check(late(), backend);
   }
+  check(late(), [] { return io::CuFile{mock_cufile_libraries()}; });
 }
 
 TEST_CASE("a model that just fits in RAM is not streamed") {

@@ -19,6 +19,18 @@ def test_perplexity_agrees(ntx, llama_cpp, smollm, english_text, name, batch, co
     assert ours == pytest.approx(theirs, rel=TOLERANCES[name])
 
 
+@pytest.mark.parametrize("share", [0.5, 1, "auto"])
+@pytest.mark.parametrize(("batch", "context", "chunks"), [(512, 512, 3), (1, 128, 6)])
+def test_perplexity_agrees_with_a_cpu_share(ntx, llama_cpp, smollm, english_text, share, batch, context, chunks):
+    if ntx.device != "cuda":
+        pytest.skip("sharing needs a GPU: NTX_TEST_DEVICE=cuda")
+    arguments = ["-m", smollm("Q4_K_M"), "-f", english_text, "-c", context, "--chunks", chunks]
+    plan = ntx.json("plan", *arguments[:2], "-c", context, "-b", batch)["memory"]["vram"]
+    budget = plan["total"] - plan["weights"] // 2
+    ours = ntx.perplexity(*arguments, "-b", batch, "--vram", budget, "--cpu-share", share)
+    assert ours == pytest.approx(llama_cpp.perplexity(*arguments, "-b", context), rel=TOLERANCES["Q4_K_M"])
+
+
 @pytest.mark.parametrize("prompt", [PROMPT, "def fibonacci(n):"])
 def test_greedy_text_is_the_same(ntx, llama_cpp, smollm, prompt):
     result = ntx.greedy(smollm("F16"), prompt, 24)

@@ -94,11 +94,10 @@ class Device {
 /// A device that is done with each operation when it returns, and can work for another.
 class HostDevice : public Device {
  public:
-  /// Makes an operand of the floats that another device has put in its storage.
-  virtual void adopt(const Operand& operand) = 0;
-  /// As multiply(), but the calling thread runs `meanwhile` before it joins in.
-  virtual void multiply_while(const Operand& operand, std::span<const Product> products,
-                              const std::function<void()>& meanwhile) = 0;
+  /// As multiply(), for an operand whose floats another device is about to write. The calling thread runs `arrive`,
+  /// which returns once they are there, and then `meanwhile`, before it joins in.
+  virtual void multiply_for_another(const Operand& operand, std::span<const Product> products,
+                                    const std::function<void()>& arrive, const std::function<void()>& meanwhile) = 0;
 };
 
 /// The CPU. A row's results do not depend on the other rows of its batch, nor on the number of threads.

@@ -56,7 +56,7 @@ class SpeedFinder {
     const std::filesystem::path& path = header_.files[whole.file];
     struct stat status{};
     if (::stat(path.c_str(), &status) != 0) throw IoError{concat(path.string(), ": ", errno_text(errno))};
-    const DiskProbe probe{.ram = ram, .most_seconds = 0.6};
+    const DiskProbe probe{.readers = 32, .ram = ram, .most_seconds = 0.7};
     const std::string key = concat("drive ", status.st_dev, "; ", std::bit_floor(std::min(whole.bytes, gib(4))),
                                    " bytes in pieces of ", probe.piece_bytes());
     return remembered(key, [&] { return tier::Speeds{.disk = probe.measure(header_.files, {&whole, 1})}; }).disk;

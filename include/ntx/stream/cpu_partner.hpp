@@ -60,9 +60,10 @@ class CpuPartner {
 
   /// Ends the step. This thread runs `meanwhile` while the others start on the products.
   void finish(const std::function<void()>& meanwhile) {
-    for (unsigned turn = 0; !operand_arrived_->reached(); ++turn) relax(turn);
-    cpu_.adopt(operand_);
-    cpu_.multiply_while(operand_, products_, meanwhile);
+    const auto arrive = [this] {
+      for (unsigned turn = 0; !operand_arrived_->reached(); ++turn) relax(turn);
+    };
+    cpu_.multiply_for_another(operand_, products_, arrive, meanwhile);
     if (!handovers_.empty()) device_.hand_over(handovers_);
   }
 

@@ -79,6 +79,8 @@ inline std::string status_text(Status status) {
         return "it needs O_DIRECT";
       case 5025:
         return "access is denied";
+      case 5027:
+        return "it cannot identify the drive, as where there is no udev; try CUFILE_FORCE_COMPAT_MODE=true";
       default:
         return "see cufile.log";
     }
