@@ -65,6 +65,7 @@ void print_text(const Placement& placement, const std::vector<Upgrade>& more) {
   };
   tier::Speeds speeds = placement.speeds;
   if (placement.nearest != tier::Tier::vram) speeds = {.host = speeds.host, .disk = speeds.disk};
+  if (placement.pass_bytes.disk == 0) speeds.disk = 0;
   tool::print_placement(std::cout, placement);
   std::cout << "speeds  " << tool::describe(speeds) << "\n\ndecode  " << speed(predict(placement));
   for (const auto& [memory, bytes, time] : more) {

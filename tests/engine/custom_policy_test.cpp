@@ -61,6 +61,11 @@ class Lazy {
   std::vector<std::ifstream> files_;
 };
 
+struct Drives : io::Pread {
+  std::string drive(io::FileId file) const { return std::to_string(file % count); }
+  unsigned count = 1;
+};
+
 using Custom = Engine<Bytes, Stripes, Lazy>;
 
 static_assert(!tier::TierPolicy<Lazy> && !io::IoBackend<Stripes> && !quant::Quant<Stripes>);
@@ -80,4 +85,21 @@ TEST_CASE("a plan with a gap, and a format outside the set, are refused by name"
                  "leaves out row 255 of 'blk.0.attn_q.weight'");
   CHECK_CONTAINS(error_of<FormatError>([] { Custom{model_file("Q6_K")}; }),
                  "tensor 'blk.0.attn_q.weight': its format, Q6_K, is not supported; this engine has F32, bytes");
+}
+
+TEST_CASE("shards on two drives get room to be read at once") {
+  const auto path = model_file("Q8_0", {.layers = 16, .width = 1024, .ffn = 2048, .heads = 8}, 2);
+  const auto open = [&](unsigned drives) {
+    const Options options{.ram = mib(80), .context = 8, .device = DeviceChoice::cpu, .speeds = given_speeds};
+    return Engine<quant::Q8_0, tier::Adaptive, Drives>{path, options, {}, {{}, drives}};
+  };
+  auto one = open(1);
+  auto two = open(2);
+  const Placement& plain = one.placement();
+  const Placement& shared = two.placement();
+  CHECK(shared.ram.total() <= mib(80));
+  CHECK(static_cast<double>(shared.ram.ring - plain.ram.ring) ==
+        doctest::Approx(plain.pass_bytes.disk / 3.0).epsilon(0.02));
+  CHECK(predict(plain).seconds / predict(shared).seconds == doctest::Approx(1.5).epsilon(0.02));
+  CHECK(same_bits(all_logits(two, some_tokens(3), 1), all_logits(one, some_tokens(3), 1)));
 }

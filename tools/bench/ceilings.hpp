@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <span>
 #include <tuple>
+#include <vector>
 
 #include "ntx/model/placement.hpp"
 #include "ntx/stream/disk_probe.hpp"
@@ -45,7 +46,8 @@ inline tier::Speeds measure_memory_ceilings(const Placement& placement, unsigned
 }
 
 /// The best of several numbers of readers, each given the time of a few passes of a fast drive.
-inline double measure_disk_ceiling(const Placement& placement, std::span<const detail::Extent> extents, bool direct) {
+inline double measure_disk_ceiling(const Placement& placement, std::vector<detail::Extent> extents, bool direct) {
+  detail::interleave_files(extents, [](const detail::Extent& extent) { return extent.file; });
   double best = 0;
   for (const unsigned readers : {1U, 8U, 32U}) {
     const detail::DiskProbe probe{readers, placement.ram.budget - placement.ram.runtime, readers == 1 ? 2.0 : 10.0,

@@ -70,6 +70,8 @@ concept Maps = requires(B backend, FileId file) {
   { backend.mapping(file) } -> std::convertible_to<std::span<const std::byte>>;
 };
 
+// Optional: `drive(file)` names the drive that holds a file, as a string. Files on different drives are read at once.
+
 /// The backend's optional `describe()`: its name and what it chose, for people.
 template <IoBackend B>
 std::string describe(const B& backend) {

@@ -47,7 +47,7 @@ class CuFile {
     Driver& driver = state_->driver;
     if (read.memory == Memory::device) driver.prepare_reads();
     const Reader reader{&driver, &state_->files.at(read.file), read.memory, driver.registered()};
-    return state_->workers.submit(reader, read.offset, read.into);
+    return state_->workers.submit(reader, read);
   }
   void wait(detail::ReadTicket ticket) { state_->workers.wait(ticket); }
 

@@ -26,9 +26,7 @@ class Mmap {
   std::span<const std::byte> mapping(FileId file) const { return files_.at(file).pages.span(); }
 
   // Copies go around the mapping: touching it would add those pages to the process's memory, beyond the budget.
-  detail::ReadTicket submit(const Read& read) {
-    return workers_->submit({&files_.at(read.file).file}, read.offset, read.into);
-  }
+  detail::ReadTicket submit(const Read& read) { return workers_->submit({&files_.at(read.file).file}, read); }
   void wait(detail::ReadTicket ticket) { workers_->wait(ticket); }
 
   static std::string describe() { return "mmap"; }

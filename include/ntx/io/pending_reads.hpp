@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "ntx/core/bytes.hpp"
+#include "ntx/io/backend.hpp"
 
 namespace ntx::detail {
 
@@ -25,8 +26,8 @@ inline bool lies_within(std::span<const std::byte> part, std::span<const std::by
 /// Names a read in flight.
 enum class ReadTicket : std::size_t {};
 
-/// Hands reads out in pieces, oldest first, and collects the outcomes. `Source` is a small value that says what to
-/// read from.
+/// Hands reads out in pieces and collects the outcomes. A file's reads go oldest first, and files get equal turns,
+/// since they may lie on different drives. `Source` is a small value that says what to read from.
 template <class Source>
 class PendingReads {
  public:
@@ -39,13 +40,18 @@ class PendingReads {
 
   explicit PendingReads(std::size_t piece_bytes) : piece_bytes_{piece_bytes} { jobs_.reserve(256); }
 
-  ReadTicket add(Source source, std::uint64_t offset, std::span<std::byte> into) {
-    const std::size_t pieces = ceil_div(into.size(), piece_bytes_);
+  ReadTicket add(Source source, const io::Read& read) {
+    const std::size_t pieces = ceil_div(read.into.size(), piece_bytes_);
     std::unique_lock lock{mutex_};
+    if (read.file >= pieces_out_.size()) pieces_out_.resize(read.file + 1);
     auto job = std::ranges::find(jobs_, false, &Job::used);
     if (job == jobs_.end()) job = jobs_.emplace(job);
     const auto ticket = static_cast<ReadTicket>(job - jobs_.begin());
-    *job = {.used = true, .untaken = {ticket, source, offset, into}, .order = next_order_++, .unfinished = pieces};
+    *job = {.used = true,
+            .file = read.file,
+            .untaken = {ticket, source, read.offset, read.into},
+            .order = next_order_++,
+            .unfinished = pieces};
     lock.unlock();
     for (std::size_t piece = 0; piece < pieces; ++piece) added_.notify_one();
     return ticket;
@@ -75,6 +81,7 @@ class PendingReads {
       job.failure = std::move(failure);
       job.failed_at = piece.offset;
     }
+    --pieces_out_[job.file];
     if (--job.unfinished > 0) return;
     lock.unlock();
     finished_.notify_all();
@@ -99,6 +106,7 @@ class PendingReads {
  private:
   struct Job {
     bool used = false;
+    io::FileId file = 0;
     Piece untaken;
     std::uint64_t order = 0;
     std::size_t unfinished = 0;
@@ -108,16 +116,18 @@ class PendingReads {
 
   template <class Predicate>
   std::optional<Piece> cut_piece(const Predicate& has_room) {
-    Job* oldest = nullptr;
+    const auto rank = [&](const Job& job) { return std::pair{pieces_out_[job.file], job.order}; };
+    Job* next = nullptr;
     for (Job& job : jobs_) {
       if (job.untaken.into.empty() || !has_room(job.untaken.source)) continue;
-      if (oldest == nullptr || job.order < oldest->order) oldest = &job;
+      if (next == nullptr || rank(job) < rank(*next)) next = &job;
     }
-    if (closed_ || oldest == nullptr) return std::nullopt;
-    Piece piece = oldest->untaken;
+    if (closed_ || next == nullptr) return std::nullopt;
+    ++pieces_out_[next->file];
+    Piece piece = next->untaken;
     piece.into = piece.into.first(std::min(piece.into.size(), piece_bytes_));
-    oldest->untaken.offset += piece.into.size();
-    oldest->untaken.into = oldest->untaken.into.subspan(piece.into.size());
+    next->untaken.offset += piece.into.size();
+    next->untaken.into = next->untaken.into.subspan(piece.into.size());
     return piece;
   }
 
@@ -126,6 +136,7 @@ class PendingReads {
   std::condition_variable added_;
   std::condition_variable finished_;
   std::vector<Job> jobs_;
+  std::vector<unsigned> pieces_out_;  // By file.
   std::uint64_t next_order_ = 0;
   bool closed_ = false;
 };

@@ -29,9 +29,7 @@ class Pread {
   std::size_t alignment() const { return alignment_; }
   static bool writes_device_memory() { return false; }
 
-  detail::ReadTicket submit(const Read& read) {
-    return workers_->submit({&files_.at(read.file)}, read.offset, read.into);
-  }
+  detail::ReadTicket submit(const Read& read) { return workers_->submit({&files_.at(read.file)}, read); }
   void wait(detail::ReadTicket ticket) { workers_->wait(ticket); }
 
   std::string describe() const {

@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
+#include <utility>
+#include <vector>
 
 #include "ntx/core/bytes.hpp"
 #include "ntx/core/pages.hpp"
@@ -32,6 +35,18 @@ inline EnclosingRead enclose(const Extent& extent, std::size_t alignment, std::b
   const std::uint64_t first = round_down(extent.offset, alignment);
   const std::uint64_t end = round_up(extent.offset + extent.bytes, alignment);
   return {{extent.file, first, {buffer, end - first}}, buffer + (extent.offset - first)};
+}
+
+/// Reorders pieces to take the files in turn, so that shards on different drives are read at once.
+template <class Piece, class FileOf>
+void interleave_files(std::vector<Piece>& pieces, const FileOf& file_of) {
+  std::map<io::FileId, std::vector<Piece>> files;
+  for (const Piece& piece : pieces) files[file_of(piece)].push_back(piece);
+  for (std::size_t turn = 0, placed = 0; placed < pieces.size(); ++turn) {
+    for (const auto& [file, own] : files) {
+      if (turn < own.size()) pieces[placed++] = own[turn];
+    }
+  }
 }
 
 }  // namespace detail

@@ -15,7 +15,7 @@
 
 namespace ntx::detail {
 
-/// Serves reads oldest first, each cut into pieces that go to the drive at once. A `Reader` fills one piece or throws.
+/// Serves reads, each cut into pieces that go to the drive at once. A `Reader` fills one piece or throws.
 template <std::invocable<std::uint64_t, std::span<std::byte>> Reader>
 class ReadWorkers {
  public:
@@ -25,9 +25,9 @@ class ReadWorkers {
   ~ReadWorkers() { reads_.close(); }
 
   /// What `reader` refers to must outlive the wait.
-  ReadTicket submit(Reader reader, std::uint64_t offset, std::span<std::byte> into) {
+  ReadTicket submit(Reader reader, const io::Read& read) {
     while (threads_.size() < thread_count) threads_.emplace_back([this] { serve(); });
-    return reads_.add(reader, offset, into);
+    return reads_.add(reader, read);
   }
   void wait(ReadTicket ticket) { reads_.wait(ticket); }
 

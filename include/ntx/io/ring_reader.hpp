@@ -64,7 +64,7 @@ class RingReader {
 
   ReadTicket submit(const io::Read& read) {
     const Source source{&files_.at(read.file), lies_within(read.into, registered_)};
-    const ReadTicket ticket = reads_.add(source, read.offset, read.into);
+    const ReadTicket ticket = reads_.add(source, read);
     doorbell_.press();
     return ticket;
   }

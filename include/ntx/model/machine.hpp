@@ -59,7 +59,16 @@ class SpeedFinder {
     const DiskProbe probe{.readers = 32, .ram = ram, .most_seconds = 0.7};
     const std::string key = concat("drive ", status.st_dev, "; ", std::bit_floor(std::min(whole.bytes, gib(4))),
                                    " bytes in pieces of ", probe.piece_bytes());
-    return remembered(key, [&] { return tier::Speeds{.disk = probe.measure(header_.files, {&whole, 1})}; }).disk;
+    // From all over the file, like the disk tier itself. A stride prime to the count visits each stretch once.
+    constexpr std::uint64_t stretches = 1024;
+    const std::uint64_t stretch = ceil_div(whole.bytes, stretches);
+    std::vector<Extent> samples;
+    for (std::uint64_t index = 0; index < stretches; ++index) {
+      const std::uint64_t start = index * 633 % stretches * stretch;
+      if (start < whole.bytes)
+        samples.push_back({whole.file, start, std::min({stretch, whole.bytes - start, mib(16)})});
+    }
+    return remembered(key, [&] { return tier::Speeds{.disk = probe.measure(header_.files, samples)}; }).disk;
   }
 
  private:

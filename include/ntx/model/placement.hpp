@@ -41,6 +41,7 @@ struct Placement {
   tier::Budget budget;
   tier::Speeds speeds;
   tier::Plan plan;
+  double drives_at_work = 1;              ///< On average, if the shards lie on several.
   std::optional<double> fixed_cpu_share;  ///< Overrides the plan's shares.
 
   /// The part of the RAM tier that the CPU multiplies at the GPU's side, in a pass of that many rows.
@@ -53,8 +54,9 @@ struct Placement {
 
 /// The time for one token of decoding, in a short context.
 inline tier::PassTime predict(const Placement& placement) {
-  return tier::PassCost{placement.plan, placement.tensors, placement.nearest, placement.speeds}.time(
-      placement.cpu_share(1));
+  tier::Speeds speeds = placement.speeds;
+  speeds.disk *= placement.drives_at_work;
+  return tier::PassCost{placement.plan, placement.tensors, placement.nearest, speeds}.time(placement.cpu_share(1));
 }
 
 }  // namespace ntx

@@ -49,14 +49,19 @@ inline Budgets resolve_budgets(const Options& options, const DeviceInfo& device)
   return {vram, ram, vram == free.vram, ram == free.ram};
 }
 
+struct Storage {
+  std::uint64_t header_bytes = 0;   ///< Stands for the memory that the metadata and the tokenizer take.
+  std::uint32_t drive_changes = 0;  ///< How often a round of the layers goes from one drive to another.
+};
+
 class Planner {
  public:
-  /// `header_bytes` stands for the memory that the metadata and the tokenizer take.
-  Planner(const Description& model, std::uint64_t header_bytes, const DeviceInfo& device, const DeviceInfo& cpu,
+  Planner(const Description& model, const Storage& storage, const DeviceInfo& device, const DeviceInfo& cpu,
           const Options& options, const Budgets& budgets)
       : model_{model},
         gpu_{device.own_memory},
         budgets_{budgets},
+        drive_changes_{storage.drive_changes},
         context_{options.context > 0 ? options.context : std::min(4096U, model.shape.trained_context)},
         batch_{std::min(options.batch, context_)},
         workspace_{
@@ -88,8 +93,8 @@ class Planner {
     // The workspace, the weights and the ring are each rounded up to a granule.
     if (gpu_)
       vram.runtime = device.context_bytes + 3 * device.granule + page_bytes + model.matrices.size() * vram_padding;
-    ram.runtime = program_bytes + header_copies * header_bytes + cpu.host_bytes + (gpu_ ? device.host_bytes : 0) +
-                  model.matrices.size() * ram_padding +
+    ram.runtime = program_bytes + header_copies * storage.header_bytes + cpu.host_bytes +
+                  (gpu_ ? device.host_bytes : 0) + model.matrices.size() * ram_padding +
                   bookkeeping_bytes_a_cell * KvCache::most_listed(context_, batch_);
   }
 
@@ -109,7 +114,9 @@ class Planner {
     const std::uint64_t most_ram = left_after(room.ram, least_ring_);
     // A policy fills VRAM to within a row, which is less than the least ring.
     const bool fits = left_after(matrix_bytes_, vram) + (vram > 0 ? least_ring_ : 0) <= most_ram;
-    return {vram, fits ? most_ram : beside_ring(room.ram), placement_.nearest};
+    if (fits) return {vram, most_ram, placement_.nearest};
+    const std::uint64_t ram = beside_ring(room.ram);
+    return {vram, ram - std::min(read_ahead(left_after(matrix_bytes_, vram + ram)), ram / 4 * 3), placement_.nearest};
   }
 
   /// Throws a BudgetError, with the sizes that this plan needs, unless it fits.
@@ -122,6 +129,7 @@ class Planner {
     fill(placement_.vram, tier::Tier::vram, vram_padding, copies);
     fill(placement_.ram, tier::Tier::ram, ram_padding, true);
     refuse_overflow();
+    if (drive_changes_ > 0 && bytes.disk > 0) widen_staging(bytes.disk);
 
     std::vector<tier::Range> ranges = placement_.plan.ranges;
     if (model_.embedding != model_.output) ranges.push_back(place_embedding());
@@ -142,11 +150,26 @@ class Planner {
   static constexpr std::uint64_t largest_ring = mib(128);
   // Below this, chunks are so small that their overhead costs far more than the weights that the ring displaces.
   static constexpr std::uint64_t small_ring = mib(16);
+  // About what Ring::depth chunks of a large model come to.
+  static constexpr std::uint64_t largest_read_ahead = gib(4);
 
   static std::uint64_t spare_of(const MemoryUse& memory) { return left_after(memory.budget, memory.total()); }
 
   std::uint64_t ring_within(std::uint64_t room) const {
     return std::max(least_ring_, round_down(std::min({room, matrix_bytes_ / 4, largest_ring}), page_bytes));
+  }
+
+  /// Shards hold consecutive layers, so a drive can work during another's turn only into RAM set aside for that. Each
+  /// byte of it adds one to the disk tier, and hides one at every change of drive, until two drives are always at work.
+  std::uint64_t read_ahead(std::uint64_t shortfall) const {
+    return drive_changes_ > 0 ? std::min(shortfall / (2 * drive_changes_ - 1), largest_read_ahead) : 0;
+  }
+
+  void widen_staging(std::uint64_t disk_bytes) {
+    MemoryUse& ram = placement_.ram;
+    ram.ring += round_down(std::min({spare_of(ram), disk_bytes / drive_changes_ / 2, largest_read_ahead}), page_bytes);
+    const std::uint64_t unhidden = std::max(left_after(disk_bytes, drive_changes_ * ram.ring), ceil_div(disk_bytes, 2));
+    placement_.drives_at_work = static_cast<double>(disk_bytes) / static_cast<double>(unhidden);
   }
 
   std::uint32_t shared_rows(const Options& options) const {
@@ -195,6 +218,7 @@ class Planner {
   const Description& model_;
   bool gpu_;
   Budgets budgets_;
+  std::uint32_t drive_changes_;
   std::uint32_t context_;
   std::uint32_t batch_;
   WorkspaceLayout workspace_;

@@ -24,22 +24,6 @@ struct Transfer {
   Target target = Target::host;
 };
 
-/// Takes the files in turn, so that shards on different drives are read at once. `pieces` are sorted by file.
-inline void interleave_files(std::vector<Transfer>& pieces) {
-  std::vector<std::span<const Transfer>> files;
-  for (auto first = pieces.begin(); first != pieces.end(); first += files.back().size()) {
-    files.emplace_back(
-        first, std::find_if(first, pieces.end(), [&](const Transfer& t) { return t.from.file != first->from.file; }));
-  }
-  std::vector<Transfer> mixed;
-  for (std::size_t turn = 0; mixed.size() < pieces.size(); ++turn) {
-    for (const auto& file : files) {
-      if (turn < file.size()) mixed.push_back(file[turn]);
-    }
-  }
-  pieces = std::move(mixed);
-}
-
 /// Reads pieces into slots of `staging` and passes them on, with many in flight.
 template <io::IoBackend Io>
 void load(std::vector<Transfer> transfers, Io& io, Device& device, std::span<std::byte> staging,
@@ -57,7 +41,7 @@ void load(std::vector<Transfer> transfers, Io& io, Device& device, std::span<std
     }
   }
 
-  interleave_files(pieces);
+  interleave_files(pieces, [](const Transfer& piece) { return piece.from.file; });
 
   const RingEvents copied{device};
   ReadQueue<Io> reads{io};

@@ -154,9 +154,9 @@ struct ChannelProbe {
     tier::Speeds speeds;
     const HostBuffer weights = probe_buffer(gpu != nullptr ? *gpu : cpu, ram, threads);
     ProductProbe on_cpu{cpu, format, width, weights.span(), mib(4) * threads};
-    const double batched = rate_of(on_cpu.work(ProductProbe::most_rows), 0.06);
+    const double batched = rate_of(on_cpu.work(ProductProbe::most_rows), 0.03);
     const Work one_row = on_cpu.work(1);
-    speeds.host = rate_of(one_row, 0.21);
+    speeds.host = rate_of(one_row, 0.15);
     speeds.host_row = (ProductProbe::most_rows - 1) / std::max(1 / batched - 1 / speeds.host, 0.1 / speeds.host);
     if (gpu == nullptr) return speeds;
 
@@ -164,10 +164,10 @@ struct ChannelProbe {
     for (std::uint64_t done = 0; done < vram; done += ram) {
       gpu->upload(Queue::compute, memory.get() + done, weights.span().first(std::min(ram, vram - done)));
     }
-    speeds.gpu = rate_of(ProductProbe{*gpu, format, width, {memory.get(), vram}, vram}.work(1), 0.03);
+    speeds.gpu = rate_of(ProductProbe{*gpu, format, width, {memory.get(), vram}, vram}.work(1), 0.015);
     LinkProbe link{*gpu, weights.span(), {memory.get(), vram}};
-    speeds.link = link.alone(0.09);
-    std::tie(speeds.link_shared, speeds.host_shared) = link.beside(one_row, speeds.link * 0.3);
+    speeds.link = link.alone(0.06);
+    std::tie(speeds.link_shared, speeds.host_shared) = link.beside(one_row, speeds.link * 0.25);
     speeds.link_shared = std::min(speeds.link_shared, speeds.link);
     speeds.host_shared = std::min(speeds.host_shared, speeds.host);
     return speeds;

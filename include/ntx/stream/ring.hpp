@@ -14,7 +14,7 @@ namespace ntx::detail {
 class Ring {
  public:
   /// No more chunks than this hold space at once, so whatever goes with chunk n can be kept at n % depth.
-  static constexpr std::size_t depth = 64;
+  static constexpr std::size_t depth = 256;
 
   struct Slot {
     std::size_t offset = 0;

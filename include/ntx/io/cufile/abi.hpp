@@ -80,7 +80,7 @@ inline std::string status_text(Status status) {
       case 5025:
         return "access is denied";
       case 5027:
-        return "it cannot identify the drive, as where there is no udev; try CUFILE_FORCE_COMPAT_MODE=true";
+        return "it cannot identify the drive; it needs /run/udev, which containers often lack";
       default:
         return "see cufile.log";
     }
