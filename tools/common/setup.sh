@@ -32,7 +32,7 @@ install_packages() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Builds the named targets, or everything.
+# Builds the named targets.
 build_ntx() {
   if [[ ! -f $build/build.ninja ]]; then
     command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]] ||
