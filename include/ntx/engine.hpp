@@ -94,7 +94,8 @@ struct Engine<Q, T, I>::State {
 
   detail::Blueprint plan(const Options& options) const {
     const detail::DeviceInfo& info = device().info();
-    const detail::Hardware hardware{info, gpu.get(), *cpu, detail::resolve_budgets(options, info)};
+    const detail::Hardware hardware{info, gpu.get(), *cpu,
+                                    detail::resolve_budgets(options, info, detail::Excess::lowered)};
     return file.plan(policy, hardware, options, detail::Measuring::if_needed);
   }
 

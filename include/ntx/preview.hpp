@@ -11,7 +11,7 @@
 
 namespace ntx {
 
-/// Plans as an Engine would, from the header alone. Budgets that are given stand even where the machine has less. If
+/// Plans as an Engine would, without loading. Budgets that are given stand, with a note, where the machine has less. If
 /// the options describe a GPU and the machine has none, it plans for one like the RTX 4090.
 template <quant::Quant Quant, tier::TierPolicy Policy, io::IoBackend Io>
 Placement preview(const std::filesystem::path& path, const Options& wanted, const Policy& policy, Io io) {
@@ -31,13 +31,12 @@ Placement preview(const std::filesystem::path& path, const Options& wanted, cons
   }
   const auto cpu = detail::make_cpu_device(options.threads);
   detail::Hardware hardware{gpu ? gpu->info() : cpu->info(), gpu.get(), *cpu, {}};
-  hardware.budgets = detail::free_budgets(hardware.device);
+  hardware.budgets = detail::resolve_budgets(options, hardware.device, detail::Excess::kept);
   if (described && !gpu) {
     hardware.device = detail::cuda::describe_gpu("a GPU like the RTX 4090", 128 * 1536, 0);
-    hardware.budgets.vram = gib(24);
+    hardware.budgets.vram = options.vram.value_or(gib(24));
+    hardware.budgets.all_free_vram = false;
   }
-  if (hardware.device.own_memory) hardware.budgets.vram = options.vram.value_or(hardware.budgets.vram);
-  hardware.budgets.ram = options.ram.value_or(hardware.budgets.ram);
   return file.plan(policy, hardware, options, detail::Measuring::always).placement;
 }
 

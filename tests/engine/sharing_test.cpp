@@ -31,7 +31,9 @@ const convert::LlamaShape biased{.layers = 3, .attention_biases = true, .ffn_bia
 
 // The late device computes with the CPU's kernels, so any share must give the very same bits.
 TEST_CASE("every row is multiplied once, whatever the CPU's share") {
-  for (const auto& path : {model_file("mixed", biased), model_file("Q4_K_M", {.tied = true})}) {
+  const convert::LlamaShape wide_residual{.width = 1024, .ffn = 256, .kv_heads = 1, .head_size = 64};
+  for (const auto& path :
+       {model_file("mixed", biased), model_file("Q4_K_M", {.tied = true}), model_file("Q8_0", wide_residual)}) {
     Engine<> resident{path, sharing(0), {}, {}, late()};
     const std::vector<float> expected = workload(resident);
     for (const double share : {0.01, 0.37, 1.0}) {
@@ -67,6 +69,7 @@ TEST_CASE("without pinned memory, auto does without the CPU and a fixed share fa
   options.on_note = [&](std::string_view note) { notes += note; };
   CHECK(Engine<>{path, options, {}, {}, late(Pinning::nothing)}.placement().cpu_share(1) == 0);
   CHECK_CONTAINS(notes, "the CPU cannot share the work");
+  CHECK_CONTAINS(notes, "cannot pin the staging ring");
   options.cpu_share = 0.5;
   CHECK_CONTAINS(error_of<DeviceError>([&] { Engine<>{path, options, {}, {}, late(Pinning::nothing)}; }),
                  "cannot share");

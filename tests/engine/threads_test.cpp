@@ -29,7 +29,9 @@ struct Thirds {
 
 }  // namespace
 
-TEST_CASE_TEMPLATE("all tiers and the CPU's share give the CPU's own logits", Backend, io::Pread, IntoDevice) {
+TEST_CASE_TEMPLATE("all tiers and the CPU's share give the CPU's own logits", Backend, io::Pread, io::Uring,
+                   IntoDevice) {
+  if (const std::string why = error_of<IoError>([] { Backend{}; }); skipped_unless(why == nothing_thrown, why)) return;
   const TempFolder folder;
   const auto path = random_model(folder / "model.gguf", {.shape = {.tied = true}, .type = "Q8_0"});
   const Options options{.context = 64, .batch = 8, .threads = 3, .device = DeviceChoice::cpu, .speeds = given_speeds};
@@ -43,6 +45,10 @@ TEST_CASE_TEMPLATE("all tiers and the CPU's share give the CPU's own logits", Ba
           (Backend::writes_device_memory() ? detail::Path::direct : detail::Path::staged));
     CHECK(same_bits(workload(engine), expected));
   }
+
+  // The stager now copies the RAM tier as well.
+  Custom unpinned{path, options, {}, {}, std::make_unique<LateDevice>(5, Pinning::nothing)};
+  CHECK(same_bits(workload(unpinned), expected));
 
   Custom failing{path, options, {}, {}, std::make_unique<LateDevice>(9)};
   std::filesystem::resize_file(path, std::filesystem::file_size(path) / 2);

@@ -29,7 +29,7 @@ struct AutoFixture : test::ReadFixture {
     io::Auto backend;
     backend.open(path);
     backend.prepare({.spare_ram = 0});
-    backend.register_buffer(buffer.span());
+    backend.register_buffer(buffer.span(), io::Memory::host);
     return reads_whole_file(backend) ? backend.describe() : "(wrong bytes)";
   }
 };

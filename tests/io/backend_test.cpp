@@ -136,7 +136,7 @@ TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Uring,
   SUBCASE("reads into a registered buffer, beside it, and after it") {
     if constexpr (io::RegistersBuffers<Backend>) {
       for (const auto registered : {buffer.span(), buffer.span().first(mib(1))}) {
-        backend.register_buffer(registered);
+        backend.register_buffer(registered, backend.writes_device_memory() ? io::Memory::device : io::Memory::host);
         CHECK(fixture.reads_whole_file(backend));
         CHECK(read(backend, 0, 5, 5000) == content.substr(5, 5000));
         backend.unregister_buffer(registered);

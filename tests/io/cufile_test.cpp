@@ -64,11 +64,12 @@ TEST_CASE_FIXTURE(CuFileFixture, "CuFile, given to Auto,") {
   CHECK(backend.writes_device_memory());
 
   SUBCASE("leaves the GPU alone for reads into the host's memory") {
+    backend.register_buffer(buffer.span(), io::Memory::host);
     CHECK(reads_whole_file(backend));
     CHECK(mock.registered_reads + mock.unregistered_reads + mock.context_users == 0);
   }
   SUBCASE("reads relative to the registered buffer until it is withdrawn") {
-    backend.register_buffer(buffer.span());
+    backend.register_buffer(buffer.span(), io::Memory::device);
     CHECK(reads_whole_file(backend, io::Memory::device));
     CHECK(mock.registered_reads > 1);
     CHECK(mock.unregistered_reads == 0);
@@ -78,12 +79,12 @@ TEST_CASE_FIXTURE(CuFileFixture, "CuFile, given to Auto,") {
     CHECK(mock.unregistered_reads > 1);
   }
   SUBCASE("withdraws a buffer that is still registered at its end") {
-    backend.register_buffer(buffer.span());
+    backend.register_buffer(buffer.span(), io::Memory::device);
     CHECK(mock.buffer == buffer.data());
   }
   SUBCASE("reads into a buffer that cannot be registered") {
     mock.buffer_error = 5036;
-    backend.register_buffer(buffer.span());
+    backend.register_buffer(buffer.span(), io::Memory::device);
     CHECK(reads_whole_file(backend, io::Memory::device));
   }
   SUBCASE("names the file and offset of cuFile's own errors, and goes on") {

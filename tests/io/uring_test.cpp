@@ -49,7 +49,7 @@ TEST_CASE_FIXTURE(test::ReadFixture, "Uring") {
     if (test::skipped_unless(detail::KernelRing{1, doorbell.fd()}.register_buffer(registered),
                              "RLIMIT_MEMLOCK is too low"))
       return;
-    uring.register_buffer(registered);
+    uring.register_buffer(registered, io::Memory::host);
     uring.wait(uring.submit({0, 4096, registered.subspan(4096)}));
     CHECK(std::memcmp(buffer.data() + 4096, content().data() + 4096, kib(12)) == 0);
     CHECK(reads_whole_file(uring));
@@ -58,7 +58,7 @@ TEST_CASE_FIXTURE(test::ReadFixture, "Uring") {
   SUBCASE("reads all the same where the kernel declines a buffer") {
     const detail::Pages unpinnable{8192};
     REQUIRE(::mprotect(unpinnable.data() + 4096, 4096, PROT_NONE) == 0);
-    uring.register_buffer(unpinnable.span());
+    uring.register_buffer(unpinnable.span(), io::Memory::host);
     uring.wait(uring.submit({0, 0, unpinnable.span().first(4096)}));
     CHECK(std::memcmp(unpinnable.data(), content().data(), 4096) == 0);
     CHECK(faults().registered_requests == 0);

@@ -43,6 +43,8 @@ class TempFolder {
   std::filesystem::path path_;
 };
 
+inline constexpr const char* nothing_thrown = "(nothing was thrown)";
+
 /// The message of the `E` that `action` throws.
 template <class E = Error, class Action>
 std::string error_of(Action&& action) {
@@ -51,7 +53,7 @@ std::string error_of(Action&& action) {
   } catch (const E& error) {
     return error.what();
   }
-  return "(nothing was thrown)";
+  return nothing_thrown;
 }
 
 /// For `doctest::skip`: true, after saying why, unless the test can run.

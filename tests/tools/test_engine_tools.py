@@ -131,6 +131,28 @@ def test_a_gpu_can_be_planned_for_without_one(ntx, smollm):
     assert 0.99 * 640 * MIB <= plan["memory"]["vram"]["total"] <= 640 * MIB
 
 
+def test_a_policy_that_chooses_the_disk_gets_a_ring_and_a_measurement(ntx, smollm):
+    flags = ["-m", smollm("Q8_0"), "-c", 64, "--vram", "24G", "--ram", "440M", "--tier", "streaming", "--json"]
+    plan = json.loads(execute(ntx.path("plan"), *flags, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}).stdout)
+    assert plan["pass_bytes"]["disk"] > 0
+    assert plan["memory"]["ram"]["ring"] >= 16 * MIB
+    assert plan["speeds_gb_s"]["disk"] != 3.3  # What is assumed of a drive that was not measured.
+
+
+def test_the_default_budget_does_not_follow_free_memory_to_the_byte(ntx, tiny):
+    budget = ntx.json("plan", "-m", tiny, *CPU)["memory"]["ram"]["budget"]
+    assert budget % (1 << (budget.bit_length() - 6)) == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "note"),
+    [(["--ram", "100T"], b"of RAM is free, not 100"), (["--cpu-share", 0.5], b"means nothing without a GPU")],
+)
+def test_a_flag_that_cannot_hold_here_gets_a_note(ntx, tiny, flags, note):
+    assert note in execute(ntx.path("plan"), "-m", tiny, *CPU, *flags).stderr
+    assert note in execute(ntx.path("run"), "-m", tiny, *CPU, *GREEDY, *flags).stderr
+
+
 def test_speeds_are_measured_once(ntx, smollm, tmp_path):
     def speeds(*flags, cache=tmp_path):
         command = [ntx.path("plan"), "-m", smollm("Q8_0"), *CPU, "--ram", "200M", "--json", *flags]

@@ -14,6 +14,7 @@ class HostBuffer {
         pin_{pages_.size() > 0 ? device.pin(pages_.span(), HostMemory::anonymous) : Pin{}},
         reachable_{pin_ && device.info().reaches_pinned} {}
 
+  bool pinned() const { return static_cast<bool>(pin_); }
   /// Whether it may take part in a Handover.
   bool reachable() const { return reachable_; }
   std::byte* data() const { return pages_.data(); }

@@ -56,10 +56,10 @@ class Auto {
     return mapped != nullptr ? mapped->mapping(file) : std::span<const std::byte>{};
   }
 
-  void register_buffer(std::span<std::byte> buffer) {
+  void register_buffer(std::span<std::byte> buffer, Memory memory) {
     std::visit(
         [&]<class Backend>(Backend& backend) {
-          if constexpr (RegistersBuffers<Backend>) backend.register_buffer(buffer);
+          if constexpr (RegistersBuffers<Backend>) backend.register_buffer(buffer, memory);
         },
         choice_);
   }

@@ -54,12 +54,12 @@ struct Usage {
 template <class B>
 concept Prepares = requires(B backend, const Usage& usage) { backend.prepare(usage); };
 
-/// Optional: is shown the buffer that streamed reads will land in, before the first of them. Other reads may go
-/// elsewhere. It lies in the GPU's memory if reads will go there, and in the host's otherwise. `unregister_buffer` is
-/// called before that buffer is freed, with no read in flight, and must not throw.
+/// Optional: is shown the buffer that streamed reads will land in, and whose memory it is, before the first of them.
+/// Other reads may go elsewhere. `unregister_buffer` is called before that buffer is freed, with no read in flight, and
+/// must not throw.
 template <class B>
 concept RegistersBuffers = requires(B backend, std::span<std::byte> buffer) {
-  backend.register_buffer(buffer);
+  backend.register_buffer(buffer, Memory::host);
   backend.unregister_buffer(buffer);
 };
 

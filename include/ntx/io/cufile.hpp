@@ -40,7 +40,9 @@ class CuFile {
   static std::size_t alignment() { return detail::page_bytes; }
   static bool writes_device_memory() { return true; }
 
-  void register_buffer(std::span<std::byte> buffer) { state_->driver.register_buffer(buffer); }
+  void register_buffer(std::span<std::byte> buffer, Memory memory) {
+    if (memory == Memory::device) state_->driver.register_buffer(buffer);
+  }
   void unregister_buffer(std::span<std::byte> buffer) { state_->driver.unregister_buffer(buffer); }
 
   detail::ReadTicket submit(const Read& read) {

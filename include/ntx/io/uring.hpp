@@ -27,7 +27,7 @@ class RingBackend {
   static bool writes_device_memory() { return false; }
 
   /// Spares the kernel from pinning the buffer's pages for each read, where RLIMIT_MEMLOCK allows.
-  void register_buffer(std::span<std::byte> buffer) { reader_->register_buffer(buffer); }
+  void register_buffer(std::span<std::byte> buffer, io::Memory /*memory*/) { reader_->register_buffer(buffer); }
   void unregister_buffer(std::span<std::byte> buffer) { reader_->unregister_buffer(buffer); }
 
   ReadTicket submit(const io::Read& read) { return reader_->submit(read); }

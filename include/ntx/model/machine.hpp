@@ -2,7 +2,6 @@
 #pragma once
 
 #include <sys/stat.h>
-#include <sys/utsname.h>
 
 #include <algorithm>
 #include <bit>
@@ -19,15 +18,13 @@
 
 namespace ntx::detail {
 
-/// Tells apart the machines that share a home folder.
-inline std::string machine_name() {
-  utsname system{};
-  std::string name = ::uname(&system) == 0 ? system.nodename : "";
+/// Tells apart the machines that share a home folder. Not the host name, which a container changes at every start.
+inline std::string processor_name() {
   std::ifstream cpus{"/proc/cpuinfo"};
   for (std::string line; std::getline(cpus, line);) {
-    if (line.starts_with("model name")) return name + line.substr(line.find(':'));
+    if (line.starts_with("model name")) return line.substr(line.find(':') + 1);
   }
-  return name;
+  return {};
 }
 
 class SpeedFinder {
@@ -81,7 +78,7 @@ class SpeedFinder {
   }
 
   tier::Speeds remembered(const std::string& subject, const std::function<tier::Speeds()>& measure) const {
-    const std::string key = machine_name() + "; " + subject;
+    const std::string key = processor_name() + "; " + subject;
     if (const auto known = options_.remeasure ? std::nullopt : cache_.load(key)) return *known;
     const tier::Speeds speeds = measure();
     try {

@@ -1,6 +1,7 @@
 // A model's header, read and checked, and the plan for it.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -49,14 +50,24 @@ struct ModelFile {
       options.on_note(
           concat("the model was trained for ", description.shape.trained_context, " tokens, not ", options.context));
     }
+    if (!hardware.device.own_memory && options.cpu_share)
+      options.on_note("the CPU's share means nothing without a GPU: the CPU does all the work");
     Planner planner{description,     {header.header_bytes, drive_changes},
                     hardware.device, hardware.cpu.info(),
                     options,         hardware.budgets};
-    const tier::Speeds speeds = find_speeds(planner, hardware, options, measuring);
-    tier::Plan plan = policy.plan(planner.tensors(), planner.budget(), speeds);
+    tier::Speeds measured = measure_channels(planner, hardware, options, measuring);
+    const auto speeds = [&] { return tier::complete(options.speeds, tier::complete(measured, tier::typical_speeds)); };
+    tier::Plan plan = policy.plan(planner.tensors(), planner.budget(), speeds());
+    // Only its plan shows whether a policy uses the disk, whose reads need room and a measurement of their own.
+    if (std::ranges::any_of(plan.ranges, [](const auto& r) { return r.tier == tier::Tier::disk && r.rows > 0; })) {
+      planner.expect_disk_tier();
+      const std::uint64_t ram = probe_room(planner, hardware).ram;
+      if (ram > 0 && options.speeds.disk == 0) measured.disk = SpeedFinder{description, header, options}.disk(ram);
+      plan = policy.plan(planner.tensors(), planner.budget(), speeds());
+    }
     Blueprint blueprint = std::move(planner).adopt(std::move(plan));
     blueprint.placement.files = header.files;
-    blueprint.placement.speeds = speeds;
+    blueprint.placement.speeds = speeds();
     return blueprint;
   }
 
@@ -76,26 +87,22 @@ struct ModelFile {
     return changes;
   }
 
-  tier::Speeds find_speeds(const Planner& planner, const Hardware& hardware, const Options& options,
-                           Measuring measuring) const {
+  /// A budget that was only described may be more than the machine has.
+  static Budgets probe_room(const Planner& planner, const Hardware& hardware) {
+    const Budgets free = free_budgets(hardware.device);
+    return {std::min(planner.spare().vram, free.vram), std::min(planner.spare().ram, free.ram)};
+  }
+
+  /// All but the disk. Nothing if they are given, or do not matter.
+  tier::Speeds measure_channels(const Planner& planner, const Hardware& hardware, const Options& options,
+                                Measuring measuring) const {
     const tier::Speeds& given = options.speeds;
     const tier::Budget budget = planner.budget();
-    const bool always = measuring == Measuring::always;
     const bool overflows = planner.matrix_bytes() > (budget.nearest == tier::Tier::vram ? budget.vram : budget.ram);
     const bool unknown = given.host == 0 || (hardware.gpu != nullptr && (given.gpu == 0 || given.link == 0));
-    // A budget that was only described may be more than the machine has.
-    const Budgets free = free_budgets(hardware.device);
-    const std::uint64_t vram = std::min(planner.spare().vram, free.vram);
-    const std::uint64_t ram = std::min(planner.spare().ram, free.ram);
-
-    const SpeedFinder finder{description, header, options};
-    tier::Speeds measured;
-    if (ram > 0 && unknown && (always || overflows)) measured = finder.channels(hardware.gpu, hardware.cpu, vram, ram);
-    // On the CPU, tier::Streaming reads from disk even what would fit.
-    const bool reads =
-        planner.matrix_bytes() > budget.vram + budget.ram || (always && budget.nearest == tier::Tier::ram);
-    if (ram > 0 && given.disk == 0 && reads) measured.disk = finder.disk(ram);
-    return tier::complete(given, tier::complete(measured, tier::typical_speeds));
+    const Budgets room = probe_room(planner, hardware);
+    if (room.ram == 0 || !unknown || (measuring == Measuring::if_needed && !overflows)) return {};
+    return SpeedFinder{description, header, options}.channels(hardware.gpu, hardware.cpu, room.vram, room.ram);
   }
 };
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "ntx/core/host_limits.hpp"
+#include "ntx/model/budgets.hpp"
 #include "ntx/model/options.hpp"
 #include "ntx/model/placement.hpp"
 #include "ntx/model/workspace.hpp"
@@ -21,33 +21,6 @@ struct Blueprint {
   RingSizes rings;
   std::vector<tier::Range> ranges;  ///< The plan's, and that of an embedding table which is not tied.
 };
-
-struct Budgets {
-  std::uint64_t vram = 0;
-  std::uint64_t ram = 0;
-  bool all_free_vram = false;  ///< A larger budget would not help.
-  bool all_free_ram = false;
-};
-
-/// What the machine can spare. The margins are for the display, other programs and the kernel.
-inline Budgets free_budgets(const DeviceInfo& device) {
-  const std::uint64_t ram = available_ram();
-  const std::uint64_t vram = device.own_memory ? left_after(device.free_memory, mib(256)) + device.context_bytes : 0;
-  return {vram, ram - std::min(ram / 10, gib(2))};
-}
-
-inline Budgets resolve_budgets(const Options& options, const DeviceInfo& device) {
-  const auto resolve = [&](const char* name, std::optional<std::uint64_t> asked, std::uint64_t free) {
-    if (asked && *asked > free) {
-      options.on_note(concat("only ", format_size(free), " of ", name, " is free, not ", format_size(*asked)));
-    }
-    return std::min(asked.value_or(free), free);
-  };
-  const Budgets free = free_budgets(device);
-  const std::uint64_t vram = device.own_memory ? resolve("VRAM", options.vram, free.vram) : 0;
-  const std::uint64_t ram = resolve("RAM", options.ram, free.ram);
-  return {vram, ram, vram == free.vram, ram == free.ram};
-}
 
 struct Storage {
   std::uint64_t header_bytes = 0;   ///< Stands for the memory that the metadata and the tokenizer take.
@@ -80,7 +53,7 @@ class Planner {
       matrix_bytes_ += tensor.bytes();
       widest_row = std::max(widest_row, tensor.row_bytes());
     }
-    least_ring_ = Rings::least_bytes(widest_row);
+    least_ring_ = std::max(Rings::least_bytes(widest_row), round_down(matrix_bytes_ / most_ring_turns, page_bytes));
 
     MemoryUse& vram = placement_.vram = {.budget = budgets.vram};
     MemoryUse& ram =
@@ -95,7 +68,7 @@ class Planner {
       vram.runtime = device.context_bytes + 3 * device.granule + page_bytes + model.matrices.size() * vram_padding;
     ram.runtime = program_bytes + header_copies * storage.header_bytes + cpu.host_bytes +
                   (gpu_ ? device.host_bytes : 0) + model.matrices.size() * ram_padding +
-                  bookkeeping_bytes_a_cell * KvCache::most_listed(context_, batch_);
+                  bookkeeping_bytes_a_cell * KvCache::most_listed(context_, batch_) + chunk_list_bytes();
   }
 
   std::span<const tier::Tensor> tensors() const { return placement_.tensors; }
@@ -103,6 +76,9 @@ class Planner {
   std::uint64_t matrix_bytes() const { return matrix_bytes_; }
   /// What the budgets leave for matrices and rings.
   Budgets spare() const { return {spare_of(placement_.vram), spare_of(placement_.ram)}; }
+
+  /// Makes budget() leave room for reads, for a policy that puts on disk even what would fit.
+  void expect_disk_tier() { expects_disk_ = true; }
 
   /// A ring takes its part only of a tier that overflows.
   tier::Budget budget() const {
@@ -114,7 +90,7 @@ class Planner {
     const std::uint64_t most_ram = left_after(room.ram, least_ring_);
     // A policy fills VRAM to within a row, which is less than the least ring.
     const bool fits = left_after(matrix_bytes_, vram) + (vram > 0 ? least_ring_ : 0) <= most_ram;
-    if (fits) return {vram, most_ram, placement_.nearest};
+    if (fits && !expects_disk_) return {vram, most_ram, placement_.nearest};
     const std::uint64_t ram = beside_ring(room.ram);
     return {vram, ram - std::min(read_ahead(left_after(matrix_bytes_, vram + ram)), ram / 4 * 3), placement_.nearest};
   }
@@ -150,10 +126,17 @@ class Planner {
   static constexpr std::uint64_t largest_ring = mib(128);
   // Below this, chunks are so small that their overhead costs far more than the weights that the ring displaces.
   static constexpr std::uint64_t small_ring = mib(16);
+  // A pass goes round a ring no more often than this, which bounds the lists of chunks.
+  static constexpr std::uint64_t most_ring_turns = 1024;
   // About what Ring::depth chunks of a large model come to.
   static constexpr std::uint64_t largest_read_ahead = gib(4);
 
   static std::uint64_t spare_of(const MemoryUse& memory) { return left_after(memory.budget, memory.total()); }
+
+  /// A chunk is a sixteenth of a ring or more, and is in three lists that may have room to spare.
+  std::uint64_t chunk_list_bytes() const {
+    return std::min(matrix_bytes_ / Rings::least_chunk, 16 * most_ring_turns) * 5 * sizeof(Segment);
+  }
 
   std::uint64_t ring_within(std::uint64_t room) const {
     return std::max(least_ring_, round_down(std::min({room, matrix_bytes_ / 4, largest_ring}), page_bytes));
@@ -225,6 +208,7 @@ class Planner {
   Placement placement_;
   std::uint64_t matrix_bytes_ = 0;
   std::uint64_t least_ring_ = 0;
+  bool expects_disk_ = false;
 };
 
 }  // namespace ntx::detail

@@ -75,8 +75,10 @@ struct WorkspaceLayout {
     logits = host.take(logit_floats * sizeof(float));
     bounce = host.take(RowLookup::reads_in_flight * enclosing_bytes(embedding_row));
     host_bytes = host.end();
+    // What the device adds straight to the residual, the CPU must first write somewhere.
+    const std::uint64_t widest_handover = std::max<std::uint64_t>(widest_result, shape.width);
     partner = {round_up(cpu.operand_bytes(shared_rows, widest_operand), page_bytes),
-               round_up(shared_rows * widest_result * sizeof(float), page_bytes)};
+               round_up(shared_rows * widest_handover * sizeof(float), page_bytes)};
   }
 
   std::uint64_t kv_cache_bytes() const { return inputs - kv_cache; }

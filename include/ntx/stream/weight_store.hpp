@@ -73,6 +73,11 @@ class WeightStore {
     for (Segment& segment : segments_) {
       if (segment.data == nullptr && direct) segment.path = Path::direct;
     }
+    if (!direct && io.writes_device_memory() && std::ranges::count(ranges, tier::Tier::disk, &tier::Range::tier) > 0) {
+      report.note(
+          concat("reads go through RAM rather than straight to the GPU, since ",
+                 ram_path == Path::staged ? "RAM cannot be pinned" : "the tensors are not aligned to 16 bytes"));
+    }
   }
 
   std::span<const Segment> segments() const { return segments_; }
