@@ -12,11 +12,11 @@ TOLERANCES = {"F16": 0.002, "Q8_0": 0.015, "Q4_0": 0.015, "Q4_K_M": 0.015, "Q5_K
 def test_perplexity_agrees(ntx, llama_cpp, smollm, english_text, name, batch, context, chunks):
     arguments = ["-m", smollm(name), "-f", english_text, "-c", context, "--chunks", chunks]
     ours = ntx.perplexity(*arguments, "-b", batch)
-    # llama.cpp always gets whole chunks, which its BLAS build multiplies in floats. Token by token it rounds
-    # activations too, and on a short text its own error can take most of the tolerance.
-    theirs = llama_cpp.perplexity(*arguments, "-b", context)
-    print(f"{name} -b {batch}: ntx {ours:.4f}, llama.cpp {theirs:.4f} ({ours / theirs - 1:+.2%})")
-    assert ours == pytest.approx(theirs, rel=TOLERANCES[name])
+    # Its BLAS build multiplies whole chunks in floats, and token by token it rounds activations: ntx must match both.
+    for their_batch in {batch, context}:
+        theirs = llama_cpp.perplexity(*arguments, "-b", their_batch)
+        print(f"{name}: ntx -b {batch} {ours:.4f}, llama.cpp -b {their_batch} {theirs:.4f} ({ours / theirs - 1:+.2%})")
+        assert ours == pytest.approx(theirs, rel=TOLERANCES[name])
 
 
 @pytest.mark.parametrize("share", [0.5, 1, "auto"])
