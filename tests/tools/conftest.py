@@ -14,16 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from programs import LlamaCpp, Ntx
-
-
-def folder_from(variable):
-    folder = os.environ.get(variable)
-    if not folder:
-        pytest.skip(f"{variable} is not set")
-    if not Path(folder).is_dir():
-        pytest.skip(f"{variable} names {folder}, which is not a folder")
-    return Path(folder).resolve()
+from programs import LlamaCpp, Ntx, folder_from
 
 
 @pytest.fixture(scope="session", autouse=True)

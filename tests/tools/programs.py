@@ -1,10 +1,22 @@
 """Runs ntx's tools and llama.cpp's."""
 
 import json
+import os
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
+import pytest
+
+
+def folder_from(variable):
+    folder = os.environ.get(variable)
+    if not folder:
+        pytest.skip(f"{variable} is not set")
+    if not Path(folder).is_dir():
+        pytest.skip(f"{variable} names {folder}, which is not a folder")
+    return Path(folder).resolve()
 
 
 def execute(*command, stdin=b"", status=0, **options):

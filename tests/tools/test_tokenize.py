@@ -2,14 +2,14 @@
 
 import itertools
 import json
-import os
 import random
 import subprocess
-from pathlib import Path
 
 import gguf
 import pytest
 import tokenizers
+
+from programs import folder_from
 
 # The pattern in Mistral's tokenizer.json files.
 TEKKEN_PATTERN = (
@@ -32,12 +32,6 @@ UNICODE_PARTS = [
 
 def mixed_text(parts):
     return "".join(random.Random(1).choices(parts, k=20_000))
-
-
-def folder_from(variable):
-    if not os.environ.get(variable):
-        pytest.skip(f"{variable} is not set")
-    return Path(os.environ[variable])
 
 
 def run(*arguments, stdin=b""):

@@ -9,26 +9,22 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <utility>
 
+#include "ntx/core/split_mix.hpp"
 #include "ntx/quant/layout.hpp"
 #include "ntx/quant/sets.hpp"
 
 namespace ntx::detail {
 
-/// SplitMix64.
 class RandomBits {
  public:
   explicit RandomBits(std::uint64_t seed) : state_{seed} {}
 
-  std::uint64_t next() {
-    std::uint64_t bits = state_ += 0x9e3779b97f4a7c15;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return bits ^ bits >> 31;
-  }
+  std::uint64_t next() { return split_mix(std::exchange(state_, state_ + split_mix_step), 0); }
 
   /// An unrelated generator for each key, so that no result depends on the order of the work.
-  RandomBits branch(std::uint64_t key) const { return RandomBits{RandomBits{RandomBits{state_}.next() ^ key}.next()}; }
+  RandomBits branch(std::uint64_t key) const { return RandomBits{split_mix(split_mix(state_, 0) ^ key, 0)}; }
 
   /// Uniform, with mean 0 and standard deviation 1.
   float next_value() { return static_cast<float>(static_cast<std::int32_t>(next())) * (1.7320508F * 0x1p-31F); }

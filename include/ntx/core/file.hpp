@@ -40,10 +40,11 @@ class Descriptor {
   int fd_;
 };
 
-/// How much of a short read to keep. The rest is read again, since O_DIRECT cannot go on from the middle of a block.
-constexpr std::uint64_t kept_of_short_read(std::uint64_t count) {
+/// How much to keep of a read that gave `count` of the `missing` bytes. The rest of a short one is read again, since
+/// O_DIRECT cannot go on from the middle of a block.
+constexpr std::uint64_t kept_of_read(std::uint64_t count, std::uint64_t missing) {
   constexpr std::uint64_t block = 4096;
-  return count < block ? count : round_down(count, block);
+  return count >= missing || count < block ? count : round_down(count, block);
 }
 
 /// Whether a read's error may be O_DIRECT's objection to the file system or to the buffer's kind of memory.
@@ -94,8 +95,7 @@ class InputFile {
     for (std::uint64_t done = 0; done < wanted;) {
       const ssize_t count = ::pread(fd(), into.data() + done, into.size() - done, static_cast<off_t>(offset + done));
       if (count > 0) {
-        const auto bytes = static_cast<std::uint64_t>(count);
-        done += done + bytes < wanted ? kept_of_short_read(bytes) : bytes;
+        done += kept_of_read(static_cast<std::uint64_t>(count), wanted - done);
         continue;
       }
       const int code = count == 0 ? 0 : errno;

@@ -37,6 +37,13 @@ class Pages {
     }
   }
 
+  /// The start of a file that is open for writing. Empty if it cannot be mapped.
+  static Pages writable(const Descriptor& file, std::size_t bytes) {
+    Pages pages;
+    pages.map(bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get());
+    return pages;
+  }
+
   std::byte* data() const { return memory_.get(); }
   std::size_t size() const { return memory_ ? memory_.get_deleter().bytes : 0; }
   std::span<std::byte> span() const { return {data(), size()}; }

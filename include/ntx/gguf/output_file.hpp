@@ -13,7 +13,6 @@
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
-#include <memory>
 #include <random>
 #include <span>
 #include <string_view>
@@ -61,7 +60,7 @@ class OutputFile {
 
   /// Several threads may write at once.
   void write(std::uint64_t offset, std::span<const std::byte> data) const {
-    if (mapping_ && write_mapped(offset, data)) return;
+    if (mapping_.size() > 0 && write_mapped(offset, data)) return;
     while (!data.empty()) {
       const ssize_t count = ::pwrite(fd_.get(), data.data(), data.size(), static_cast<off_t>(offset));
       if (count < 0 && errno == EINTR) continue;
@@ -98,27 +97,20 @@ class OutputFile {
     std::filesystem::path path;
   };
 
-  struct Unmap {
-    std::size_t bytes;
-    void operator()(std::byte* address) const { ::munmap(address, bytes); }
-  };
-
   /// On tmpfs, pwrite holds the file's lock while it allocates and copies, so that more threads gain nothing. Page
   /// faults run in parallel.
   void map_if_in_memory(std::uint64_t size) {
     struct statfs system{};
-    if (::fstatfs(fd_.get(), &system) != 0 || system.f_type != TMPFS_MAGIC) return;
-    void* const address = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_.get(), 0);
-    if (address != MAP_FAILED) mapping_ = {static_cast<std::byte*>(address), Unmap{size}};
+    if (::fstatfs(fd_.get(), &system) == 0 && system.f_type == TMPFS_MAGIC) mapping_ = Pages::writable(fd_, size);
   }
 
   /// False if the pages cannot be had, where a plain store would raise SIGBUS. pwrite then names the cause.
   bool write_mapped(std::uint64_t offset, std::span<const std::byte> data) const {
     constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14; older headers lack it.
-    std::byte* const first_page = mapping_.get() + round_down(offset, page_bytes);
+    std::byte* const first_page = mapping_.data() + round_down(offset, page_bytes);
     const std::size_t length = offset % page_bytes + data.size();
     if (data.empty() || ::madvise(first_page, length, populate_write) != 0) return false;
-    std::memcpy(mapping_.get() + offset, data.data(), data.size());
+    std::memcpy(mapping_.data() + offset, data.data(), data.size());
     // The data stays in the file. Unmapping it now spares one thread from doing it all at the end.
     static_cast<void>(::madvise(first_page, length, MADV_DONTNEED));
     return true;
@@ -151,7 +143,7 @@ class OutputFile {
   std::filesystem::path target_;
   Descriptor fd_;
   RemovedAtExit partial_;
-  std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};
+  Pages mapping_;
 };
 
 }  // namespace ntx::detail

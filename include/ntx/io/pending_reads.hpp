@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <limits>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -57,18 +58,17 @@ class PendingReads {
     return ticket;
   }
 
-  /// The next piece whose source `has_room`, if there is one.
-  template <class Predicate>
-  std::optional<Piece> try_take(const Predicate& has_room) {
+  /// The next piece of a file that has fewer than `most_out` unfinished, if there is one.
+  std::optional<Piece> try_take(unsigned most_out) {
     const std::scoped_lock lock{mutex_};
-    return cut_piece(has_room);
+    return cut_piece(most_out);
   }
 
   /// Sleeps until there is a piece. Nothing after close().
   std::optional<Piece> take() {
     std::unique_lock lock{mutex_};
     for (; !closed_; added_.wait(lock)) {
-      if (auto piece = cut_piece([](const Source&) { return true; })) return piece;
+      if (auto piece = cut_piece(std::numeric_limits<unsigned>::max())) return piece;
     }
     return std::nullopt;
   }
@@ -114,12 +114,11 @@ class PendingReads {
     std::uint64_t failed_at = 0;
   };
 
-  template <class Predicate>
-  std::optional<Piece> cut_piece(const Predicate& has_room) {
+  std::optional<Piece> cut_piece(unsigned most_out) {
     const auto rank = [&](const Job& job) { return std::pair{pieces_out_[job.file], job.order}; };
     Job* next = nullptr;
     for (Job& job : jobs_) {
-      if (job.untaken.into.empty() || !has_room(job.untaken.source)) continue;
+      if (job.untaken.into.empty() || pieces_out_[job.file] >= most_out) continue;
       if (next == nullptr || rank(job) < rank(*next)) next = &job;
     }
     if (closed_ || next == nullptr) return std::nullopt;

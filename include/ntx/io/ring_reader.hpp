@@ -80,7 +80,6 @@ class RingReader {
   struct File {
     InputFile input;
     bool direct = false;
-    unsigned pieces = 0;
   };
   struct Source {
     File* file = nullptr;
@@ -109,12 +108,11 @@ class RingReader {
 
   void start_pieces() {
     while (!free_.empty()) {
-      const auto piece = reads_.try_take([](const Source& source) { return source.file->pieces < pieces_per_file; });
+      const auto piece = reads_.try_take(pieces_per_file);
       if (!piece) return;
       const std::size_t tag = free_.back();
       free_.pop_back();
       slots_[tag] = {*piece};
-      ++piece->source.file->pieces;
       queue_rest(tag);
     }
   }
@@ -152,8 +150,8 @@ class RingReader {
     auto& [piece, done, fell_back] = slots_[tag];
     File& file = *piece.source.file;
     if (result > 0) {
-      const auto bytes = static_cast<std::uint64_t>(result);
-      done += done + bytes < file.input.available(piece.offset, piece.into.size()) ? kept_of_short_read(bytes) : bytes;
+      const std::uint64_t wanted = file.input.available(piece.offset, piece.into.size());
+      done += kept_of_read(static_cast<std::uint64_t>(result), wanted - done);
     } else if (result == -EAGAIN) {
       kernel_busy_ = true;
     } else if (may_refuse_direct(-result) && !std::exchange(fell_back, true) && file.input.give_up_direct()) {
@@ -172,7 +170,6 @@ class RingReader {
   }
 
   void release(std::size_t tag, std::exception_ptr failure) {
-    --slots_[tag].piece.source.file->pieces;
     free_.push_back(tag);
     reads_.finish(slots_[tag].piece, std::move(failure));
   }
@@ -185,7 +182,7 @@ class RingReader {
   std::deque<File> files_;
   std::span<std::byte> registered_;
 
-  // The thread's, as are the files' `direct` and `pieces`. A request's tag is the index of its slot.
+  // The thread's, as is each file's `direct`. A request's tag is the index of its slot.
   std::array<Slot, ring_entries> slots_;
   std::vector<std::size_t> free_ = std::vector<std::size_t>(ring_entries);
   std::vector<std::size_t> queued_;  // In the ring, and not yet taken by the kernel.

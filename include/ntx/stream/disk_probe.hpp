@@ -27,10 +27,8 @@ struct DiskProbe {
   /// Bytes a second.
   double measure(std::span<const std::filesystem::path> paths, std::span<const Extent> extents) const {
     std::vector<InputFile> files;
-    for (const auto& path : paths) {
-      auto file = direct ? open_direct(path) : std::nullopt;
-      files.push_back(file ? std::move(*file) : InputFile{path});
-    }
+    files.reserve(paths.size());
+    for (const auto& path : paths) files.push_back(direct ? open_preferring_direct(path) : InputFile{path});
     // Pieces are numbered through all extents; these are the numbers at which each ends.
     std::vector<std::uint64_t> ends;
     for (const Extent& extent : extents)
