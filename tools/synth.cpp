@@ -66,7 +66,7 @@ int main(int argc, char** argv) {
   convert::SynthOptions options{.threads = detail::usable_cpus(), .progress = tool::ProgressBar{"writing"}};
   app.add_option("shape,--shape", shape_name, "One of " + convert::shape_names())->required();
   app.add_option("-o,--output", output, "The file to write")->required();
-  app.add_option("--type", options.type, "One of " + detail::Recipe::names())->capture_default_str();
+  app.add_option("--type", options.type, "One of " + detail::TypeRecipe::names())->capture_default_str();
   app.add_option("-s,--seed", options.seed, "Chooses the weights")->capture_default_str();
   app.add_option("-t,--threads", options.threads, "Threads (default: all cores)")->check(CLI::Range(1, 1024));
   app.add_option("--shards", options.shards, "Split into this many files, NAME-00001-of-0000N.gguf and so on");

@@ -42,11 +42,14 @@ class Engine {
   /// One pass over at most batch() rows. Writes a vocabulary of logits for each row that wants them, in order.
   void forward(std::span<const Row> rows, std::span<float> logits);
   std::vector<float> forward(std::span<const Row> rows);
+  /// As forward(), but returns only the `count` highest logits of each such row, best first, which a GPU picks out
+  /// itself. NaN ranks above all, and the lower token first among equals. Logits beyond the tokenizer's are left out.
+  std::vector<ScoredToken> forward_best(std::span<const Row> rows, std::uint32_t count);
   /// Appends any number of tokens to a sequence. Returns the last one's logits, which last until the next call.
   std::span<const float> feed(std::span<const Token> tokens, SequenceId sequence = 0);
 
-  /// Pinned room for Options::logit_rows rows, which a GPU fills faster than other memory. feed() and generate() use
-  /// it.
+  /// Pinned room for Options::logit_rows rows, which a GPU fills faster than other memory. feed(), generate() and
+  /// forward_best() use it.
   std::span<float> logits();
 
   std::uint32_t length(SequenceId sequence) const;
@@ -196,9 +199,16 @@ std::vector<float> Engine<Q, T, I>::forward(std::span<const Row> rows) {
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+std::vector<ScoredToken> Engine<Q, T, I>::forward_best(std::span<const Row> rows, std::uint32_t count) {
+  const std::size_t vocabulary = placement().model.vocabulary;
+  const std::size_t tokens = state_->tokenizer ? std::min(state_->tokenizer->size(), vocabulary) : vocabulary;
+  return state_->transformer.forward_best(rows, count, static_cast<std::uint32_t>(tokens));
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 std::span<const float> Engine<Q, T, I>::feed(std::span<const Token> tokens, SequenceId sequence) {
   if (tokens.empty()) throw UsageError{"there are no tokens to feed"};
-  detail::feed(*this, tokens, sequence, logits());
+  detail::feed(*this, tokens, sequence, [&](std::span<const Row> rows) { forward(rows, logits()); });
   return logits().first(placement().model.vocabulary);
 }
 

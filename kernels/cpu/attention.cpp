@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kv_cache.hpp"
 #include "ntx/core/bytes.hpp"
 
 namespace ntx::detail::cpu {
@@ -15,10 +16,6 @@ constexpr std::uint32_t halves_per_line = 64 / sizeof(Half);
 /// Heads count through a row's queries, keys and values.
 float* head_of(const Attention& attention, std::uint32_t row, std::uint32_t head) {
   return attention.qkv.data + std::size_t{row} * attention.qkv.stride + head * attention.shape.head_size;
-}
-
-std::size_t cache_offset(const AttentionShape& shape, std::uint32_t kv_head, std::uint32_t cell) {
-  return (std::size_t{kv_head} * shape.cells + cell) * shape.head_size;
 }
 
 void rotate(const Attention& attention, std::uint32_t row, float* head) {
@@ -39,26 +36,32 @@ void store_in_cache(const InstructionSet& set, const Attention& attention, std::
   for (std::uint32_t kv_head = 0; kv_head < shape.kv_heads; ++kv_head) {
     float* const key = head_of(attention, row, shape.heads + kv_head);
     const float* const value = head_of(attention, row, shape.heads + shape.kv_heads + kv_head);
-    const std::size_t offset = cache_offset(shape, kv_head, attention.views[row].cell);
+    const std::size_t index = shape.cache_index(kv_head, attention.views[row].cell);
     rotate(attention, row, key);
-    set.narrow({key, shape.head_size}, attention.keys + offset);
-    set.narrow({value, shape.head_size}, attention.values + offset);
+    store_head(set, shape, attention.keys, index, key);
+    store_head(set, shape, attention.values, index, value);
   }
 }
 
+/// Where a window of a Q8_0 cache is decoded to.
+using WindowRoom = std::array<std::array<Half, largest_head>, 2 * Window::positions>;
+
 /// Windows start at fixed positions, so no sum depends on the cells' numbers or on where the trunk ends.
-Window window_at(const Attention& attention, const RowView& view, std::uint32_t kv_head, std::uint32_t first) {
+Window window_at(const InstructionSet& set, const Attention& attention, const RowView& view, std::uint32_t kv_head,
+                 std::uint32_t first, WindowRoom& room) {
+  const AttentionShape& shape = attention.shape;
   Window window;
   window.count = std::min(Window::positions, view.visible() - first);
-  window.head_size = attention.shape.head_size;
-  for (std::uint32_t i = 0; i < Window::positions; ++i) {
-    const std::uint32_t cell = attention.cell_list[view.entry(first + std::min(i, window.count - 1))];
-    const std::size_t offset = cache_offset(attention.shape, kv_head, cell);
-    window.keys[i] = attention.keys + offset;
-    window.values[i] = attention.values + offset;
+  window.head_size = shape.head_size;
+  for (std::uint32_t i = 0; i < window.count; ++i) {
+    const std::size_t index = shape.cache_index(kv_head, attention.cell_list[view.entry(first + i)]);
+    window.keys[i] = load_head(set, shape, attention.keys, index, room[2 * i].data());
+    window.values[i] = load_head(set, shape, attention.values, index, room[2 * i + 1].data());
     // The values arrive while the keys are scored.
     for (std::uint32_t j = 0; j < window.head_size; j += halves_per_line) __builtin_prefetch(window.values[i] + j);
   }
+  std::fill(window.keys.begin() + window.count, window.keys.end(), window.keys[window.count - 1]);
+  std::fill(window.values.begin() + window.count, window.values.end(), window.values[window.count - 1]);
   return window;
 }
 
@@ -77,8 +80,9 @@ void attend_heads(const InstructionSet& set, const Attention& attention, std::ui
 
   const RowView& view = attention.views[row];
   const std::uint32_t kv_head = first_head / (shape.heads / shape.kv_heads);
+  WindowRoom room;
   for (std::uint32_t first = 0; first < view.visible(); first += Window::positions) {
-    set.attend(window_at(attention, view, kv_head, first), std::span{heads}.first(count));
+    set.attend(window_at(set, attention, view, kv_head, first, room), std::span{heads}.first(count));
   }
 
   for (std::uint32_t h = 0; h < count; ++h) {

@@ -17,8 +17,8 @@ namespace ntx::detail {
 namespace cpu {
 namespace {
 
-/// The kernels keep their scratch on the stack, in frames of under 20 KiB. The rest is the thread's own upkeep.
-constexpr std::uint64_t bytes_per_thread = kib(64);
+/// The kernels keep their scratch on the stack, in frames of under 52 KiB. The rest is the thread's own upkeep.
+constexpr std::uint64_t bytes_per_thread = kib(96);
 
 /// About a microsecond of element-wise work, which is what handing it to another thread costs.
 constexpr std::uint32_t values_per_task = 8 * Strip::values;
@@ -77,8 +77,7 @@ class CpuDevice final : public HostDevice {
 
   void normalize(const Normalization& normalization, const Operand& out) override {
     pool_.for_each(out.rows, [&](std::size_t row, unsigned /*thread*/) {
-      const std::uint32_t source = normalization.source_rows != nullptr ? normalization.source_rows[row] : row;
-      set_.normalize({row_of(normalization.in, source), out.width}, normalization.weight, normalization.epsilon,
+      set_.normalize({normalization.source(row), out.width}, normalization.weight, normalization.epsilon,
                      out.values(row));
       complete(out, row, 0, out.width);
     });
@@ -89,9 +88,10 @@ class CpuDevice final : public HostDevice {
     complete(out);
   }
 
-  void swiglu(const Activations& gate, const Activations& up, const Operand& out) override {
+  void swiglu(const Gating& gating, const Operand& out) override {
     for_each_run(out, [&](std::uint32_t row, std::uint32_t first, std::uint32_t end) {
-      set_.swiglu({row_of(gate, row) + first, end - first}, row_of(up, row) + first, out.values(row) + first);
+      set_.swiglu({row_of(gating.gate, row) + first, end - first}, row_of(gating.up, row) + first,
+                  out.values(row) + first);
       complete(out, row, first, end);
     });
   }
@@ -113,6 +113,8 @@ class CpuDevice final : public HostDevice {
     complete(operand);
     cpu::multiply(set_, pool_, operand, products, {.meanwhile = std::cref(meanwhile)});
   }
+
+  void rank(const Ranking& ranking) override { rank_on_host(ranking); }
 
   void sweep(std::span<std::byte> memory) override {
     constexpr std::size_t piece = kib(512);

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstdlib>
 #include <memory>
+#include <string_view>
 #include <thread>
 
 #include "launchers.hpp"
@@ -18,6 +20,8 @@ namespace {
 struct Release {
   void operator()(cudaStream_t stream) const { static_cast<void>(cudaStreamDestroy(stream)); }
   void operator()(cudaEvent_t event) const { static_cast<void>(cudaEventDestroy(event)); }
+  void operator()(cudaGraph_t graph) const { static_cast<void>(cudaGraphDestroy(graph)); }
+  void operator()(cudaGraphExec_t graph) const { static_cast<void>(cudaGraphExecDestroy(graph)); }
   void operator()(std::byte* memory) const { static_cast<void>(cudaFree(memory)); }
 };
 
@@ -78,6 +82,7 @@ DeviceInfo open_gpu() {
   check(cudaSetDevice(0), "open the GPU");
   load_row_kernels();
   load_attention_kernels();
+  load_ranking_kernels();
   std::size_t free = 0;
   std::size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "read the free memory");
@@ -85,6 +90,32 @@ DeviceInfo open_gpu() {
       describe_gpu(gpu.name, std::uint64_t{1} * gpu.multiProcessorCount * gpu.maxThreadsPerMultiProcessor, free);
   info.reaches_pinned = gpu.canMapHostMemory != 0 && gpu.canUseHostPointerForRegisteredMem != 0;
   return info;
+}
+
+Stream describe_stream(cudaStream_t handle) {
+  const char* const variable = std::getenv("NTX_CUDA_ISA");
+  const std::string_view wanted = variable != nullptr ? variable : "";
+  if (!wanted.empty() && wanted != "sm_80")
+    throw UsageError{concat("NTX_CUDA_ISA is '", wanted, "', but can only be sm_80")};
+  int multiprocessors = 0;
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0), "describe the GPU");
+  return {
+      .handle = handle, .multiprocessors = static_cast<unsigned>(multiprocessors), .overlaps_launches = wanted.empty()};
+}
+
+/// What `work` launches, as a graph.
+std::unique_ptr<CUgraph_st, Release> capture(cudaStream_t stream, const std::function<void()>& work) {
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "start a graph");
+  cudaGraph_t graph = nullptr;
+  try {
+    work();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) Release{}(graph);
+    static_cast<void>(cudaGetLastError());
+    throw;
+  }
+  check(cudaStreamEndCapture(stream, &graph), "complete a graph");
+  return std::unique_ptr<CUgraph_st, Release>{graph};
 }
 
 class CudaDevice final : public Device {
@@ -123,34 +154,54 @@ class CudaDevice final : public Device {
           "copy from the GPU");
   }
 
-  void hand_over(std::span<const Handover> handovers) override { cuda::hand_over(handovers, compute()); }
+  void hand_over(std::span<const Handover> handovers) override { cuda::hand_over(handovers, stream_); }
 
   void finish(Queue queue) override { check(cudaStreamSynchronize(streams_[queue]), "finish its work"); }
 
   void normalize(const Normalization& normalization, const Operand& out) override {
-    cuda::normalize(normalization, out, compute());
+    cuda::normalize(normalization, out, stream_);
   }
-  void attend(const Attention& attention, const Operand& out) override { cuda::attend(attention, out, compute()); }
-  void swiglu(const Activations& gate, const Activations& up, const Operand& out) override {
-    cuda::swiglu(gate, up, out, compute());
-  }
+  void attend(const Attention& attention, const Operand& out) override { cuda::attend(attention, out, stream_); }
+  void swiglu(const Gating& gating, const Operand& out) override { cuda::swiglu(gating, out, stream_); }
+  void rank(const Ranking& ranking) override { cuda::rank(ranking, stream_); }
 
   void multiply(const Operand& operand, std::span<const Product> products) override {
+    const auto follows_recipe = [&](const Product& product) {
+      return operand.width <= product.format->cuda.widest_recipe;
+    };
+    const Operand filled = std::ranges::all_of(products, follows_recipe) ? operand : fill(operand);
     while (!products.empty()) {
       const FormatKernels* format = products.front().format;
       const auto other = std::ranges::find_if(products, [&](const Product& next) { return next.format != format; });
-      format->cuda.multiply(operand, {products.begin(), other}, compute());
+      // The two round differently, so the choice must not depend on the other products.
+      format->cuda.multiply(follows_recipe(products.front()) ? operand : filled, {products.begin(), other}, stream_);
       products = {other, products.end()};
     }
   }
 
-  void sweep(std::span<std::byte> memory) override { cuda::sweep(memory, compute()); }
+  std::function<void()> record(std::function<void()> work) override {
+    if (std::getenv("NTX_NO_GRAPH")) return work;
+    cudaGraphExec_t made = nullptr;
+    const cudaError_t status = cudaGraphInstantiate(&made, capture(compute(), work).get());
+    if (status == cudaErrorMemoryAllocation) {
+      // A model that has loaded must not run out of memory, and the graph only saves time.
+      static_cast<void>(cudaGetLastError());
+      return work;
+    }
+    check(status, "build a graph");
+    return [this, graph = std::shared_ptr<CUgraphExec_st>{made, Release{}}] {
+      check(cudaGraphLaunch(graph.get(), compute()), "launch a graph");
+    };
+  }
+
+  void sweep(std::span<std::byte> memory) override { cuda::sweep(memory, stream_); }
 
  private:
   cudaStream_t compute() const { return streams_[Queue::compute]; }
 
   DeviceInfo info_ = open_gpu();
   Streams streams_;
+  Stream stream_ = describe_stream(compute());
 };
 
 }  // namespace

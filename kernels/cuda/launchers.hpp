@@ -1,25 +1,29 @@
 // The operations that do not depend on a format.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstddef>
 #include <span>
 
+#include "ntx/device/cuda_kernel.hpp"
 #include "ntx/device/operations.hpp"
+#include "ntx/device/ranking.hpp"
 
 namespace ntx::detail::cuda {
 
-void normalize(const Normalization& normalization, const Operand& out, cudaStream_t stream);
-void swiglu(const Activations& gate, const Activations& up, const Operand& out, cudaStream_t stream);
-void attend(const Attention& attention, const Operand& out, cudaStream_t stream);
+void normalize(const Normalization& normalization, const Operand& out, const Stream& stream);
+void swiglu(const Gating& gating, const Operand& out, const Stream& stream);
+/// Adds the padding and the panels to an operand's floats.
+void complete(const Operand& operand, const Stream& stream);
+void attend(const Attention& attention, const Operand& out, const Stream& stream);
+void rank(const Ranking& ranking, const Stream& stream);
 
-void hand_over(std::span<const Handover> handovers, cudaStream_t stream);
+void hand_over(std::span<const Handover> handovers, const Stream& stream);
 
 /// Reads all of `memory`, to measure bandwidth.
-void sweep(std::span<std::byte> memory, cudaStream_t stream);
+void sweep(std::span<std::byte> memory, const Stream& stream);
 
 void load_row_kernels();
 void load_attention_kernels();
+void load_ranking_kernels();
 
 }  // namespace ntx::detail::cuda

@@ -9,19 +9,37 @@ namespace ntx::detail::cuda {
 namespace {
 
 constexpr unsigned norm_threads = 512;
-constexpr unsigned swiglu_threads = 128;
+constexpr unsigned elementwise_threads = 256;
+
+/// The first of this thread's four columns. The grid is (rows, stretches of a row).
+__device__ unsigned own_column() { return (blockIdx.y * blockDim.x + threadIdx.x) * 4; }
+
+Grid grid_over(const Operand& out, unsigned threads) {
+  return {{out.rows, blocks_for(out.width, 4 * threads)}, threads};
+}
+
+/// Zeros past the width.
+__device__ float4 load_four(const float* row, unsigned column, unsigned width) {
+  if (column + 4 <= width && reinterpret_cast<std::uintptr_t>(row) % sizeof(float4) == 0)
+    return *reinterpret_cast<const float4*>(row + column);
+  const auto at = [&](unsigned index) { return index < width ? row[index] : 0; };
+  return {at(column), at(column + 1), at(column + 2), at(column + 3)};
+}
 
 // Every block sums the whole row and stores a part of it: one row then spreads over several multiprocessors.
-__global__ void __launch_bounds__(norm_threads) normalize_rows(const Normalization op, const Operand out) {
-  const unsigned row = blockIdx.x;
-  const float* in = op.in.data + std::size_t{op.source_rows != nullptr ? op.source_rows[row] : row} * op.in.stride;
-  const unsigned column = (blockIdx.y * norm_threads + threadIdx.x) * 4;
-  float values[4];
-  for (unsigned i = 0; i < 4; ++i) values[i] = column + i < out.width ? in[column + i] * op.weight[column + i] : 0;
+__global__ void __launch_bounds__(norm_threads)
+    normalize_rows(const __grid_constant__ Normalization op, const __grid_constant__ Operand out) {
+  await_turn();
+  const float* in = op.source(blockIdx.x);
+  const float4 values = load_four(in, own_column(), out.width);
+  const float4 weights = load_four(op.weight, own_column(), out.width);
 
   float squares = 0;
-#pragma unroll 8
-  for (unsigned i = threadIdx.x; i < out.width; i += norm_threads) squares = fmaf(in[i], in[i], squares);
+#pragma unroll 2
+  for (unsigned column = 4 * threadIdx.x; column < out.width; column += 4 * norm_threads) {
+    const auto [x, y, z, w] = load_four(in, column, out.width);
+    squares += x * x + y * y + z * z + w * w;
+  }
   using Reduce = cub::BlockReduce<float, norm_threads>;
   __shared__ Reduce::TempStorage storage;
   __shared__ float scale;
@@ -29,22 +47,27 @@ __global__ void __launch_bounds__(norm_threads) normalize_rows(const Normalizati
   if (threadIdx.x == 0) scale = 1 / sqrtf(squares / static_cast<float>(out.width) + op.epsilon);
   __syncthreads();
 
-  for (unsigned i = 0; i < 4; ++i) values[i] = column + i < out.width ? values[i] * scale : 0;
-  store_operand(out, row, column, values);
+  const auto scaled = [&](float value, float weight, unsigned i) {
+    return own_column() + i < out.width ? value * weight * scale : 0;
+  };
+  store_operand(out, blockIdx.x, own_column(),
+                {scaled(values.x, weights.x, 0), scaled(values.y, weights.y, 1), scaled(values.z, weights.z, 2),
+                 scaled(values.w, weights.w, 3)});
 }
 
-__global__ void __launch_bounds__(swiglu_threads)
-    swiglu_rows(const Activations gate, const Activations up, const Operand out) {
+__global__ void __launch_bounds__(elementwise_threads)
+    swiglu_rows(const __grid_constant__ Gating op, const __grid_constant__ Operand out) {
+  await_turn();
   const std::size_t row = blockIdx.x;
-  const unsigned column = (blockIdx.y * swiglu_threads + threadIdx.x) * 4;
-  float values[4] = {};
-#pragma unroll
-  for (unsigned i = 0; i < 4; ++i) {
-    if (column + i >= out.width) continue;
-    const float g = gate.data[row * gate.stride + column + i];
-    values[i] = g / (1 + expf(-g)) * up.data[row * up.stride + column + i];
-  }
-  store_operand(out, blockIdx.x, column, values);
+  const float4 gate = load_four(op.gate.data + row * op.gate.stride, own_column(), out.width);
+  const float4 up = load_four(op.up.data + row * op.up.stride, own_column(), out.width);
+  store_operand(out, blockIdx.x, own_column(),
+                {gated(gate.x, up.x), gated(gate.y, up.y), gated(gate.z, up.z), gated(gate.w, up.w)});
+}
+
+__global__ void __launch_bounds__(elementwise_threads) complete_rows(const __grid_constant__ Operand operand) {
+  await_turn();
+  store_operand(operand, blockIdx.x, own_column(), load_four(operand.values(blockIdx.x), own_column(), operand.width));
 }
 
 struct Handovers {
@@ -54,6 +77,7 @@ struct Handovers {
 
 // A value for each thread: a read across the link takes microseconds, so all should be in flight at once.
 __global__ void hand_over_values(const __grid_constant__ Handovers handovers) {
+  await_turn();
   const auto& [from, to, bias, store] = handovers.each[blockIdx.y];
   const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
   const std::size_t row = index / to.width;
@@ -66,6 +90,7 @@ __global__ void hand_over_values(const __grid_constant__ Handovers handovers) {
 }
 
 __global__ void sweep_memory(uint4* memory, std::size_t count) {
+  await_turn();
   unsigned mixed = 0;
   const std::size_t stride = std::size_t{gridDim.x} * blockDim.x;
 #pragma unroll 4
@@ -78,17 +103,19 @@ __global__ void sweep_memory(uint4* memory, std::size_t count) {
 
 }  // namespace
 
-void normalize(const Normalization& normalization, const Operand& out, cudaStream_t stream) {
-  const dim3 blocks{out.rows, blocks_for(out.padded_width(), norm_threads * 4)};
-  launch(normalize_rows, {blocks, norm_threads, stream}, normalization, out);
+void normalize(const Normalization& normalization, const Operand& out, const Stream& stream) {
+  launch<normalize_rows>(stream, grid_over(out, norm_threads), normalization, out);
 }
 
-void swiglu(const Activations& gate, const Activations& up, const Operand& out, cudaStream_t stream) {
-  const dim3 blocks{out.rows, blocks_for(out.padded_width(), swiglu_threads * 4)};
-  launch(swiglu_rows, {blocks, swiglu_threads, stream}, gate, up, out);
+void swiglu(const Gating& gating, const Operand& out, const Stream& stream) {
+  launch<swiglu_rows>(stream, grid_over(out, elementwise_threads), gating, out);
 }
 
-void hand_over(std::span<const Handover> handovers, cudaStream_t stream) {
+void complete(const Operand& operand, const Stream& stream) {
+  launch<complete_rows>(stream, grid_over(operand, elementwise_threads), operand);
+}
+
+void hand_over(std::span<const Handover> handovers, const Stream& stream) {
   constexpr unsigned threads = 256;
   while (!handovers.empty()) {
     const auto count = static_cast<unsigned>(std::min(handovers.size(), std::size_t{Handovers::capacity}));
@@ -99,19 +126,20 @@ void hand_over(std::span<const Handover> handovers, cudaStream_t stream) {
       most_values = std::max(most_values, std::uint64_t{handovers[i].to.rows} * handovers[i].to.width);
     }
     if (most_values >> 32 != 0) throw DeviceError{"a batch this large cannot be shared with the CPU"};
-    launch(hand_over_values, {{static_cast<unsigned>(ceil_div(most_values, threads)), count}, threads, stream}, some);
+    launch<hand_over_values>(stream, {{static_cast<unsigned>(ceil_div(most_values, threads)), count}, threads}, some);
     handovers = handovers.subspan(count);
   }
 }
 
-void sweep(std::span<std::byte> memory, cudaStream_t stream) {
-  launch(sweep_memory, {8192, 256, stream}, reinterpret_cast<uint4*>(memory.data()), memory.size() / sizeof(uint4));
+void sweep(std::span<std::byte> memory, const Stream& stream) {
+  launch<sweep_memory>(stream, {8192, 256}, reinterpret_cast<uint4*>(memory.data()), memory.size() / sizeof(uint4));
 }
 
 void load_row_kernels() {
-  load_kernel(normalize_rows);
-  load_kernel(swiglu_rows);
-  load_kernel(hand_over_values);
+  load_kernel<normalize_rows>();
+  load_kernel<swiglu_rows>();
+  load_kernel<complete_rows>();
+  load_kernel<hand_over_values>();
 }
 
 }  // namespace ntx::detail::cuda

@@ -12,13 +12,35 @@ using Cells = std::vector<std::uint32_t>;
 
 std::uint32_t row_width(const AttentionShape& shape) { return (shape.heads + 2 * shape.kv_heads) * shape.head_size; }
 
+/// A layer's keys or values as the device has them. It starts as NaN.
+struct Plane {
+  static constexpr std::size_t group = 32;
+
+  explicit Plane(const AttentionShape& of) : shape{of}, bytes(of.cache_bytes(), std::byte{0xff}) {}
+
+  float at(std::size_t index) const {
+    const detail::CachePlane plane{const_cast<std::byte*>(bytes.data())};
+    if (shape.cache_type == CacheType::f16) return to_float(plane.halves()[index]);
+    return to_float(plane.scales(shape)[index / group]) * static_cast<float>(plane.levels()[index]);
+  }
+
+  void set_head(std::size_t index, const std::vector<float>& head) {
+    const detail::CachePlane plane{bytes.data()};
+    if (shape.cache_type == CacheType::f16) std::ranges::transform(head, plane.halves() + index, to_half);
+    for (std::size_t first = 0; shape.cache_type == CacheType::q8_0 && first < head.size(); first += group) {
+      const auto block = quant::Q8_0::encode(std::span{head}.subspan(first).first<group>());
+      std::ranges::copy(block.levels, plane.levels() + index + first);
+      plane.scales(shape)[(index + first) / group] = block.scale;
+    }
+  }
+
+  AttentionShape shape;
+  std::vector<std::byte> bytes;
+};
+
 /// A cache with some history, and a batch that attends to it. Cells are scattered, and unused ones hold NaN.
 struct Scene {
-  Scene(const AttentionShape& of, unsigned cell_order)
-      : shape{of},
-        keys(std::size_t{shape.kv_heads} * shape.cells * shape.head_size, Half{0xffff}),
-        values{keys},
-        free_cells(shape.cells) {
+  Scene(const AttentionShape& of, unsigned cell_order) : shape{of}, keys{of}, values{of}, free_cells(shape.cells) {
     std::iota(free_cells.begin(), free_cells.end(), 0);
     std::shuffle(free_cells.begin(), free_cells.end(), Random{cell_order});
   }
@@ -40,8 +62,8 @@ struct Scene {
     for (std::uint32_t& cell : cells) {
       cell = take_cell();
       for (std::uint32_t head = 0; head < shape.kv_heads; ++head) {
-        std::ranges::transform(random_floats(random, shape.head_size, 3), &keys[offset(head, cell)], to_half);
-        std::ranges::transform(random_floats(random, shape.head_size), &values[offset(head, cell)], to_half);
+        keys.set_head(offset(head, cell), random_floats(random, shape.head_size, 3));
+        values.set_head(offset(head, cell), random_floats(random, shape.head_size));
       }
     }
     return cells;
@@ -79,8 +101,8 @@ struct Scene {
   }
 
   AttentionShape shape;
-  std::vector<Half> keys;
-  std::vector<Half> values;
+  Plane keys;
+  Plane values;
   Cells free_cells;
   Cells cell_list;
   std::vector<detail::RowView> views;
@@ -91,8 +113,8 @@ struct Scene {
 
 struct Outcome {
   std::vector<float> out;
-  std::vector<Half> keys;
-  std::vector<Half> values;
+  Plane keys;
+  Plane values;
 };
 
 /// Runs the scene's rows in batches of up to `batch_rows`.
@@ -101,9 +123,9 @@ Outcome run(Rig& rig, const Scene& scene, std::uint32_t batch_rows = UINT32_MAX)
   const std::uint32_t width = row_width(shape);
   detail::Attention attention{.shape = shape,
                               .cell_list = rig.upload(scene.cell_list),
-                              .keys = rig.upload(scene.keys),
-                              .values = rig.upload(scene.values)};
-  Outcome outcome;
+                              .keys = {rig.upload(scene.keys.bytes)},
+                              .values = {rig.upload(scene.values.bytes)}};
+  Outcome outcome{{}, scene.keys, scene.values};
   for (std::size_t first = 0; first < scene.views.size(); first += batch_rows) {
     const std::uint32_t rows = std::min<std::size_t>(batch_rows, scene.views.size() - first);
     const std::vector views = slice(scene.views, first, rows);
@@ -114,33 +136,40 @@ Outcome run(Rig& rig, const Scene& scene, std::uint32_t batch_rows = UINT32_MAX)
     attention.scratch = rig.poisoned(rig->info().attention_scratch_bytes(shape, rows));
     const detail::Operand out = rig.blank_operand(rows, shape.heads * shape.head_size);
     rig->attend(attention, out);
-    std::ranges::copy(rig.values_of(out), std::back_inserter(outcome.out));
-    check_quantized_form(rig, out);
+    const std::vector values = rig.values_of(out);
+    std::ranges::copy(values, std::back_inserter(outcome.out));
+    if (std::ranges::none_of(values, [](float value) { return std::isnan(value); })) check_quantized_form(rig, out);
   }
-  outcome.keys = rig.download(attention.keys, scene.keys.size());
-  outcome.values = rig.download(attention.values, scene.values.size());
+  outcome.keys.bytes = rig.download(attention.keys.data, shape.cache_bytes());
+  outcome.values.bytes = rig.download(attention.values.data, shape.cache_bytes());
   rig.free_memory();
   return outcome;
 }
 
 /// The rows' cells hold their heads from `first_head` on, and no other cell has changed.
-void check_cache(const Scene& scene, std::uint32_t first_head, const std::vector<Half>& before,
-                 std::vector<Half> after) {
+void check_cache(const Scene& scene, std::uint32_t first_head, Plane before, Plane after) {
+  const bool halves = scene.shape.cache_type == CacheType::f16;
+  const double largest = halves ? 65504 : detail::CachePlane::largest_q8_0;
   std::vector<float> stored;
   std::vector<Expected> expected;
   for (std::size_t row = 0; row < scene.views.size(); ++row) {
     for (std::uint32_t kv_head = 0; kv_head < scene.shape.kv_heads; ++kv_head) {
-      std::size_t at = scene.offset(kv_head, scene.views[row].cell);
-      for (const double exact : scene.head(row, first_head + kv_head)) {
-        const double value = std::clamp(exact, -65504.0, 65504.0);
-        expected.push_back({value, std::abs(value) * 0x1p-11 + 1e-6});
-        stored.push_back(to_float(std::exchange(after[at], before[at])));
-        ++at;
+      const std::size_t at = scene.offset(kv_head, scene.views[row].cell);
+      std::vector head = scene.head(row, first_head + kv_head);
+      for (double& number : head) number = std::clamp(number, -largest, largest);
+      for (std::size_t i = 0; i < head.size(); ++i) {
+        const auto half_level = [&] {
+          const auto group = std::span{head}.subspan(i / Plane::group * Plane::group, Plane::group);
+          return std::max(std::ranges::max(group), -std::ranges::min(group)) / 254 * 1.001;
+        };
+        expected.push_back({head[i], std::abs(head[i]) * 0x1p-11 + 1e-6 + (halves ? 0 : half_level())});
+        stored.push_back(after.at(at + i));
       }
+      for (Plane* plane : {&before, &after}) plane->set_head(at, std::vector<float>(head.size()));
     }
   }
   check_close(stored, expected);
-  CHECK(same_bits(before, after));
+  CHECK(same_bits(before.bytes, after.bytes));
 }
 
 /// Reads the device's own cache, since a key that falls near a tie may round either way.
@@ -153,10 +182,10 @@ std::vector<double> expected_head(const Scene& scene, const Outcome& outcome, st
   for (std::uint32_t position = 0; position < view.visible(); ++position) {
     const std::size_t at = scene.offset(head / (shape.heads / shape.kv_heads), scene.cell_list[view.entry(position)]);
     double score = 0;
-    for (std::uint32_t i = 0; i < shape.head_size; ++i) score += query[i] * to_float(outcome.keys[at + i]);
+    for (std::uint32_t i = 0; i < shape.head_size; ++i) score += query[i] * outcome.keys.at(at + i);
     const double weight = std::exp(score / std::sqrt(shape.head_size));
     total += weight;
-    for (std::uint32_t i = 0; i < shape.head_size; ++i) mix[i] += weight * to_float(outcome.values[at + i]);
+    for (std::uint32_t i = 0; i < shape.head_size; ++i) mix[i] += weight * outcome.values.at(at + i);
   }
   for (double& value : mix) value /= total;
   return mix;
@@ -166,7 +195,8 @@ void check_scene(Rig& rig, const Scene& scene, double looseness = 1) {
   const Outcome outcome = run(rig, scene);
   check_cache(scene, scene.shape.heads, scene.keys, outcome.keys);
   check_cache(scene, scene.shape.heads + scene.shape.kv_heads, scene.values, outcome.values);
-  const double tolerance = looseness * (rig.on_gpu() ? 3e-3 : 1e-5);
+  // The GPU rounds queries and weights to F16, and both devices round what they decode from Q8_0.
+  const double tolerance = looseness * (rig.on_gpu() || scene.shape.cache_type == CacheType::q8_0 ? 3e-3 : 1e-5);
   std::vector<Expected> expected;
   for (std::size_t row = 0; row < scene.views.size(); ++row) {
     for (std::uint32_t head = 0; head < scene.shape.heads; ++head) {
@@ -177,10 +207,18 @@ void check_scene(Rig& rig, const Scene& scene, double looseness = 1) {
 }
 
 constexpr AttentionShape shapes[] = {
-    {4, 4, 16, 8, RopePairing::adjacent, 801},  {9, 3, 64, 32, RopePairing::adjacent, 801},
-    {4, 2, 96, 24, RopePairing::halves, 801},   {2, 1, 100, 50, RopePairing::adjacent, 801},
-    {8, 1, 128, 64, RopePairing::halves, 801},  {14, 1, 20, 3, RopePairing::adjacent, 801},
+    {4, 4, 16, 8, RopePairing::adjacent, 801},
+    {9, 3, 64, 32, RopePairing::adjacent, 801},
+    {4, 2, 96, 24, RopePairing::halves, 801},
+    {2, 1, 100, 50, RopePairing::adjacent, 801},
+    {8, 1, 128, 64, RopePairing::halves, 801},
+    {14, 1, 20, 3, RopePairing::adjacent, 801},
     {2, 2, 256, 128, RopePairing::halves, 801},
+    {20, 1, 32, 0, RopePairing::halves, 801},
+    {4, 2, 64, 32, RopePairing::adjacent, 801, CacheType::q8_0},
+    {3, 1, 96, 24, RopePairing::halves, 801, CacheType::q8_0},
+    {8, 2, 128, 64, RopePairing::adjacent, 801, CacheType::q8_0},
+    {2, 1, 160, 80, RopePairing::halves, 801, CacheType::q8_0},
 };
 
 DEVICE_TEST(decoding_is_right, "one row attends to its history") {
@@ -206,6 +244,43 @@ DEVICE_TEST(prompts_are_right, "each row of a prompt sees the rows before it") {
   }
 }
 
+DEVICE_TEST(long_contexts_are_right, "rows attend to a context of thousands") {
+  for (const CacheType type : {CacheType::f16, CacheType::q8_0}) {
+    for (const int rows : {1, 2, 8, 9, 33}) {
+      INFO(rows, " rows");
+      Scene scene{{4, 1, 128, 64, RopePairing::adjacent, 4500, type}, 1};
+      Cells path = scene.add_history(4400);
+      for (int row = 0; row < rows; ++row) path = scene.add_row(path, 4401);
+      check_scene(rig, scene);
+    }
+  }
+}
+
+DEVICE_TEST(long_prompts_are_right, "512 rows of a prompt share one list of cells") {
+  for (const std::uint32_t size : {64, 96, 128}) {
+    INFO("head size ", size);
+    Scene scene{{3, 1, size, size / 2, RopePairing::adjacent, 600}, 1};
+    Cells path = scene.add_history(50);
+    for (int row = 0; row < 512; ++row) path = scene.add_row(path);
+    scene.cell_list = path;
+    for (detail::RowView& view : scene.views) view = {.cell = view.cell, .trunk_count = view.trunk_count};
+    check_scene(rig, scene);
+  }
+}
+
+DEVICE_TEST(nan_stays_in_its_sequence, "a NaN among one sequence's values reaches it and no other") {
+  for (const CacheType type : {CacheType::f16, CacheType::q8_0}) {
+    Scene scene{{2, 1, 64, 32, RopePairing::adjacent, 99, type}, 1};
+    scene.add_row(scene.add_history(5));
+    scene.qkv.back() = NAN;
+    scene.add_row(scene.add_history(5));
+    const std::vector out = run(rig, scene).out;
+    const auto is_nan = [](float value) { return std::isnan(value); };
+    CHECK(std::ranges::any_of(std::span{out}.first(128), is_nan));
+    CHECK(std::ranges::none_of(std::span{out}.last(128), is_nan));
+  }
+}
+
 /// Three sequences, one of them a tree, whose rows list `trunk` cells as their trunk.
 Scene forest(const AttentionShape& shape, unsigned cell_order, std::uint32_t trunk) {
   Scene scene{shape, cell_order};
@@ -227,14 +302,16 @@ DEVICE_TEST(trees_are_right, "rows of trees and of several sequences see only th
 }
 
 DEVICE_TEST(large_values_saturate, "keys and values beyond F16 saturate") {
-  Scene scene{shapes[0], 1};
-  scene.add_row({});
-  for (float& value : scene.qkv) value = std::copysign(1e6F, value);
-  scene.rotations.assign(scene.rotations.size(), {1, 0});
-  const Outcome outcome = run(rig, scene);
-  check_cache(scene, scene.shape.heads, scene.keys, outcome.keys);
-  check_cache(scene, scene.shape.heads + scene.shape.kv_heads, scene.values, outcome.values);
-  for (const float value : outcome.out) CHECK(std::abs(value) == doctest::Approx(65504));
+  for (const auto& [type, largest] : {std::pair{CacheType::f16, 65504}, {CacheType::q8_0, 127 * 512}}) {
+    Scene scene{{4, 4, 32, 16, RopePairing::adjacent, 9, type}, 1};
+    scene.add_row({});
+    for (float& value : scene.qkv) value = std::copysign(1e6F, value);
+    scene.rotations.assign(scene.rotations.size(), {1, 0});
+    const Outcome outcome = run(rig, scene);
+    check_cache(scene, scene.shape.heads, scene.keys, outcome.keys);
+    check_cache(scene, scene.shape.heads + scene.shape.kv_heads, scene.values, outcome.values);
+    for (const float value : outcome.out) CHECK(std::abs(value) == doctest::Approx(largest));
+  }
 }
 
 DEVICE_TEST(large_scores_are_safe, "scores whose exponentials overflow a float are safe") {

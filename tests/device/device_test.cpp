@@ -98,7 +98,7 @@ void check_swiglu(Rig& rig, std::uint32_t rows, std::uint32_t width, float bound
   const std::vector in = random_floats(random, rows * 2 * width, bound);
   const detail::Activations both{rig.upload(in), rows, 2 * width, 2 * width};
   const detail::Operand out = rig.blank_operand(rows, width);
-  rig->swiglu(both.columns(0, width), both.columns(width, width), out);
+  rig->swiglu({both.columns(0, width), both.columns(width, width)}, out);
 
   std::vector<Expected> expected;
   for (std::size_t row = 0; row < in.size(); row += 2 * width) {

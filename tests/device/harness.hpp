@@ -83,8 +83,9 @@ class Rig {
     const auto rows = static_cast<std::uint32_t>(values.size() / width);
     for (float& value : values) value /= 64;
     const detail::Operand operand = blank_operand(rows, width);
-    device_->swiglu({upload(std::vector<float>(values.size(), 64)), rows, width, width},
-                    {upload(values), rows, width, width}, operand);
+    device_->swiglu(
+        {{upload(std::vector<float>(values.size(), 64)), rows, width, width}, {upload(values), rows, width, width}},
+        operand);
     return operand;
   }
 

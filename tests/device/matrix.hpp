@@ -7,25 +7,11 @@
 #include <vector>
 
 #include "device/harness.hpp"
+#include "device/quads.hpp"
 #include "ntx/device/format_kernels.hpp"
 #include "ntx/quant/sets.hpp"
 
 namespace ntx::test {
-
-/// A custom format with only `decode`. Its blocks fit neither a vector nor a group.
-struct Quads {
-  static constexpr std::uint32_t id = 1000;
-  static constexpr std::string_view name = "Quads";
-  static constexpr int block_values = 4;
-  static constexpr bool cpu_only = true;
-
-  struct Block {
-    Half scale;
-    std::int8_t levels[4];
-  };
-
-  static float decode(const Block& block, int index) { return to_float(block.scale) * block.levels[index]; }
-};
 
 /// Any bits make valid levels; only the floating-point fields need care.
 template <quant::Format F>
@@ -57,10 +43,10 @@ TestFormat test_format() {
   return {detail::bind_format<F>(), randomize_block<F>};
 }
 
-inline std::vector<TestFormat> formats_of(const Rig& rig) {
+inline std::vector<TestFormat> all_formats() {
   std::vector<TestFormat> formats;
   quant::All::for_each([&]<quant::Format F>(F) { formats.push_back(test_format<F>()); });
-  if (!rig.on_gpu()) formats.push_back(test_format<Quads>());
+  formats.push_back(test_format<Quads>());
   return formats;
 }
 

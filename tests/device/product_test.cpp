@@ -21,7 +21,7 @@ struct Shape {
 template <class Test>
 void for_each_matrix(Rig& rig, std::initializer_list<Shape> shapes, const Test& test) {
   Random random{1};
-  for (const TestFormat& format : formats_of(rig)) {
+  for (const TestFormat& format : all_formats()) {
     for (const Shape& shape : shapes) {
       if (!format.fits(shape.width)) continue;
       INFO(format.name(), ": ", shape.batch_rows, " rows by ", shape.matrix_rows, " x ", shape.width);
@@ -43,6 +43,97 @@ DEVICE_TEST(products_are_right, "products match double precision") {
   });
 }
 
+DEVICE_TEST(every_batch_size, "products match double precision at the batch sizes where kernels change") {
+  for (const std::uint32_t rows : {1, 2, 8, 9, 16, 17, 33, 64, 65, 512}) {
+    // The widths leave rows at every alignment, and end in the middle of a kernel's step.
+    for_each_matrix(rig, {{rows, 35, 100}, {rows, 37, 160}, {rows, 19, 1280}},
+                    [&](Random& random, const Matrix& matrix, std::uint32_t) {
+                      const std::vector values = lossless_activations(random, rows, matrix.width);
+                      check_close(multiply(rig, matrix, rig.operand_of(values, matrix.width)),
+                                  expected_products(rig, matrix, values));
+                    });
+  }
+}
+
+DEVICE_TEST(wide_matrices, "products match double precision at the widths of large models") {
+  const std::initializer_list<Shape> shapes{{1, 7, 11008}, {1, 7, 28672}, {1, 5, 32768}, {1, 5, 53248}, {5, 5, 28672}};
+  for_each_matrix(rig, shapes, [&](Random& random, const Matrix& matrix, std::uint32_t rows) {
+    const std::vector values = lossless_activations(random, rows, matrix.width);
+    check_close(multiply(rig, matrix, rig.operand_of(values, matrix.width)), expected_products(rig, matrix, values));
+  });
+}
+
+/// Repeats a few rows until there are `matrix_rows`. Their number is prime, so an offset that wraps finds another row.
+void check_tall_matrix(Rig& rig, const TestFormat& format, std::uint32_t matrix_rows, std::uint32_t width,
+                       std::initializer_list<std::uint32_t> batches) {
+  Random random{6};
+  const Matrix pattern{random, format, 23, width};
+  std::vector<std::byte> piece;
+  while (piece.size() < mib(4)) piece.insert(piece.end(), pattern.bytes.begin(), pattern.bytes.end());
+  const std::size_t bytes = matrix_rows * pattern.row_bytes();
+  if (skipped_unless(bytes + gib(1) < rig->info().free_memory, "too little VRAM for a matrix of " + format.name()))
+    return;
+  const detail::DeviceMemory weights = rig->allocate(bytes);
+  for (std::size_t done = 0; done < bytes; done += piece.size())
+    rig->upload(detail::Queue::compute, weights.get() + done,
+                std::span{piece}.first(std::min(piece.size(), bytes - done)));
+
+  for (const std::uint32_t rows : batches) {
+    INFO(format.name(), ": ", rows, " rows by ", matrix_rows, " x ", width);
+    const std::vector values = lossless_activations(random, rows, width);
+    const Operand operand = rig.operand_of(values, width);
+    const std::vector expected = multiply(rig, pattern, operand);
+    check_close(expected, expected_products(rig, pattern, values));
+    auto* const out = reinterpret_cast<float*>(rig.poisoned(sizeof(float) * rows * matrix_rows));
+    const Product product{&format.kernels, weights.get(), nullptr, {out, rows, matrix_rows, matrix_rows}};
+    rig->multiply(operand, {&product, 1});
+    const std::vector actual = outputs_of(rig, product);
+    std::size_t wrong = 0;
+    for (std::size_t row = 0; row < rows; ++row) {
+      for (std::uint32_t i = 0; i < matrix_rows; ++i)
+        wrong += actual[row * matrix_rows + i] != expected[row * pattern.rows + i % pattern.rows] ? 1 : 0;
+    }
+    CHECK(wrong == 0);
+    rig.free_memory();
+  }
+}
+
+TEST_CASE("cuda: large tiles and long runs of rows give the bits that a small matrix gets") {
+  run_on("cuda", [](Rig& rig) {
+    for (const TestFormat& format : all_formats()) {
+      check_tall_matrix(rig, format, 8209, format.fits(608) ? 608 : 768, {1, 2, 8, 9, 33, 500, 512});
+      check_tall_matrix(rig, format, 3001, 11008, {1, 8, 33});
+    }
+  });
+}
+
+TEST_CASE("cuda: a matrix may have more than 2^31 elements") {
+  run_on("cuda", [](Rig& rig) {
+    for (const TestFormat& format : all_formats())
+      check_tall_matrix(rig, format, (1 << 17) + 99, 1 << 14, {1, 2, 9, 33, 65});
+  });
+}
+
+void check_recipe(Rig& rig, Random& random, const Matrix& matrix) {
+  const std::uint32_t width = matrix.width;
+  const detail::Activations in{rig.upload(random_floats(random, 3 * width, 1e5)), 3, width, width};
+  const detail::Activations gate{rig.upload(random_floats(random, width, 9)), 1, width, width};
+  const detail::Normalization norm{in, rig.upload(std::vector<std::uint32_t>{2}), gate.data, 1e9};
+  for (const auto& recipe : {detail::Recipe::of(norm), detail::Recipe::of(detail::Gating{gate, in})}) {
+    Operand operand = rig.blank_operand(1, width);
+    operand.recipe = recipe;
+    const std::vector actual = multiply(rig, matrix, operand);
+    check_close(actual, expected_rounded_products(rig, matrix, rig.values_of(rig->fill(operand))));
+  }
+}
+
+TEST_CASE("cuda: a product follows its operand's recipe") {
+  run_on("cuda", [](Rig& rig) {
+    for_each_matrix(rig, {{1, 9, 96}, {1, 9, 100}, {1, 9, 2304}, {1, 5, 14336}, {1, 3, 33024}},
+                    [&](Random& random, const Matrix& matrix, std::uint32_t) { check_recipe(rig, random, matrix); });
+  });
+}
+
 DEVICE_TEST(rounding_is_bounded, "any activations cost no more than their rounding to 8 bits") {
   for_each_matrix(rig, {{1, 21, 768}, {9, 21, 768}}, [&](Random& random, const Matrix& matrix, std::uint32_t rows) {
     std::vector values = random_floats(random, rows * matrix.width);
@@ -54,36 +145,41 @@ DEVICE_TEST(rounding_is_bounded, "any activations cost no more than their roundi
 }
 
 DEVICE_TEST(nothing_overflows, "activations far beyond F16 and all at the top level overflow nothing") {
-  for_each_matrix(rig, {{1, 9, 512}, {33, 9, 512}}, [&](Random& random, Matrix matrix, std::uint32_t rows) {
-    std::vector values = lossless_activations(random, rows, matrix.width, 1e9);
-    std::fill_n(values.begin(), 256, 3e7F);
-    if (matrix.format->rounds_activations()) {
-      // The first block gets the largest levels too. Every format has its F16 fields in the outer four bytes.
-      std::fill_n(matrix.bytes.begin() + 4, matrix.format->kernels.layout.block_bytes - 8, std::byte{0xff});
-    }
-    check_close(multiply(rig, matrix, rig.operand_of(values, matrix.width)), expected_products(rig, matrix, values));
-  });
+  for_each_matrix(rig, {{1, 9, 512}, {2, 9, 512}, {8, 9, 512}, {9, 9, 512}, {33, 9, 512}, {512, 9, 512}},
+                  [&](Random& random, Matrix matrix, std::uint32_t rows) {
+                    std::vector values = lossless_activations(random, rows, matrix.width, 1e9);
+                    std::fill_n(values.begin(), 256, 3e7F);
+                    if (matrix.format->rounds_activations()) {
+                      // The first block gets the largest levels too. Every format has its F16 fields in the outer four
+                      // bytes.
+                      std::fill_n(matrix.bytes.begin() + 4, matrix.format->kernels.layout.block_bytes - 8,
+                                  std::byte{0xff});
+                    }
+                    check_close(multiply(rig, matrix, rig.operand_of(values, matrix.width)),
+                                expected_products(rig, matrix, values));
+                  });
 }
 
 DEVICE_TEST(nan_propagates, "a NaN among the activations reaches every output of its row and no other") {
-  for_each_matrix(rig, {{1, 9, 512}, {3, 9, 96}, {33, 9, 512}}, [&](Random& random, const Matrix& matrix, auto rows) {
-    std::vector values = random_floats(random, rows * matrix.width);
-    values[values.size() - 11] = std::numeric_limits<float>::quiet_NaN();
-    const std::vector out = multiply(rig, matrix, rig.operand_of(values, matrix.width));
-    const auto is_nan = [](float value) { return std::isnan(value); };
-    CHECK(std::none_of(out.begin(), out.end() - matrix.rows, is_nan));
-    CHECK(std::all_of(out.end() - matrix.rows, out.end(), is_nan));
-  });
+  for_each_matrix(rig, {{1, 9, 512}, {3, 9, 96}, {33, 9, 512}, {70, 9, 512}},
+                  [&](Random& random, const Matrix& matrix, auto rows) {
+                    std::vector values = random_floats(random, rows * matrix.width);
+                    values[values.size() - 11] = std::numeric_limits<float>::quiet_NaN();
+                    const std::vector out = multiply(rig, matrix, rig.operand_of(values, matrix.width));
+                    const auto is_nan = [](float value) { return std::isnan(value); };
+                    CHECK(std::none_of(out.begin(), out.end() - matrix.rows, is_nan));
+                    CHECK(std::all_of(out.end() - matrix.rows, out.end(), is_nan));
+                  });
 }
 
 DEVICE_TEST(mixed_products, "one call takes mixed formats with biases and sums into strided outputs") {
   constexpr std::uint32_t width = 512;
   constexpr std::uint32_t columns = 37;
   constexpr std::uint32_t slot = columns + 2;
-  const std::vector formats = formats_of(rig);
+  const std::vector formats = all_formats();
   const auto stride = static_cast<std::uint32_t>(formats.size() * slot);
   Random random{2};
-  for (const std::uint32_t rows : {1, 3, 33}) {
+  for (const std::uint32_t rows : {1, 3, 33, 70}) {
     for (const std::size_t turn : {0, 1, 2, 3}) {
       INFO(rows, " rows, turn ", turn);
       const std::vector values = lossless_activations(random, rows, width);
@@ -120,7 +216,7 @@ DEVICE_TEST(mixed_products, "one call takes mixed formats with biases and sums i
 
 DEVICE_TEST(splits_change_nothing, "a matrix gives the same bits however its rows are split") {
   const std::initializer_list<Shape> shapes{{1, 150, 96},  {1, 150, 100}, {1, 150, 2304}, {3, 150, 576},
-                                            {8, 150, 512}, {33, 150, 96}, {33, 150, 512}};
+                                            {8, 150, 512}, {33, 150, 96}, {33, 150, 512}, {70, 150, 512}};
   for_each_matrix(rig, shapes, [&](Random& random, const Matrix& matrix, std::uint32_t rows) {
     const Operand operand = rig.operand_of(random_floats(random, rows * matrix.width), matrix.width);
     const Product whole = product_of(rig, matrix, rows);
@@ -198,6 +294,8 @@ CPU_TEST(ties_go_to_even, "activations round to the nearest level with ties to e
 
 /// Its `dot` is not what `decode` implies, which shows which of them ran.
 struct Ends : Quads {
+  static constexpr bool cpu_only = true;
+
   static float dot(std::span<const Block> row, std::span<const float> vector) {
     return decode(row.back(), 3) * vector.back();
   }

@@ -26,6 +26,7 @@ class LateDevice final : public detail::Device {
  public:
   explicit LateDevice(unsigned seed, Pinning pinning = Pinning::everything) : pinning_{pinning}, random_{seed} {
     info_.own_memory = true;
+    info_.recipe_rows = 1;
     info_.free_memory = std::uint64_t{1} << 34;
   }
 
@@ -70,13 +71,19 @@ class LateDevice final : public detail::Device {
   void attend(const detail::Attention& attention, const Operand& out) override {
     push(Queue::compute, [=, this] { cpu_->attend(attention, out); });
   }
-  void swiglu(const detail::Activations& gate, const detail::Activations& up, const Operand& out) override {
-    push(Queue::compute, [=, this] { cpu_->swiglu(gate, up, out); });
+  void swiglu(const detail::Gating& gating, const Operand& out) override {
+    push(Queue::compute, [=, this] { cpu_->swiglu(gating, out); });
+  }
+  void rank(const detail::Ranking& ranking) override {
+    require_own(reinterpret_cast<const std::byte*>(ranking.best),
+                sizeof(ScoredToken) * ranking.logits.rows * ranking.count);
+    push(Queue::compute, [=, this] { cpu_->rank(ranking); });
   }
   void multiply(const Operand& operand, std::span<const detail::Product> products) override {
     for (const detail::Product& product : products) require_own(product.weights, 1);
-    push(Queue::compute,
-         [=, this, kept = std::vector(products.begin(), products.end())] { cpu_->multiply(operand, kept); });
+    push(Queue::compute, [=, this, kept = std::vector(products.begin(), products.end())] {
+      cpu_->multiply(cpu_->fill(operand), kept);
+    });
   }
   void hand_over(std::span<const detail::Handover> handovers) override {
     push(Queue::compute, [this, kept = std::vector(handovers.begin(), handovers.end())] { cpu_->hand_over(kept); });

@@ -53,15 +53,21 @@ EngineFlags::EngineFlags(CLI::App& app) {
   const auto set_device = [this](const std::string& name) {
     options.device = name == "cpu" ? DeviceChoice::cpu : name == "cuda" ? DeviceChoice::cuda : DeviceChoice::automatic;
   };
+  const auto set_cache_type = [this](const std::string& name) {
+    options.cache_type = name == "q8_0" ? CacheType::q8_0 : CacheType::f16;
+  };
 
   app.add_option("-m,--model", model, "A GGUF file, or any of its shards")->required()->type_name("FILE");
   add_size("--vram", options.vram, "All that ntx may take of VRAM, such as 24G (default: what is free)");
   add_size("--ram", options.ram, "All that ntx may take of RAM (default: what is available)");
   app.add_option("-c,--ctx-size", options.context, "Tokens of context (default: 4096, or the model's if smaller)")
       ->transform(at_least(0));
-  app.add_option("-b,--batch-size", options.batch, "The most tokens in one pass")
-      ->transform(at_least(1))
-      ->capture_default_str();
+  app.add_option("-b,--batch-size", options.batch,
+                 "The most tokens in one pass (default: 512, or more where a GPU streams weights)")
+      ->transform(at_least(1));
+  app.add_option_function<std::string>("--cache-type", set_cache_type,
+                                       "How the KV cache holds its numbers (default: f16)")
+      ->check(CLI::IsMember({"f16", "q8_0"}));
   app.add_option("-t,--threads", options.threads, "Threads for the CPU's arithmetic (default: all cores)")
       ->transform(at_least(0));
   app.add_option_function<std::string>("--device", set_device, "Where to compute")

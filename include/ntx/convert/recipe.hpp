@@ -18,11 +18,11 @@ inline bool equal_ignoring_case(std::string_view a, std::string_view b) {
   return std::ranges::equal(a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
 }
 
-class Recipe {
+class TypeRecipe {
  public:
   /// Throws UsageError for an unknown name. Case does not matter.
-  static Recipe named(std::string_view name) {
-    for (const Recipe& recipe : all()) {
+  static TypeRecipe named(std::string_view name) {
+    for (const TypeRecipe& recipe : all()) {
       if (equal_ignoring_case(recipe.name_, name)) return recipe;
     }
     throw UsageError{concat("'", name, "' is not a type; choose from ", names())};
@@ -30,7 +30,7 @@ class Recipe {
 
   static std::string names() {
     std::string list;
-    for (const Recipe& recipe : all()) list += concat(list.empty() ? "" : ", ", recipe.name_);
+    for (const TypeRecipe& recipe : all()) list += concat(list.empty() ? "" : ", ", recipe.name_);
     return list;
   }
 
@@ -44,13 +44,13 @@ class Recipe {
  private:
   enum class Rule { uniform, wide_output, medium, every_format };
 
-  Recipe(std::string_view name, const quant::Layout& base, Rule rule) : name_{name}, base_{base}, rule_{rule} {}
+  TypeRecipe(std::string_view name, const quant::Layout& base, Rule rule) : name_{name}, base_{base}, rule_{rule} {}
 
-  static std::vector<Recipe> all() {
+  static std::vector<TypeRecipe> all() {
     using namespace quant;
-    std::vector<Recipe> recipes{{"Q4_K_M", layout_of<Q4_K>, Rule::medium},
-                                {"Q5_K_M", layout_of<Q5_K>, Rule::medium},
-                                {"Q4_0", layout_of<Q4_0>, Rule::wide_output}};
+    std::vector<TypeRecipe> recipes{{"Q4_K_M", layout_of<Q4_K>, Rule::medium},
+                                    {"Q5_K_M", layout_of<Q5_K>, Rule::medium},
+                                    {"Q4_0", layout_of<Q4_0>, Rule::wide_output}};
     for (const Layout& layout : layouts_of<All>()) {
       recipes.push_back({layout.id == Q4_0::id ? "Q4_0-pure" : layout.name, layout, Rule::uniform});
     }

@@ -40,7 +40,7 @@ inline std::vector<gguf::TensorInfo> synth_tensors(const SynthOptions& options) 
   if (options.shape.vocabulary < detail::smallest_synth_vocabulary) {
     throw UsageError{detail::concat("the vocabulary needs at least ", detail::smallest_synth_vocabulary, " tokens")};
   }
-  const auto recipe = detail::Recipe::named(options.type);
+  const auto recipe = detail::TypeRecipe::named(options.type);
   std::vector<gguf::TensorInfo> tensors;
   std::size_t matrices = 0;
   for (const detail::LlamaTensor& tensor : detail::llama_tensors(options.shape)) {
@@ -99,7 +99,7 @@ class Synthesizer {
 
   gguf::Metadata model_metadata() const {
     gguf::Metadata metadata = llama_metadata(options_.shape, options_.name + " (random weights)",
-                                             file_type_of(Recipe::named(options_.type).name()));
+                                             file_type_of(TypeRecipe::named(options_.type).name()));
     add_synth_vocabulary(metadata, options_.shape.vocabulary);
     return metadata;
   }

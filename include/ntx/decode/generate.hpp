@@ -13,6 +13,7 @@
 
 #include "ntx/core/stopwatch.hpp"
 #include "ntx/decode/sampler.hpp"
+#include "ntx/device/ranking.hpp"
 #include "ntx/model/kv_cache.hpp"
 #include "ntx/text/text_stream.hpp"
 #include "ntx/text/tokenizer.hpp"
@@ -68,10 +69,10 @@ class TextCallback {
 
 namespace detail {
 
-/// Appends tokens to a sequence, a batch at a time, and writes the last one's logits. Returns the passes it took. If it
-/// throws, the sequence is as it was.
-template <class Model>
-std::size_t feed(Model& model, std::span<const Token> tokens, SequenceId sequence, std::span<float> logits) {
+/// Appends tokens to a sequence, by calling `pass` for a batch at a time. Only the last token wants logits. Returns the
+/// passes it took. If it throws, the sequence is as it was.
+template <class Model, std::invocable<std::span<const Row>> Pass>
+std::size_t feed(Model& model, std::span<const Token> tokens, SequenceId sequence, const Pass& pass) {
   if (tokens.size() > model.free_context()) {
     throw UsageError{concat("the context has room for ", model.free_context(), " more tokens, not ", tokens.size())};
   }
@@ -83,7 +84,7 @@ std::size_t feed(Model& model, std::span<const Token> tokens, SequenceId sequenc
       for (rows.clear(); done < tokens.size() && rows.size() < model.batch(); ++done) {
         rows.push_back({tokens[done], start + done, sequence, Row::no_parent, done + 1 == tokens.size()});
       }
-      model.forward(rows, logits);
+      pass(rows);
     }
   } catch (...) {
     model.truncate(sequence, start);
@@ -111,20 +112,30 @@ Generation generate(Model& model, std::span<float> logits, std::span<const Token
     result.text += text;
     return text.empty() || on_text(text);
   };
+  // A model may have more logits than its tokenizer has tokens, as padding.
+  const std::size_t tokens = std::min<std::size_t>(model.placement().model.vocabulary, tokenizer.size());
+  std::vector<Token> history{prompt.begin(), prompt.end()};
+  std::vector<ScoredToken> best;
+  const auto pass = [&](std::span<const Row> rows) {
+    const std::size_t needed = sampler.best_needed(history);
+    best.clear();
+    if (needed > std::min<std::size_t>(tokens, Ranking::most_on_device)) return model.forward(rows, logits);
+    best = model.forward_best(rows, static_cast<std::uint32_t>(needed));
+  };
+
   model.truncate(0, 0);
   const Stopwatch clock;
-  result.prompt_passes = feed(model, prompt, 0, logits);
+  result.prompt_passes = feed(model, prompt, 0, pass);
   result.prompt_seconds = clock.seconds();
 
-  std::vector<Token> history{prompt.begin(), prompt.end()};
   result.finish = [&] {
     while (std::cmp_not_equal(result.tokens.size(), options.max_tokens)) {
       if (!result.tokens.empty()) {
         if (model.free_context() == 0) return Finish::context_full;
-        result.decode_passes += feed(model, std::span{history}.last(1), 0, logits);
+        result.decode_passes += feed(model, std::span{history}.last(1), 0, pass);
       }
-      // A model may have more rows than its tokenizer has tokens, as padding.
-      const Token token = sampler.sample(logits.first(std::min(logits.size(), tokenizer.size())), history);
+      const Token token =
+          best.empty() ? sampler.sample(logits.first(tokens), history) : sampler.sample_best(best, history);
       if (tokenizer.is_end(token) && !options.ignore_end) return Finish::end_token;
       history.push_back(token);
       result.tokens.push_back(token);

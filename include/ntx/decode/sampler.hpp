@@ -50,12 +50,59 @@ class Sampler {
   /// `history` is every token so far, the prompt included; its size is the position. A logit of -infinity rules its
   /// token out. Throws Error if that leaves none, or if a logit is NaN or +infinity.
   Token sample(std::span<const float> logits, std::span<const Token> history) {
-    const bool greedy = sampling_.temperature == 0;
-    const std::size_t top_k = sampling_.top_k > 0 ? static_cast<std::size_t>(sampling_.top_k) : logits.size();
     note_recent(history, logits.size());
-    gather_best(logits, greedy ? 1 : top_k);
+    gather_best(logits, std::min(kept(), logits.size()));
+    return choose(history.size());
+  }
+
+  /// How many of the highest logits decide the token after `history`. SIZE_MAX if any may.
+  std::size_t best_needed(std::span<const Token> history) const {
+    if (kept() == all || sampling_.repeat_penalty < 1) return all;
+    return kept() + penalised_part(history).size();
+  }
+
+  /// The token that sample() gives, from at least best_needed() of the highest logits.
+  Token sample_best(std::span<const ScoredToken> best, std::span<const Token> history) {
+    if (best.size() < best_needed(history))
+      throw UsageError{detail::concat("cannot sample from only the best ", best.size(), " logits with these settings")};
+    note_recent(history, all);
+    candidates_.clear();
+    for (const Candidate& candidate : best) {
+      if (!(candidate.logit < infinity)) throw broken_logit(candidate);
+      if (candidate.logit == -infinity) continue;
+      const bool recent = std::ranges::binary_search(recent_, candidate.token);
+      candidates_.push_back({recent ? penalised(candidate.logit) : candidate.logit, candidate.token});
+    }
+    if (candidates_.size() > kept()) keep_best(kept());
+    return choose(history.size());
+  }
+
+ private:
+  using Candidate = ScoredToken;
+
+  static constexpr float infinity = std::numeric_limits<float>::infinity();
+  static constexpr std::size_t all = std::numeric_limits<std::size_t>::max();
+  static constexpr std::size_t block = 16;
+
+  static constexpr auto better = [](const Candidate& a, const Candidate& b) {
+    return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
+  };
+
+  /// How many tokens top-k keeps.
+  std::size_t kept() const {
+    return sampling_.temperature == 0 ? 1 : sampling_.top_k > 0 ? static_cast<std::size_t>(sampling_.top_k) : all;
+  }
+
+  std::span<const Token> penalised_part(std::span<const Token> history) const {
+    if (sampling_.repeat_penalty == 1) return {};
+    if (sampling_.repeat_last_n < 0) return history;
+    return history.last(std::min(history.size(), static_cast<std::size_t>(sampling_.repeat_last_n)));
+  }
+
+  /// Chooses among the candidates that top-k left.
+  Token choose(std::size_t position) {
     if (candidates_.empty()) throw Error{"cannot sample: every logit is -infinity"};
-    if (greedy) return candidates_.front().token;
+    if (sampling_.temperature == 0) return candidates_.front().token;
 
     const float highest = std::ranges::max(candidates_, {}, &Candidate::logit).logit;
     // Top-p and min-p each keep the best few, so min-p may go first, once top-p has its total. That leaves less to
@@ -63,27 +110,11 @@ class Sampler {
     const double total = sampling_.top_p < 1 ? mass(candidates_, highest) : 0;
     if (sampling_.min_p > 0) drop_below(highest + std::log(sampling_.min_p));
     if (sampling_.top_p < 1) keep_nucleus(highest, total);
-    return draw(highest, detail::CounterRandom{sampling_.seed, history.size()});
+    return draw(highest, detail::CounterRandom{sampling_.seed, position});
   }
 
- private:
-  static constexpr float infinity = std::numeric_limits<float>::infinity();
-  static constexpr std::size_t block = 16;
-
-  struct Candidate {
-    float logit;
-    Token token;
-  };
-
-  static constexpr auto better = [](const Candidate& a, const Candidate& b) {
-    return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
-  };
-
   void note_recent(std::span<const Token> history, std::size_t tokens) {
-    if (sampling_.repeat_penalty == 1) return;
-    if (sampling_.repeat_last_n >= 0) {
-      history = history.last(std::min(history.size(), static_cast<std::size_t>(sampling_.repeat_last_n)));
-    }
+    history = penalised_part(history);
     recent_.assign(history.begin(), history.end());
     std::ranges::sort(recent_);
     recent_.erase(std::ranges::unique(recent_).begin(), recent_.end());

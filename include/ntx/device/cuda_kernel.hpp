@@ -9,13 +9,24 @@
 struct CUstream_st;
 
 namespace ntx {
+namespace detail::cuda {
+
+/// Where kernels are launched.
+struct Stream {
+  CUstream_st* handle = nullptr;
+  unsigned multiprocessors = 0;
+  bool overlaps_launches = false;  ///< A kernel may start before the last one ends.
+};
+
+}  // namespace detail::cuda
 
 /// Launches products of one format on a stream.
 struct CudaKernel {
   void (*multiply)(const detail::Operand& operand, std::span<const detail::Product> products,
-                   CUstream_st* stream) = nullptr;
+                   const detail::cuda::Stream& stream) = nullptr;
   /// Loads the kernels' code, which the driver would otherwise do in the middle of the first pass.
   void (*load)() = nullptr;
+  unsigned widest_recipe = 0;  ///< It follows the recipe of an operand up to this wide.
 };
 
 /// A custom format instantiates this in one `.cu` file:

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "ntx/device/operations.hpp"
+#include "ntx/device/ranking.hpp"
 
 namespace ntx::detail {
 
@@ -52,6 +53,7 @@ struct DeviceInfo {
   std::uint64_t context_bytes = 0;  ///< What the driver takes of its own memory.
   std::uint64_t host_bytes = 0;     ///< What the driver and the threads take of RAM.
   std::uint64_t granule = 1;        ///< Allocations are rounded up to this.
+  std::uint32_t recipe_rows = 0;    ///< multiply() takes an operand of up to this many rows with its recipe.
   std::uint64_t (*operand_bytes)(std::uint32_t rows, std::uint32_t width) = nullptr;
   std::uint64_t (*attention_scratch_bytes)(const AttentionShape& shape, std::uint32_t rows) = nullptr;
 };
@@ -82,13 +84,27 @@ class Device {
   virtual void normalize(const Normalization& normalization, const Operand& out) = 0;
   /// `out` has heads * head_size columns.
   virtual void attend(const Attention& attention, const Operand& out) = 0;
-  /// out = silu(gate) * up
-  virtual void swiglu(const Activations& gate, const Activations& up, const Operand& out) = 0;
+  virtual void swiglu(const Gating& gating, const Operand& out) = 0;
   /// No result may depend on which other rows of its matrix the same product covers.
   virtual void multiply(const Operand& operand, std::span<const Product> products) = 0;
 
+  /// The count is at most Ranking::most_on_device.
+  virtual void rank(const Ranking& ranking) = 0;
+
+  /// Returns a function with the effect of `work`, at less cost if the device can. `work` may do nothing but add the
+  /// same operations to the compute queue at every call.
+  virtual std::function<void()> record(std::function<void()> work) { return work; }
+
   /// Reads whole pages of its memory as fast as it can, so that its bandwidth can be measured.
   virtual void sweep(std::span<std::byte> memory) = 0;
+
+  /// Follows the operand's recipe, and returns it without one.
+  Operand fill(const Operand& operand) {
+    const Operand out{operand.storage, operand.rows, operand.width};
+    if (operand.recipe.kind == Recipe::Kind::normalize) normalize(operand.recipe.normalization, out);
+    if (operand.recipe.kind == Recipe::Kind::swiglu) swiglu(operand.recipe.gating, out);
+    return out;
+  }
 };
 
 /// A device that is done with each operation when it returns, and can work for another.

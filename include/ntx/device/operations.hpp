@@ -6,6 +6,16 @@
 
 #include "ntx/core/half.hpp"
 
+namespace ntx {
+
+/// How the KV cache holds its numbers.
+enum class CacheType : std::uint8_t {
+  f16,
+  q8_0,  ///< int8 levels with an F16 scale for each 32: 53% of the size.
+};
+
+}  // namespace ntx
+
 namespace ntx::detail {
 
 struct FormatKernels;
@@ -20,6 +30,37 @@ struct Activations {
   Activations columns(std::uint32_t first, std::uint32_t count) const { return {data + first, rows, count, stride}; }
 };
 
+/// out[r] = in[source_rows[r]] * weight / rms(in[source_rows[r]]).
+struct Normalization {
+  Activations in;
+  const std::uint32_t* source_rows = nullptr;  ///< Null takes the rows as they come.
+  const float* weight = nullptr;
+  float epsilon = 0;
+
+  NTX_HOST_DEVICE const float* source(std::uint32_t row) const {
+    return in.data + std::size_t{source_rows != nullptr ? source_rows[row] : row} * in.stride;
+  }
+};
+
+/// out = silu(gate) * up
+struct Gating {
+  Activations gate;
+  Activations up;
+};
+
+/// How an operand's values follow from other activations, whose rows are aligned to 16 bytes if its width is a multiple
+/// of 32.
+struct Recipe {
+  enum class Kind : std::uint8_t { none, normalize, swiglu };
+
+  static Recipe of(const Normalization& normalization) { return {Kind::normalize, normalization, {}}; }
+  static Recipe of(const Gating& gating) { return {Kind::swiglu, {}, gating}; }
+
+  Kind kind = Kind::none;
+  Normalization normalization;
+  Gating gating;
+};
+
 /// The activations that weights are multiplied by, in whatever forms the device's kernels want. The storage starts
 /// with the values as floats, each row padded with zeros to a multiple of `group`; the rest is the device's own.
 struct Operand {
@@ -28,6 +69,7 @@ struct Operand {
   std::byte* storage = nullptr;  ///< Device::operand_bytes() of it, aligned to 256.
   std::uint32_t rows = 0;
   std::uint32_t width = 0;
+  Recipe recipe{};  ///< If it has one, the storage has not been filled.
 
   NTX_HOST_DEVICE std::uint32_t padded_width() const { return (width + group - 1) / group * group; }
   Activations floats() const { return {values(0), rows, padded_width(), padded_width()}; }
@@ -53,14 +95,6 @@ struct Handover {
   Activations to;
   const float* bias = nullptr;  ///< May be null.
   Store store = Store::replace;
-};
-
-/// out[r] = in[source_rows[r]] * weight / rms(in[source_rows[r]]).
-struct Normalization {
-  Activations in;
-  const std::uint32_t* source_rows = nullptr;  ///< Null takes the rows as they come.
-  const float* weight = nullptr;
-  float epsilon = 0;
 };
 
 /// Where a row of the batch stands in the KV cache. It sees, in order of position, the `trunk_count` cells listed from
@@ -96,19 +130,45 @@ struct AttentionShape {
   std::uint32_t rotated_pairs = 0;  ///< At most head_size / 2; the rest of a head is not rotated.
   RopePairing pairing = RopePairing::adjacent;
   std::uint32_t cells = 0;  ///< The cache's capacity.
+  CacheType cache_type = CacheType::f16;
+
+  /// Where a head starts among a layer's keys or values, which are [kv_head][cell][head_size].
+  NTX_HOST_DEVICE std::size_t cache_index(std::uint32_t kv_head, std::uint32_t cell) const {
+    return (std::size_t{kv_head} * cells + cell) * head_size;
+  }
+  /// The size of a layer's keys, or of its values.
+  std::uint64_t cache_bytes() const {
+    const std::uint64_t numbers = cache_index(kv_heads, 0);
+    return cache_type == CacheType::f16 ? numbers * sizeof(Half) : numbers + numbers / Operand::group * sizeof(Half);
+  }
+};
+
+/// A layer's keys, or its values. Numbers beyond the type's range saturate.
+struct CachePlane {
+  /// 127 times a scale that F16 holds exactly, so that no level decodes to infinity.
+  static constexpr float largest_q8_0 = 127 * 512;
+
+  std::byte* data = nullptr;
+
+  NTX_HOST_DEVICE Half* halves() const { return reinterpret_cast<Half*>(data); }
+  /// Q8_0 has all its levels and then all its scales, which keeps heads aligned.
+  NTX_HOST_DEVICE std::int8_t* levels() const { return reinterpret_cast<std::int8_t*>(data); }
+  NTX_HOST_DEVICE Half* scales(const AttentionShape& shape) const {
+    return reinterpret_cast<Half*>(data + shape.cache_index(shape.kv_heads, 0));
+  }
 };
 
 /// Rotates queries and keys, stores every row's key and value in its cell, and then lets each row attend to the cells
 /// that it sees, with scores scaled by 1 / sqrt(head_size).
 struct Attention {
   AttentionShape shape;
-  Activations qkv;                      ///< A row is its queries, keys and values. It is overwritten.
+  Activations qkv;                      ///< A row is its queries, keys and values. It may be overwritten.
   const Rotation* rotations = nullptr;  ///< [row][rotated_pairs]
   const RowView* views = nullptr;       ///< [row]
   const std::uint32_t* cell_list = nullptr;
-  std::uint32_t most_visible = 0;  ///< The largest RowView::visible().
-  Half* keys = nullptr;            ///< This layer's: [kv_head][cell][head_size]. Values beyond F16's range saturate.
-  Half* values = nullptr;
+  std::uint32_t most_visible = 0;  ///< At least the largest RowView::visible().
+  CachePlane keys;
+  CachePlane values;
   std::byte* scratch = nullptr;  ///< Device::attention_scratch_bytes() of it.
 };
 

@@ -61,8 +61,8 @@ struct Description {
   MatrixId embedding = 0;
 
   MatrixId used_matrices() const { return output + 1; }
-  AttentionShape attention(std::uint32_t cells) const {
-    return {shape.heads, shape.kv_heads, shape.head_size, rotated_pairs, pairing, cells};
+  AttentionShape attention(std::uint32_t cells, CacheType cache_type) const {
+    return {shape.heads, shape.kv_heads, shape.head_size, rotated_pairs, pairing, cells, cache_type};
   }
 };
 

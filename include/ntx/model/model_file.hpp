@@ -52,9 +52,7 @@ struct ModelFile {
     }
     if (!hardware.device.own_memory && options.cpu_share)
       options.on_note("the CPU's share means nothing without a GPU: the CPU does all the work");
-    Planner planner{description,     {header.header_bytes, drive_changes},
-                    hardware.device, hardware.cpu.info(),
-                    options,         hardware.budgets};
+    Planner planner = choose_batch(hardware, options);
     tier::Speeds measured = measure_channels(planner, hardware, options, measuring);
     const auto speeds = [&] { return tier::complete(options.speeds, tier::complete(measured, tier::typical_speeds)); };
     tier::Plan plan = policy.plan(planner.tensors(), planner.budget(), speeds());
@@ -72,6 +70,25 @@ struct ModelFile {
   }
 
  private:
+  Planner choose_batch(const Hardware& hardware, const Options& options) const {
+    constexpr std::uint32_t usual = 512;
+    constexpr std::uint32_t largest = 4096;
+    const auto with_batch = [&](std::uint32_t batch) {
+      return Planner{description,
+                     {header.header_bytes, drive_changes},
+                     hardware.device,
+                     hardware.cpu.info(),
+                     options,
+                     hardware.budgets,
+                     batch};
+    };
+    if (options.batch > 0) return with_batch(options.batch);
+    const Planner plain = with_batch(usual);
+    std::uint32_t batch = largest;
+    while (batch > usual && !plain.gains_by(with_batch(batch))) batch /= 2;
+    return with_batch(batch);
+  }
+
   /// None if any drive is unknown: it may be the same as another.
   template <io::IoBackend Io>
   std::uint32_t count_drive_changes(const Io& io) const {

@@ -27,9 +27,11 @@ struct Options {
   std::optional<std::uint64_t> vram;
   std::optional<std::uint64_t> ram;
   std::uint32_t context = 0;  ///< Tokens over all sequences. 0 takes 4,096, or the model's own limit if smaller.
-  std::uint32_t batch = 512;  ///< The most rows in one pass; never more than the context.
-  unsigned threads = 0;       ///< For arithmetic on the CPU. 0 takes every core that the process may use.
+  /// The most rows in one pass; never more than the context. 0 takes 512, or up to 4,096 where a GPU streams weights.
+  std::uint32_t batch = 0;
+  unsigned threads = 0;  ///< For arithmetic on the CPU. 0 takes every core that the process may use.
   DeviceChoice device = DeviceChoice::automatic;
+  CacheType cache_type = CacheType::f16;
   /// The part of the RAM tier that the CPU multiplies at a GPU's side, from 0 to 1, at every batch size. By default the
   /// tier policy chooses one for each size. At 0, results are those of a resident model to the bit.
   std::optional<double> cpu_share;
@@ -50,7 +52,7 @@ inline Options checked(Options options) {
   constexpr std::uint32_t most_batch = 1 << 14;
   constexpr unsigned most_threads = 1024;
   if (options.context > most_context) throw UsageError{concat("the context can be at most ", most_context)};
-  if (options.batch == 0 || options.batch > most_batch) throw UsageError{concat("the batch must be 1 to ", most_batch)};
+  if (options.batch > most_batch) throw UsageError{concat("the batch can be at most ", most_batch)};
   if (options.threads > most_threads) throw UsageError{concat("there can be at most ", most_threads, " threads")};
   if (const double share = options.cpu_share.value_or(0); !(share >= 0 && share <= 1)) {
     throw UsageError{concat("the CPU's share must be from 0 to 1, not ", share)};

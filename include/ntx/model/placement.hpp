@@ -33,6 +33,7 @@ struct Placement {
   tier::Tier nearest = tier::Tier::vram;  ///< What the device computes on.
   std::uint32_t context = 0;
   std::uint32_t batch = 0;
+  CacheType cache_type = CacheType::f16;
   MemoryUse vram;
   MemoryUse ram;
   tier::Bytes bytes;                  ///< All the weights, at their size in the file.

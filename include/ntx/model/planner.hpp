@@ -30,18 +30,26 @@ struct Storage {
 class Planner {
  public:
   Planner(const Description& model, const Storage& storage, const DeviceInfo& device, const DeviceInfo& cpu,
-          const Options& options, const Budgets& budgets)
+          const Options& options, const Budgets& budgets, std::uint32_t batch)
       : model_{model},
         gpu_{device.own_memory},
         budgets_{budgets},
         drive_changes_{storage.drive_changes},
         context_{options.context > 0 ? options.context : std::min(4096U, model.shape.trained_context)},
-        batch_{std::min(options.batch, context_)},
+        batch_{std::min(batch, context_)},
         workspace_{
-            model, device, cpu, {context_, batch_, shared_rows(options), std::clamp(options.logit_rows, 1U, batch_)}} {
+            model,
+            device,
+            cpu,
+            {context_, batch_, shared_rows(options), std::clamp(options.logit_rows, 1U, batch_), options.cache_type}} {
+    if (options.cache_type == CacheType::q8_0 && model.shape.head_size % Operand::group != 0) {
+      throw UsageError{
+          concat("a Q8_0 KV cache needs heads of a multiple of 32, and this model's are ", model.shape.head_size)};
+    }
     placement_ = {.model = model.shape, .device = device.name, .nearest = gpu_ ? tier::Tier::vram : tier::Tier::ram};
     placement_.context = context_;
     placement_.batch = batch_;
+    placement_.cache_type = options.cache_type;
     placement_.fixed_cpu_share = options.cpu_share;
     std::uint64_t widest_row = 0;
     for (MatrixId id = 0; id < model.used_matrices(); ++id) {
@@ -76,6 +84,16 @@ class Planner {
   std::uint64_t matrix_bytes() const { return matrix_bytes_; }
   /// What the budgets leave for matrices and rings.
   Budgets spare() const { return {spare_of(placement_.vram), spare_of(placement_.ram)}; }
+
+  /// A larger batch takes a prompt across the link less often, but its scratch displaces weights. It is worth that
+  /// while the slowest tier, and with it the time for a token, grows by no more than a twentieth.
+  bool gains_by(const Planner& larger) const {
+    const auto slight = [](std::uint64_t before, std::uint64_t after) { return after - before <= before / 20; };
+    const auto leaves_most = [](std::uint64_t before, std::uint64_t after) { return after >= before / 4 * 3; };
+    return gpu_ && beyond_vram() > 0 && slight(beyond_vram(), larger.beyond_vram()) &&
+           slight(beyond_ram(), larger.beyond_ram()) && leaves_most(spare().vram, larger.spare().vram) &&
+           leaves_most(spare().ram, larger.spare().ram);
+  }
 
   /// Makes budget() leave room for reads, for a policy that puts on disk even what would fit.
   void expect_disk_tier() { expects_disk_ = true; }
@@ -132,6 +150,9 @@ class Planner {
   static constexpr std::uint64_t largest_read_ahead = gib(4);
 
   static std::uint64_t spare_of(const MemoryUse& memory) { return left_after(memory.budget, memory.total()); }
+
+  std::uint64_t beyond_vram() const { return left_after(matrix_bytes_, budget().vram); }
+  std::uint64_t beyond_ram() const { return left_after(beyond_vram(), budget().ram); }
 
   /// A chunk is a sixteenth of a ring or more, and is in three lists that may have room to spare.
   std::uint64_t chunk_list_bytes() const {

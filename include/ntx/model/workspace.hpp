@@ -44,25 +44,27 @@ struct Capacity {
   std::uint32_t batch = 0;
   std::uint32_t shared_rows = 0;  ///< The largest batch that the CPU may have a share of.
   std::uint32_t logit_rows = 0;
+  CacheType cache_type = CacheType::f16;
 };
 
 /// Offsets into one allocation on the device, and one on the host.
 struct WorkspaceLayout {
   WorkspaceLayout(const Description& model, const DeviceInfo& info, const DeviceInfo& cpu, const Capacity& capacity) {
-    const auto [context, batch, shared_rows, logit_rows] = capacity;
+    const auto [context, batch, shared_rows, logit_rows, cache_type] = capacity;
+    const AttentionShape attention_shape = model.attention(context, cache_type);
     const ModelShape& shape = model.shape;
     const std::uint64_t input_bytes = InputLayout{model, batch, KvCache::most_listed(context, batch)}.bytes;
     const std::uint32_t widest_operand = std::max({shape.width, shape.query_width(), shape.ffn_width});
     const std::uint64_t widest_result = std::max(shape.query_width() + 2 * shape.kv_width(), 2 * shape.ffn_width);
     result_floats = std::max<std::uint64_t>(batch * widest_result, shape.vocabulary);
-    layer_cache_bytes = round_up(std::uint64_t{context} * shape.kv_width() * sizeof(Half), segment_alignment);
+    layer_cache_bytes = round_up(attention_shape.cache_bytes(), segment_alignment);
 
     Carver device{segment_alignment};
     kv_cache = device.take(2 * shape.layers * layer_cache_bytes);
     inputs = device.take(input_bytes);
     operand = device.take(info.operand_bytes(batch, widest_operand));
     results = device.take(result_floats * sizeof(float));
-    attention = device.take(info.attention_scratch_bytes(model.attention(context), batch));
+    attention = device.take(info.attention_scratch_bytes(attention_shape, batch));
     scratch_bytes = device.end() - inputs;
     for (const Weight& vector : model.vectors) vectors.push_back(device.take(vector.tensor.columns() * sizeof(float)));
     device_bytes = device.end();

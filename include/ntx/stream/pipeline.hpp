@@ -69,6 +69,10 @@ class Pipeline {
       feeder_ = std::make_unique<Feeder<Io>>(schedule_.chunks, rings_, io_, device_);
   }
 
+  /// Whether a pass is only the device's own work on its own memory.
+  bool all_resident() const { return schedule_.chunks.empty() && schedule_.cpu_parts.empty(); }
+  bool cpu_has_part_of(MatrixId matrix) const { return !of_matrices(schedule_.cpu_parts, matrix, 1).empty(); }
+
   /// Abandons a pass that failed. The next one starts afresh.
   void reset() noexcept {
     feeder_.reset();
@@ -77,11 +81,11 @@ class Pipeline {
 
   /// Projects one operand through consecutive matrices.
   template <std::size_t Count>
-  void multiply(const Operand& operand, const std::array<Projection, Count>& projections) {
+  void multiply(const Operand& input, const std::array<Projection, Count>& projections) {
     const MatrixId first = projections.front().matrix;
     const auto product = [&](const Segment& part) { return product_of(projections[part.matrix - first], part); };
     const auto cpu_parts = of_matrices(schedule_.cpu_parts, first, Count);
-    if (!cpu_parts.empty()) partner_->request(operand);
+    const Operand operand = offer(input, cpu_parts);
 
     // Resident rows go first and together: they need not wait, and can share a launch.
     std::array<Product, Count> products;
@@ -104,7 +108,9 @@ class Pipeline {
   }
 
   /// Multiplies into host memory. The device's part goes through `scratch` in slices, so it needs no room of its own.
-  void multiply_to_host(const Operand& operand, MatrixId matrix, const Activations& out, std::span<float> scratch) {
+  void multiply_to_host(const Operand& input, MatrixId matrix, const Activations& out, std::span<float> scratch) {
+    const auto cpu_parts = of_matrices(schedule_.cpu_parts, matrix, 1);
+    const Operand operand = offer(input, cpu_parts);
     const auto multiply_slices = [&](const Segment& part) {
       const auto most_rows =
           static_cast<std::uint32_t>(std::min<std::size_t>(scratch.size() / operand.rows, part.rows));
@@ -124,8 +130,6 @@ class Pipeline {
       }
       for_each_chunk(matrix, 1, multiply_slices);
     };
-    const auto cpu_parts = of_matrices(schedule_.cpu_parts, matrix, 1);
-    if (!cpu_parts.empty()) partner_->request(operand);
     for (const Segment& part : cpu_parts) partner_->add_for_host(product_of({matrix, nullptr, out}, part));
     cpu_parts.empty() ? on_device() : partner_->finish(std::cref(on_device));
   }
@@ -146,6 +150,14 @@ class Pipeline {
   static std::span<const Segment> of_matrices(std::span<const Segment> segments, MatrixId first, MatrixId count) {
     return {std::ranges::lower_bound(segments, first, {}, &Segment::matrix),
             std::ranges::lower_bound(segments, first + count, {}, &Segment::matrix)};
+  }
+
+  /// Makes an operand ready for the device's products, and sends it to the CPU if that has a part.
+  Operand offer(const Operand& input, std::span<const Segment> cpu_parts) {
+    if (cpu_parts.empty()) return input.rows <= device_.info().recipe_rows ? input : device_.fill(input);
+    const Operand filled = device_.fill(input);
+    partner_->request(filled);
+    return filled;
   }
 
   /// A backend that reads into the device's memory gets half of the device's ring as the staging ring.

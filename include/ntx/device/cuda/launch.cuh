@@ -3,15 +3,20 @@
 
 #include <cuda_runtime.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
 #include "ntx/core/error.hpp"
+#include "ntx/device/cuda_kernel.hpp"
 
 namespace ntx::detail::cuda {
 
 inline constexpr int warp_size = 32;
 inline constexpr unsigned whole_warp = 0xffffffffU;
+
+/// What a block can have on an RTX 30 or 40.
+inline constexpr unsigned most_shared_bytes = 99 * 1024;
 
 inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
@@ -19,26 +24,80 @@ inline void check(cudaError_t status, const char* action) {
   throw DeviceError{std::string{"CUDA failed to "} + action + ": " + cudaGetErrorString(status)};
 }
 
+/// Every kernel calls this before it touches anything but weights. From sm_90 on, a kernel starts while the one before
+/// it still runs: this waits for that one, and lets the next one start.
+inline __device__ void await_turn() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <class T>
+__device__ T& shared_memory() {
+  static_assert(sizeof(T) <= most_shared_bytes);
+  extern __shared__ uint4 dynamic_shared[];
+  return *reinterpret_cast<T*>(dynamic_shared);
+}
+
+/// Loads a kernel's code, once. Returns whether it was compiled with an await_turn() that waits.
+template <auto Kernel>
+bool load_kernel() {
+  static const bool awaits = [] {
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, Kernel), "load its kernels (is this GPU in -Dcuda-arch?)");
+    check(cudaFuncSetAttribute(Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(most_shared_bytes - attributes.sharedSizeBytes)),
+          "reserve shared memory");
+    // A multiprocessor must drain to divide its memory differently, so all kernels ask for the same.
+    check(cudaFuncSetAttribute(Kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
+          "reserve shared memory");
+    return attributes.ptxVersion >= 90;
+  }();
+  return awaits;
+}
+
 struct Grid {
   dim3 blocks;
   unsigned threads;
-  cudaStream_t stream;
+  std::size_t shared_bytes = 0;
 };
 
-template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), const Grid& grid, const Arguments&... arguments) {
-  const cudaLaunchConfig_t config{.gridDim = grid.blocks, .blockDim = grid.threads, .stream = grid.stream};
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
-}
-
-template <class... Parameters>
-void load_kernel(void (*kernel)(Parameters...)) {
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, kernel), "load its kernels (is this GPU in -Dcuda-arch?)");
+template <auto Kernel, class... Arguments>
+void launch(const Stream& stream, const Grid& grid, const Arguments&... arguments) {
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = grid.blocks,
+                                  .blockDim = grid.threads,
+                                  .dynamicSmemBytes = grid.shared_bytes,
+                                  .stream = stream.handle,
+                                  .attrs = &early,
+                                  .numAttrs = load_kernel<Kernel>() && stream.overlaps_launches ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, Kernel, arguments...), "launch a kernel");
 }
 
 __host__ __device__ constexpr unsigned blocks_for(unsigned items, unsigned per_block) {
   return (items + per_block - 1) / per_block;
+}
+
+inline __device__ unsigned lane_index() { return threadIdx.x % warp_size; }
+/// A whole warp calls it. The shuffle tells the compiler that all lanes agree.
+inline __device__ unsigned warp_index() { return __shfl_sync(whole_warp, threadIdx.x / warp_size, 0); }
+
+/// Every lane gets the sum over its aligned run of `Lanes`.
+template <unsigned Lanes = warp_size, class T>
+__device__ T sum_over_lanes(T value) {
+#pragma unroll
+  for (unsigned distance = 1; distance < Lanes; distance *= 2) value += __shfl_xor_sync(whole_warp, value, distance);
+  return value;
+}
+
+template <unsigned Lanes = warp_size, class T>
+__device__ T max_over_lanes(T value) {
+#pragma unroll
+  for (unsigned distance = 1; distance < Lanes; distance *= 2)
+    value = max(value, __shfl_xor_sync(whole_warp, value, distance));
+  return value;
 }
 
 }  // namespace ntx::detail::cuda

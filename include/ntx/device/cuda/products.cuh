@@ -12,20 +12,24 @@ namespace ntx::detail::cuda {
 struct ProductList {
   static constexpr unsigned capacity = 3;
 
+  ProductList(std::span<const Product> some, unsigned rows_a_tile) : tile_rows{rows_a_tile} {
+    for (unsigned i = 0; i < capacity; ++i) {
+      first_tile[i] = tiles;
+      if (i >= some.size()) continue;
+      products[i] = some[i];
+      tiles += blocks_for(some[i].out.width, tile_rows);
+    }
+  }
+
   Product products[capacity];
-  unsigned first_tile[capacity];
-  unsigned tiles;
+  unsigned first_tile[capacity]{};
+  unsigned tile_rows;
+  unsigned tiles = 0;
 };
 
-inline ProductList list_products(std::span<const Product> products, unsigned tile_rows) {
-  ProductList list{};
-  for (unsigned i = 0; i < ProductList::capacity; ++i) {
-    list.first_tile[i] = list.tiles;
-    if (i >= products.size()) continue;
-    list.products[i] = products[i];
-    list.tiles += blocks_for(products[i].out.width, tile_rows);
-  }
-  return list;
+template <class Tiling>
+unsigned count_blocks(const Operand& operand, std::span<const Product> products) {
+  return ProductList{products, Tiling::rows}.tiles * blocks_for(operand.rows, Tiling::batch_rows);
 }
 
 /// Consecutive rows of one product's weights.
@@ -33,27 +37,34 @@ template <quant::Format F>
 struct Tile {
   const Product& product;
   unsigned first_row;
-  unsigned row_blocks;
+  unsigned rows;
+  unsigned row_bytes;
 
-  /// Rows past the end repeat the last one, so that loads need no branch; store() drops them.
-  __device__ const typename F::Block* row(unsigned index) const {
-    const std::size_t clamped = min(first_row + index, product.out.width - 1);
-    return reinterpret_cast<const typename F::Block*>(product.weights) + clamped * row_blocks;
+  __device__ const std::byte* bytes(unsigned row) const {
+    return product.weights + std::size_t{first_row + row} * row_bytes;
   }
 
-  __device__ void store(unsigned index, unsigned batch_row, float value) const {
-    const unsigned column = first_row + index;
-    if (column >= product.out.width) return;
-    if (product.bias != nullptr) value = __fadd_rn(value, product.bias[column]);
-    float& out = product.out.data[std::size_t{batch_row} * product.out.stride + column];
-    out = product.store == Store::add ? __fadd_rn(out, value) : value;
+  /// Rows past the end repeat the last one, so that loads need no branch; store() drops them.
+  __device__ const typename F::Block* blocks(unsigned row) const {
+    return reinterpret_cast<const typename F::Block*>(bytes(min(row, rows - 1)));
+  }
+
+  __device__ void store(unsigned row, unsigned batch_row, float value) const {
+    if (row >= rows || batch_row >= product.out.rows) return;
+    if (product.bias != nullptr) value = __fadd_rn(value, product.bias[first_row + row]);
+    float* const out = product.out.data + std::size_t{batch_row} * product.out.stride + first_row + row;
+    // No other thread adds here. The atomic only spares waiting for the old value.
+    product.store == Store::add ? static_cast<void>(atomicAdd(out, value)) : static_cast<void>(*out = value);
   }
 };
 
 template <quant::Format F>
-__device__ Tile<F> find_tile(const ProductList& list, unsigned tile, unsigned tile_rows, unsigned width) {
+__device__ Tile<F> find_tile(const ProductList& list, unsigned tile, unsigned width) {
   const unsigned index = (tile >= list.first_tile[1] ? 1 : 0) + (tile >= list.first_tile[2] ? 1 : 0);
-  return {list.products[index], (tile - list.first_tile[index]) * tile_rows, width / F::block_values};
+  const Product& product = list.products[index];
+  const unsigned first_row = (tile - list.first_tile[index]) * list.tile_rows;
+  return {product, first_row, min(list.tile_rows, product.out.width - first_row),
+          width / F::block_values * unsigned{sizeof(typename F::Block)}};
 }
 
 }  // namespace ntx::detail::cuda

@@ -11,25 +11,40 @@
 
 namespace ntx::detail::cuda {
 
-/// Up to this many rows are multiplied one by one, in integers; more go through the tensor cores.
-inline constexpr std::uint32_t most_vector_rows = 3;
+/// Eight rows by four groups of an operand as int8 levels, in the order in which the tensor cores' lanes take them.
+struct alignas(16) Panel {
+  static constexpr std::uint32_t rows = 8;
+  static constexpr std::uint32_t columns = 128;
+  /// A tile of this many panels may start at an operand's last one. Results for rows past the end are dropped.
+  static constexpr std::uint32_t most_in_tile = 16;
 
-/// Attention splits the context until about this many thread blocks are at work.
-inline constexpr std::uint32_t attention_blocks = 2048;
+  std::uint32_t levels[2][32][4];  ///< [pair of groups][row, word of a half][group of the pair, half]
+  float scales[2][4][4];           ///< [pair of groups][pair of rows][group of the pair, row of the pair]
+};
 
-/// A head must fit one warp, in whole loads.
-constexpr bool takes_heads_of(std::uint32_t size) { return size <= 256 && size % (size <= 128 ? 4 : 8) == 0; }
+/// Each group's sum of values as TF32, by which a format's offsets are multiplied.
+struct alignas(16) PanelSums {
+  std::uint32_t sums[32];  ///< [row, group]
+};
 
-/// The floats, then for a few rows their int8 levels and two floats for each 16 of those.
+/// The floats, then the sums and the panels, both as [columns / 128][rows / 8].
 inline std::uint64_t operand_bytes(std::uint32_t rows, std::uint32_t width) {
-  const std::uint64_t padded = round_up(width, Operand::group);
-  return rows * padded * sizeof(float) + std::min(rows, most_vector_rows) * (padded + padded / 2);
+  const std::uint64_t panels = ceil_div(rows, Panel::rows) * ceil_div(width, Panel::columns);
+  return rows * round_up(width, Operand::group) * sizeof(float) + panels * sizeof(PanelSums) +
+         (panels + Panel::most_in_tile) * sizeof(Panel);
 }
 
-/// Each block leaves a head's weighted sum, its greatest score and its total weight.
+/// Heads are copied in pieces of at least 8 bytes.
+constexpr bool takes_heads_of(std::uint32_t size) { return size <= 256 && size % 4 == 0; }
+
+/// Attention splits the context no further than this, and only while the partial results are this few.
+inline constexpr std::uint32_t most_splits = 32;
+inline constexpr std::uint32_t most_partials = 1 << 14;
+
+/// A partial result is a head's weighted sum, its greatest score and its total weight.
 inline std::uint64_t attention_scratch_bytes(const AttentionShape& shape, std::uint32_t rows) {
-  return std::max<std::uint64_t>(std::uint64_t{rows} * shape.heads, attention_blocks) * (shape.head_size + 4) *
-         sizeof(float);
+  return std::min<std::uint64_t>(std::uint64_t{rows} * shape.heads * most_splits, most_partials) *
+         (shape.head_size + 4) * sizeof(float);
 }
 
 /// A GPU that can hold `resident_threads` at once. The context's size is an estimate, because the driver reports
@@ -42,6 +57,7 @@ inline DeviceInfo describe_gpu(std::string name, std::uint64_t resident_threads,
           .context_bytes = resident_threads * kib(1) + mib(320),
           .host_bytes = mib(320),
           .granule = mib(2),
+          .recipe_rows = 1,
           .operand_bytes = operand_bytes,
           .attention_scratch_bytes = attention_scratch_bytes};
 }

@@ -1,116 +1,254 @@
-// Weights times one row of activations. A block takes a few rows of weights, and its threads share out the columns,
-// so that even a small matrix keeps enough loads in flight. The order of summation depends on the width alone.
+// Quantised weights times one row of activations, at the speed of memory.
+//
+// Each multiprocessor has one block. A warp keeps one strip of the activations in registers, and streams that strip of
+// row after row through a ring of its own. While the rings first fill, the block follows the operand's recipe and
+// quantises the result. The order of summation depends on the width alone.
 #pragma once
+
+#include <algorithm>
 
 #include "ntx/device/cuda/operand.cuh"
 #include "ntx/device/cuda/products.cuh"
-#include "ntx/device/cuda/slice.cuh"
+#include "ntx/device/cuda/unpack.cuh"
 
 namespace ntx::detail::cuda {
 
-inline constexpr int vector_tile_rows = 4;
-inline constexpr int vector_threads = 128;
+inline constexpr unsigned vector_warps = 16;
+inline constexpr unsigned vector_threads = vector_warps * warp_size;
+inline constexpr unsigned strip_columns = 2 * Operand::group * warp_size;
+static_assert(vector_warps * strip_columns == widest_vector);
 
-using VectorSums = float[vector_tile_rows];
+struct VectorShared {
+  static constexpr unsigned ring_bytes = 90 * 1024;
+  static constexpr unsigned most_sums = 2048;
 
-inline __device__ float add_run(float sum, const Run& run, const Bytes16& levels, const RunScale& scale) {
-  int dot = 0;
-  for (int i = 0; i < 4; ++i) dot = __dp4a(static_cast<int>(run.levels.word[i]), static_cast<int>(levels.word[i]), dot);
-  return fmaf(run.offset, scale.sum, fmaf(__fmul_rn(run.scale, scale.scale), static_cast<float>(dot), sum));
-}
+  std::byte rings[ring_bytes];  ///< [slot][warp]. The quantised activations pass through its end.
+  float sums[most_sums];        ///< [strip][row]
+  float squares[vector_warps];
+};
 
-template <Sliced F>
-__device__ void add_slices(const Tile<F>& tile, const Operand& operand, unsigned batch_row, VectorSums& sums) {
-  constexpr unsigned parts = F::block_values / 32;
-  const std::int8_t* levels = levels_of(operand, batch_row);
-  const RunScale* scales = scales_of(operand, batch_row);
-  for (unsigned index = threadIdx.x; index < operand.width / 32; index += vector_threads) {
-    Slice slices[vector_tile_rows];
+/// The activations on their way from the threads that quantise them to those that use them.
+struct QuantizedRow {
+  __device__ QuantizedRow(VectorShared& shared, unsigned width)
+      : start{(VectorShared::ring_bytes - width - width / Operand::group * unsigned{sizeof(float)}) / 16 * 16},
+        levels{reinterpret_cast<unsigned*>(shared.rings + start)},
+        scales{reinterpret_cast<float*>(shared.rings + start + width)} {}
+
+  unsigned start;
+  unsigned* levels;
+  float* scales;
+};
+
+/// Leaves out a norm's division by the root mean square, and returns this thread's part of the sum of squares.
+template <Recipe::Kind Kind>
+__device__ float quantize_row(const float* first, const float* second, unsigned width, const QuantizedRow& to) {
+  constexpr unsigned in_flight = 4;
+  float squares = 0;
+  for (unsigned start = warp_index() * warp_size; start < width / 4; start += in_flight * vector_threads) {
+    float4 firsts[in_flight] = {};
+    float4 seconds[in_flight] = {};
 #pragma unroll
-    for (int r = 0; r < vector_tile_rows; ++r) slices[r] = Slicer<F>::unpack(tile.row(r)[index / parts], index % parts);
-    const unsigned low = slice_column<F>(index);
-    const unsigned high = low + Slicer<F>::gap;
-    const Bytes16 low_levels = load_aligned(levels + low);
-    const Bytes16 high_levels = load_aligned(levels + high);
-    const RunScale low_scale = scales[low / 16];
-    const RunScale high_scale = scales[high / 16];
+    for (unsigned i = 0; i < in_flight; ++i) {
+      const unsigned index = start + i * vector_threads + lane_index();
+      if (index >= width / 4) continue;
+      firsts[i] = __ldcg(reinterpret_cast<const float4*>(first) + index);
+      if (Kind != Recipe::Kind::none) seconds[i] = __ldcg(reinterpret_cast<const float4*>(second) + index);
+    }
 #pragma unroll
-    for (int r = 0; r < vector_tile_rows; ++r) {
-      sums[r] =
-          add_run(add_run(sums[r], slices[r].low, low_levels, low_scale), slices[r].high, high_levels, high_scale);
+    for (unsigned i = 0; i < in_flight; ++i) {
+      if (start + i * vector_threads >= width / 4) break;
+      const auto value = [&](float a, float b) {
+        if (Kind == Recipe::Kind::normalize) squares = fmaf(a, a, squares);
+        return Kind == Recipe::Kind::normalize ? a * b : Kind == Recipe::Kind::swiglu ? gated(a, b) : a;
+      };
+      const float4 a = firsts[i];
+      const float4 b = seconds[i];
+      const auto [levels, scale] = quantize({value(a.x, b.x), value(a.y, b.y), value(a.z, b.z), value(a.w, b.w)});
+      const unsigned index = start + i * vector_threads + lane_index();
+      if (index >= width / 4) continue;
+      to.levels[index] = levels;
+      if (index % 8 == 0) to.scales[index / 8] = scale;
     }
   }
+  return squares;
 }
 
-/// For formats of one value a block, whose rows are whole 16-byte loads.
-template <quant::Format F>
-__device__ void add_packs(const Tile<F>& tile, const Operand& operand, unsigned batch_row, VectorSums& sums) {
-  constexpr unsigned count = 16 / sizeof(typename F::Block);
-  struct alignas(16) Floats {
-    float values[count];
-  };
-  const auto* values = reinterpret_cast<const Floats*>(operand.values(batch_row));
-#pragma unroll 2
-  for (unsigned index = threadIdx.x; index < operand.width / count; index += vector_threads) {
-    const Floats x = values[index];
-#pragma unroll
-    for (int r = 0; r < vector_tile_rows; ++r) {
-      const Bytes16 bytes = load_aligned(tile.row(r) + index * count);
-      typename F::Block blocks[count];
-      memcpy(blocks, &bytes, sizeof bytes);
-#pragma unroll
-      for (unsigned i = 0; i < count; ++i) sums[r] = fmaf(F::decode(blocks[i], 0), x.values[i], sums[r]);
-    }
-  }
+inline __device__ float follow_recipe(const Operand& operand, const QuantizedRow& to) {
+  const auto& [kind, norm, gating] = operand.recipe;
+  if (kind == Recipe::Kind::normalize)
+    return quantize_row<Recipe::Kind::normalize>(norm.source(0), norm.weight, operand.width, to);
+  if (kind == Recipe::Kind::swiglu)
+    return quantize_row<Recipe::Kind::swiglu>(gating.gate.data, gating.up.data, operand.width, to);
+  return quantize_row<Recipe::Kind::none>(operand.values(0), nullptr, operand.width, to);
 }
 
-/// For any format, from `decode` alone.
-template <quant::Format F>
-__device__ void add_decoded(const Tile<F>& tile, const Operand& operand, unsigned batch_row, VectorSums& sums) {
-  const float* values = operand.values(batch_row);
-  for (unsigned column = threadIdx.x; column < operand.width; column += vector_threads) {
-#pragma unroll
-    for (int r = 0; r < vector_tile_rows; ++r) {
-      sums[r] =
-          fmaf(F::decode(tile.row(r)[column / F::block_values], column % F::block_values), values[column], sums[r]);
-    }
-  }
+/// Keeps a value in a register, where the compiler would work it out again in every turn of a loop.
+inline __device__ unsigned held(unsigned value) {
+  return __shfl_sync(whole_warp, value, static_cast<int>(lane_index()));
 }
 
-template <quant::Format F>
-__global__ void __launch_bounds__(vector_threads)
-    vector_product(const __grid_constant__ ProductList list, const Operand operand) {
-  const Tile<F> tile = find_tile<F>(list, blockIdx.x, vector_tile_rows, operand.width);
-  VectorSums sums = {};
-  if constexpr (Sliced<F>) {
-    add_slices(tile, operand, blockIdx.y, sums);
-  } else if constexpr (F::block_values == 1 && 4 % sizeof(typename F::Block) == 0) {
-    if (operand.width * sizeof(typename F::Block) % 16 == 0) {
-      add_packs(tile, operand, blockIdx.y, sums);
-    } else {
-      add_decoded(tile, operand, blockIdx.y, sums);
+/// A lane's two groups of a strip of the activations.
+template <Unpacked F>
+class LaneActivations {
+ public:
+  __device__ LaneActivations(const QuantizedRow& row, unsigned strip, unsigned width) {
+    constexpr unsigned distance = Group<F>::distance;
+    const unsigned lead = lane_index() / distance * 2 * distance + lane_index() % distance;
+    block_offset_ = held(lead / Group<F>::per_block * unsigned{sizeof(typename F::Block)});
+    lead_ = Group<F>::per_block == 1 ? 0 : held(lead % Group<F>::per_block);
+#pragma unroll
+    for (unsigned twin = 0; twin < 2; ++twin) {
+      const unsigned index = strip * (strip_columns / Operand::group) + lead + twin * distance;
+      inside_[twin] = index < width / Operand::group;
+      const unsigned readable = inside_[twin] ? index : 0;
+      int sum = 0;
+#pragma unroll
+      for (unsigned half = 0; half < 2; ++half) {
+        levels_[twin][half] = reinterpret_cast<const Words<4>*>(row.levels)[2 * readable + half];
+        for (const unsigned word : levels_[twin][half].word) sum = add_levels(sum, word);
+      }
+      scales_[twin] = row.scales[readable];
+      sums_[twin] = static_cast<float>(sum);
     }
-  } else {
-    add_decoded(tile, operand, blockIdx.y, sums);
   }
 
-  // Each of the first two exchanges halves the sums that a lane carries, so six shuffles do for twenty.
-  static_assert(vector_tile_rows == 4);
-  const unsigned lane = threadIdx.x % warp_size;
-  const auto exchange = [lane](float low, float high, unsigned distance) {
-    const bool upper = (lane & distance) != 0;
-    return __fadd_rn(upper ? high : low, __shfl_xor_sync(whole_warp, upper ? low : high, distance));
-  };
-  float sum = exchange(exchange(sums[0], sums[1], 1), exchange(sums[2], sums[3], 1), 2);
-  for (int distance = 4; distance < warp_size; distance *= 2) sum += __shfl_xor_sync(whole_warp, sum, distance);
+  __device__ float dot(SharedBytes strip) const {
+    // The lane's own offset joins the skip, so that what is left is constant.
+    const SharedBytes blocks{strip.aligned, strip.skip + block_offset_};
+    float total = 0;
+#pragma unroll
+    for (unsigned twin = 0; twin < 2; ++twin) {
+      const Group<F> weights{blocks, GroupIndex{lead_, twin}};
+      int dots[2] = {};
+#pragma unroll
+      for (unsigned half = 0; half < 2; ++half) {
+        const Words<4> levels = weights.template levels<4>(half, 0);
+        int& dot = dots[Unpacker<F>::scales_halves ? half : 0];
+        for (unsigned i = 0; i < 4; ++i)
+          dot = __dp4a(static_cast<int>(levels.word[i]), static_cast<int>(levels_[twin][half].word[i]), dot);
+      }
+      float sum = weights.scale(0) * static_cast<float>(dots[0]);
+      if constexpr (Unpacker<F>::scales_halves) sum = fmaf(weights.scale(1), static_cast<float>(dots[1]), sum);
+      if constexpr (Unpacker<F>::has_offset) sum = fmaf(weights.offset(), sums_[twin], sum);
+      total = inside_[twin] ? fmaf(sum, scales_[twin], total) : total;
+    }
+    return total;
+  }
 
-  constexpr int warps = vector_threads / warp_size;
-  __shared__ float warp_sums[warps][vector_tile_rows];
-  if (lane < vector_tile_rows) warp_sums[threadIdx.x / warp_size][lane] = sum;
+ private:
+  unsigned block_offset_;
+  unsigned lead_;
+  Words<4> levels_[2][2];
+  float scales_[2];
+  float sums_[2];
+  bool inside_[2];
+};
+
+/// A warp's strip of every `row_step`th row of a tile, on its way through shared memory.
+template <Unpacked F>
+class StripRing {
+ public:
+  static constexpr unsigned strip_bytes = strip_columns / F::block_values * sizeof(typename F::Block);
+  static constexpr unsigned slot_bytes = blocks_for(strip_bytes + most_skip<F>, 16) * 16;
+  static constexpr unsigned slot_stride = vector_warps * slot_bytes;
+  static constexpr unsigned depth = VectorShared::ring_bytes / slot_stride;
+  static_assert(depth >= 2);
+
+  __device__ StripRing(VectorShared& shared, const Tile<F>& tile, unsigned strip, unsigned first_row, unsigned row_step)
+      : slots_{shared.rings + warp_index() * slot_bytes},
+        own_{held(16 * lane_index())},
+        next_{tile.bytes(first_row) + strip * strip_bytes + own_},
+        step_{held(row_step * tile.row_bytes)},
+        length_{static_cast<int>(min(strip_bytes, tile.row_bytes - strip * strip_bytes) - own_)},
+        unfetched_{static_cast<int>(blocks_for(tile.rows - first_row, row_step))} {}
+
+  __device__ void fetch(unsigned slot) {
+    const unsigned skip = skip_of<F>(next_);
+    const int end = unfetched_-- > 0 ? static_cast<int>(skip) + length_ : 0;
+    std::byte* const to = slots_ + slot * slot_stride + own_;
+    const std::byte* const from = next_ - skip;
+#pragma unroll
+    for (int at = 0; at < int{slot_bytes}; at += 16 * warp_size) {
+      if (at < end) copy_async(to + at, from + at);
+    }
+    commit_copies();
+    next_ += step_;
+  }
+
+  /// The oldest slot, which is `depth` fetches behind.
+  __device__ SharedBytes await(unsigned slot) const {
+    await_copies<depth - 1>();
+    __syncwarp();
+    return {slots_ + slot * slot_stride, skip_of<F>(next_ - depth * step_)};
+  }
+
+ private:
+  std::byte* slots_;
+  unsigned own_;  // This lane's first byte of a strip, which next_ and length_ count from.
+  const std::byte* next_;
+  unsigned step_;
+  int length_;
+  int unfetched_;
+};
+
+// Two blocks fit where launches overlap: this kernel's and the next one's.
+template <Unpacked F>
+__global__ void __launch_bounds__(vector_threads, 2)
+    vector_product(const __grid_constant__ ProductList list, const __grid_constant__ Operand operand) {
+  auto& shared = shared_memory<VectorShared>();
+  const Tile<F> tile = find_tile<F>(list, blockIdx.x, operand.width);
+  const unsigned strips = blocks_for(operand.width, strip_columns);
+  const unsigned warp = warp_index();
+  const unsigned strip = warp % strips;
+  const unsigned row_step = vector_warps / strips;
+  const unsigned first_row = warp < row_step * strips ? min(warp / strips, tile.rows) : tile.rows;
+
+  using Ring = StripRing<F>;
+  Ring ring{shared, tile, strip, first_row, row_step};
+  const QuantizedRow quantized{shared, operand.width};
+  unsigned slot = 0;
+  for (; slot < min(Ring::depth, quantized.start / Ring::slot_stride); ++slot) ring.fetch(slot);
+
+  await_turn();
+  const float squares = sum_over_lanes(follow_recipe(operand, quantized));
+  if (lane_index() == 0) shared.squares[warp] = squares;
   __syncthreads();
-  if (threadIdx.x >= vector_tile_rows) return;
-  for (int warp = 1; warp < warps; ++warp) sum += warp_sums[warp][lane];
-  tile.store(lane, blockIdx.y, sum);
+  const LaneActivations<F> activations{quantized, strip, operand.width};
+  __syncthreads();
+  for (; slot < Ring::depth; ++slot) ring.fetch(slot);
+
+  slot = 0;
+  for (unsigned row = first_row; row < tile.rows; row += row_step) {
+    const float part = activations.dot(ring.await(slot));
+    __syncwarp();
+    ring.fetch(slot);
+    slot = slot + 1 == Ring::depth ? 0 : slot + 1;
+    const float sum = sum_over_lanes(part);
+    if (lane_index() == 0) shared.sums[strip * tile.rows + row] = sum;
+  }
+
+  float factor = 1;
+  if (operand.recipe.kind == Recipe::Kind::normalize) {
+    const float total = sum_over_lanes<vector_warps>(shared.squares[threadIdx.x % vector_warps]);
+    factor = rsqrtf(__fdividef(total, static_cast<float>(operand.width)) + operand.recipe.normalization.epsilon);
+  }
+  __syncthreads();
+  for (unsigned row = threadIdx.x; row < tile.rows; row += vector_threads) {
+    float sum = 0;
+    for (unsigned s = 0; s < strips; ++s) sum += shared.sums[s * tile.rows + row];
+    tile.store(row, 0, __fmul_rn(sum, factor));
+  }
+}
+
+template <Unpacked F>
+void multiply_vector(const Operand& operand, std::span<const Product> products, const Stream& stream) {
+  const unsigned most_rows = VectorShared::most_sums / blocks_for(operand.width, strip_columns);
+  const unsigned rows = ProductList{products, 1}.tiles;
+  const unsigned blocks = blocks_for(rows, most_rows * stream.multiprocessors) * stream.multiprocessors;
+  // Each product's last tile may be short, which must not cost another round of blocks.
+  ProductList list{products, blocks_for(rows, blocks)};
+  while (list.tiles > blocks && list.tile_rows < most_rows) list = {products, list.tile_rows + 1};
+  launch<vector_product<F>>(stream, {list.tiles, vector_threads, sizeof(VectorShared)}, list, operand);
 }
 
 }  // namespace ntx::detail::cuda

@@ -1,0 +1,248 @@
+// Unpacks the stock formats' blocks, which lie in shared memory as the file has them, into signed bytes.
+//
+// A block is groups of 32 weights, a group is two halves, and a half is four words of four levels. A weight is
+// scale * level + offset.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "ntx/quant/sets.hpp"
+
+namespace ntx::detail::cuda {
+
+template <unsigned Count>
+struct alignas(4 * Count) Words {
+  unsigned word[Count];
+};
+
+/// A place in shared memory. Its parts are kept apart, so that constant offsets cost no instructions.
+struct SharedBytes {
+  const std::byte* aligned;  ///< To 16 bytes.
+  unsigned skip = 0;
+  unsigned offset = 0;
+
+  __device__ SharedBytes operator+(unsigned bytes) const { return {aligned, skip, offset + bytes}; }
+
+  template <class T>
+  __device__ T read() const {
+    return *reinterpret_cast<const T*>(aligned + skip + offset);
+  }
+
+  /// `Count` words after the first `first`, of a place that is aligned to `Alignment`.
+  template <unsigned Count, unsigned Alignment>
+  __device__ Words<Count> words(unsigned first) const {
+    Words<Count> out;
+    if constexpr (Alignment == 16) {
+      out = (*this + 4 * first).template read<Words<Count>>();
+    } else if constexpr (Alignment == 4) {
+      for (unsigned i = 0; i < Count; ++i) out.word[i] = (*this + 4 * (first + i)).template read<unsigned>();
+    } else {
+      const unsigned start = skip + (offset & 2);
+      const auto* around = reinterpret_cast<const unsigned*>(aligned + (start & ~3U) + (offset & ~3U)) + first;
+      for (unsigned i = 0; i < Count; ++i) out.word[i] = __funnelshift_r(around[i], around[i + 1], start * 8);
+    }
+    return out;
+  }
+};
+
+/// Moves `Bits` bits of each byte from bit `from` to bit `to`, and clears the others.
+template <unsigned Bits>
+__device__ unsigned field(unsigned word, unsigned from, unsigned to) {
+  return __funnelshift_r(word, word, from - to) & ((1U << Bits) - 1) * 0x01010101U << to;
+}
+
+template <class Byte>
+__device__ float byte_to_float(unsigned word, unsigned index) {
+  // Selecting 8 + n spreads the sign of byte n. Bytes 4 and up are zeros.
+  int value;
+  asm("prmt.b32 %0, %1, 0, %2;"
+      : "=r"(value)
+      : "r"(word), "r"(std::is_signed_v<Byte> ? index * 0x1111 + 0x8880 : index + 0x4440));
+  return static_cast<float>(value);
+}
+
+/// Levels that count from the middle of their range are moved to the top of their bytes, where flipping these bits
+/// makes them signed. The scale makes up for the move.
+inline constexpr unsigned sign_bits = 0x80808080U;
+
+/// Group `lead + twin * twin_distance` of a block. Twins share bytes or lie side by side, and naming them so lets the
+/// compiler unpack what they share once.
+struct GroupIndex {
+  unsigned lead;
+  unsigned twin;
+};
+
+/// A format with an integer product has these constants, and:
+///   levels<Count>(block, group, half, first)  `Count` words, after the first `first`
+///   scale(block, group, half, unit)           times `unit`, a power of two
+///   offset(block, group)                      if it `has_offset`
+template <class F>
+struct Unpacker;
+
+template <class F>
+concept Unpacked = requires { Unpacker<F>::alignment; };
+
+/// Q4_0, Q4_1, Q5_0 and Q5_1.
+template <class Block>
+struct NibbleUnpacker {
+  static constexpr bool has_offset = requires(Block block) { block.offset; };
+  static constexpr unsigned bits = requires(Block block) { block.fifth_bits; } ? 5 : 4;
+  static constexpr unsigned alignment = has_offset ? 4 : 2;
+  static constexpr bool scales_halves = false;
+  static constexpr unsigned twin_distance = 1;
+  static constexpr unsigned lift = has_offset ? 0 : 8 - bits;
+
+  template <unsigned Count>
+  static __device__ Words<Count> levels(SharedBytes block, GroupIndex /*group*/, unsigned half, unsigned first) {
+    Words<Count> out = (block + offsetof(Block, nibbles)).template words<Count, alignment>(first);
+    for (unsigned i = 0; i < Count; ++i) {
+      out.word[i] = field<4>(out.word[i], 4 * half, lift);
+      if constexpr (bits == 5) {
+        const unsigned fifths = (block + offsetof(Block, fifth_bits) + 2 * half).template read<std::uint16_t>();
+        // The product puts bit n of four into byte n.
+        out.word[i] |= (fifths >> 4 * (first + i) & 15) * (0x00204081U << (lift + 4)) & 0x01010101U << (lift + 4);
+      }
+      if constexpr (!has_offset) out.word[i] ^= sign_bits;
+    }
+    return out;
+  }
+  static __device__ float scale(SharedBytes block, GroupIndex /*group*/, unsigned /*half*/, float unit) {
+    return to_float(block.read<Half>()) * (unit / (1 << lift));
+  }
+  static __device__ float offset(SharedBytes block, GroupIndex /*group*/) {
+    return to_float((block + offsetof(Block, offset)).template read<Half>());
+  }
+};
+
+/// Q4_K and Q5_K.
+template <class Block>
+struct KUnpacker {
+  static constexpr bool has_offset = true;
+  static constexpr unsigned alignment = 16;
+  static constexpr bool scales_halves = false;
+  static constexpr unsigned twin_distance = 1;
+
+  template <unsigned Count>
+  static __device__ Words<Count> levels(SharedBytes block, GroupIndex group, unsigned half, unsigned first) {
+    Words<Count> out =
+        (block + offsetof(Block, nibbles) + 16 * group.lead + 16 * half).template words<Count, alignment>(first);
+    for (unsigned& word : out.word) word = field<4>(word, 4 * group.twin, 0);
+    if constexpr (requires(Block b) { b.fifth_bits; }) {
+      const auto fifths = (block + offsetof(Block, fifth_bits) + 16 * half).template words<Count, alignment>(first);
+      for (unsigned i = 0; i < Count; ++i) out.word[i] |= field<1>(fifths.word[i], group.lead + group.twin, 4);
+    }
+    return out;
+  }
+  static __device__ float scale(SharedBytes block, GroupIndex group, unsigned /*half*/, float unit) {
+    return factor(block, group, 0, unit);
+  }
+  static __device__ float offset(SharedBytes block, GroupIndex group) { return factor(block, group, 1, -1); }
+
+ private:
+  /// The block's scale times the group's (`which` = 0), or the same for the minimums (1).
+  static __device__ float factor(SharedBytes block, GroupIndex group, unsigned which, float unit) {
+    const auto head = block.read<Words<4>>();
+    const unsigned early = head.word[1 + which];
+    const unsigned four =
+        group.lead < 4 ? early & 0x3f3f3f3f : (head.word[3] >> 4 * which & 0x0f0f0f0f) | (early >> 2 & 0x30303030);
+    return to_float(Half{static_cast<std::uint16_t>(head.word[0] >> 16 * which)}) * unit *
+           byte_to_float<std::uint8_t>(four, group.lead % 4 + group.twin);
+  }
+};
+
+template <>
+struct Unpacker<quant::Q4_0> : NibbleUnpacker<quant::Q4_0::Block> {};
+template <>
+struct Unpacker<quant::Q4_1> : NibbleUnpacker<quant::Q4_1::Block> {};
+template <>
+struct Unpacker<quant::Q5_0> : NibbleUnpacker<quant::Q5_0::Block> {};
+template <>
+struct Unpacker<quant::Q5_1> : NibbleUnpacker<quant::Q5_1::Block> {};
+template <>
+struct Unpacker<quant::Q4_K> : KUnpacker<quant::Q4_K::Block> {};
+template <>
+struct Unpacker<quant::Q5_K> : KUnpacker<quant::Q5_K::Block> {};
+
+template <>
+struct Unpacker<quant::Q8_0> {
+  using Block = quant::Q8_0::Block;
+  static constexpr bool has_offset = false;
+  static constexpr unsigned alignment = 2;
+  static constexpr bool scales_halves = false;
+  static constexpr unsigned twin_distance = 1;
+
+  template <unsigned Count>
+  static __device__ Words<Count> levels(SharedBytes block, GroupIndex /*group*/, unsigned half, unsigned first) {
+    return (block + offsetof(Block, levels) + 16 * half).words<Count, alignment>(first);
+  }
+  static __device__ float scale(SharedBytes block, GroupIndex /*group*/, unsigned /*half*/, float unit) {
+    return to_float(block.read<Half>()) * unit;
+  }
+};
+
+template <>
+struct Unpacker<quant::Q6_K> {
+  using Block = quant::Q6_K::Block;
+  static constexpr bool has_offset = false;
+  static constexpr unsigned alignment = 2;
+  static constexpr bool scales_halves = true;
+  static constexpr unsigned twin_distance = 2;
+
+  template <unsigned Count>
+  static __device__ Words<Count> levels(SharedBytes block, GroupIndex group, unsigned half, unsigned first) {
+    Words<Count> out = block.words<Count, alignment>(group.lead / 4 * 16 + group.lead % 2 * 8 + 4 * half + first);
+    const auto tops =
+        (block + offsetof(Block, top_bits)).words<Count, alignment>(group.lead / 4 * 8 + 4 * half + first);
+    for (unsigned i = 0; i < Count; ++i) {
+      out.word[i] =
+          (field<4>(out.word[i], 4 * group.twin, 2) | field<2>(tops.word[i], group.lead % 2 * 2 + 4 * group.twin, 6)) ^
+          sign_bits;
+    }
+    return out;
+  }
+  static __device__ float scale(SharedBytes block, GroupIndex group, unsigned half, float unit) {
+    const unsigned two =
+        (block + offsetof(Block, group_scales) + 2 * group.lead + 4 * group.twin).read<std::uint16_t>();
+    return to_float((block + offsetof(Block, scale)).read<Half>()) * (unit / 4) * byte_to_float<std::int8_t>(two, half);
+  }
+};
+
+/// A group of a run of blocks.
+template <Unpacked F>
+struct Group {
+  static constexpr unsigned per_block = F::block_values / 32;
+  static constexpr unsigned distance = Unpacker<F>::twin_distance;
+
+  __device__ Group(SharedBytes blocks, GroupIndex index)
+      : block_{blocks +
+               (per_block == 1 ? index.lead + index.twin : index.lead / per_block) * sizeof(typename F::Block)},
+        index_{index.lead % per_block, index.twin} {}
+  __device__ Group(SharedBytes blocks, unsigned index)
+      : Group{blocks, GroupIndex{index & ~distance, index / distance % 2}} {}
+
+  template <unsigned Count>
+  __device__ Words<Count> levels(unsigned half, unsigned first) const {
+    return Unpacker<F>::template levels<Count>(block_, index_, half, first);
+  }
+  __device__ float scale(unsigned half, float unit = 1) const { return Unpacker<F>::scale(block_, index_, half, unit); }
+  __device__ float offset() const { return Unpacker<F>::offset(block_, index_); }
+
+ private:
+  SharedBytes block_;
+  GroupIndex index_;
+};
+
+/// How far weights lie past a multiple of 16 bytes. Copies into shared memory keep that.
+template <Unpacked F>
+__device__ unsigned skip_of(const std::byte* weights) {
+  return Unpacker<F>::alignment == 16 ? 0 : reinterpret_cast<std::uintptr_t>(weights) % 16;
+}
+
+template <Unpacked F>
+inline constexpr unsigned most_skip = 16 - Unpacker<F>::alignment;
+
+}  // namespace ntx::detail::cuda

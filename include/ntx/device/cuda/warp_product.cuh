@@ -1,0 +1,166 @@
+// A warp's part of a batch's product, on the int8 tensor cores and straight from the weights' blocks. RTX cards
+// multiply int8 four times as fast as F16 with F32 sums.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "ntx/device/cuda/operand.cuh"
+#include "ntx/device/cuda/products.cuh"
+#include "ntx/device/cuda/unpack.cuh"
+
+namespace ntx::detail::cuda {
+
+/// As many columns of some rows as are copied to shared memory at a time: whole blocks, and whole steps.
+template <Unpacked F, unsigned Rows>
+struct alignas(16) WeightSpan {
+  static constexpr unsigned columns = std::max<unsigned>(F::block_values, Panel::columns);
+  static constexpr unsigned steps = columns / Panel::columns;
+  static constexpr unsigned bytes = columns / F::block_values * sizeof(typename F::Block);
+  static constexpr unsigned pieces = blocks_for(bytes + most_skip<F>, 16);
+  static constexpr unsigned row_lanes = std::bit_ceil(pieces);
+  static constexpr unsigned stride = (pieces | 1) * 16;  ///< An odd count keeps eight rows in different banks.
+
+  std::byte rows[Rows][stride];
+
+  /// `Threads` threads call it. What lies past a row's end becomes zeros, and so weights of zero.
+  template <unsigned Threads>
+  __device__ void fetch(const Tile<F>& tile, unsigned span) {
+    const unsigned at = threadIdx.x % row_lanes * 16;
+    if (at >= 16 * pieces) return;
+    constexpr unsigned row_step = Threads / row_lanes;
+    const unsigned first_row = threadIdx.x % Threads / row_lanes;
+    const std::byte* start = tile.bytes(first_row) + span * bytes;
+    const int length = static_cast<int>(min(bytes, tile.row_bytes - span * bytes));
+#pragma unroll
+    for (unsigned row = first_row, i = 0; i < Rows / row_step; ++i, row += row_step) {
+      const unsigned skip = skip_of<F>(start);
+      if (row < tile.rows) {
+        if constexpr (columns == F::block_values) {
+          if (Unpacker<F>::alignment == 16 || at < skip + bytes) copy_async(&rows[row][at], start - skip + at);
+        } else {
+          const int count = min(max(static_cast<int>(skip + length - at), 0), 16);
+          copy_async(&rows[row][at], start - skip + (count > 0 ? at : 0), count);
+        }
+      }
+      start += row_step * tile.row_bytes;
+    }
+  }
+
+  /// Rows that lie a multiple of eight further on have the same skip.
+  __device__ SharedBytes row(const Tile<F>& tile, unsigned span, unsigned index) const {
+    return {rows[index], skip_of<F>(tile.bytes(index) + span * bytes)};
+  }
+};
+
+/// `WeightTiles` * 16 rows of weights times `BatchTiles` panels.
+///
+/// Every dot product of 32 levels must be converted to a float and scaled twice, which would take longer than the
+/// tensor cores do. So it starts from a bias that keeps it positive, and its bits are read as a subnormal float: one
+/// FMA then applies the weights' scale and removes the bias, exactly.
+template <Unpacked F, unsigned WeightTiles, unsigned BatchTiles>
+class WarpProduct {
+ public:
+  /// `row` is row lane / 4 of the warp's, in a span whose rows are `Stride` apart.
+  template <unsigned Stride>
+  __device__ void add_step(SharedBytes row, unsigned step, const Panel* panels, const PanelSums* sums) {
+    const unsigned lane = lane_index();
+#pragma unroll
+    for (unsigned pair = 0; pair < 2; ++pair) {
+      Weights weights[2][WeightTiles];
+#pragma unroll
+      for (unsigned i = 0; i < 2 * WeightTiles; ++i)
+        weights[i % 2][i / 2] = unpack<Stride>(row + i / 2 * 16 * Stride, 4 * step + 2 * pair + i % 2);
+#pragma unroll
+      for (unsigned n = 0; n < BatchTiles; ++n) {
+        const uint4 levels = *reinterpret_cast<const uint4*>(panels[n].levels[pair][lane]);
+        const float4 scales = *reinterpret_cast<const float4*>(panels[n].scales[pair][lane % 4]);
+#pragma unroll
+        for (unsigned m = 0; m < WeightTiles; ++m)
+          add_group(sums_[m][n], weights[0][m], {levels.x, levels.y}, {scales.x, scales.y});
+#pragma unroll
+        for (unsigned m = 0; m < WeightTiles; ++m)
+          add_group(sums_[m][n], weights[1][m], {levels.z, levels.w}, {scales.z, scales.w});
+      }
+    }
+    if constexpr (Unpacker<F>::has_offset) add_offsets<Stride>(row, step, sums);
+  }
+
+  /// Calls `use(row of weights, row of the batch, sum)` for each of this lane's sums.
+  template <class Use>
+  __device__ void for_each_sum(const Use& use) const {
+#pragma unroll
+    for (unsigned n = 0; n < BatchTiles; ++n) {
+#pragma unroll
+      for (unsigned i = 0; i < 4 * WeightTiles; ++i) {
+        use(i / 2 * 8 + lane_index() / 4, 8 * n + lane_index() % 4 * 2 + i % 2,
+            __fmul_rn(sums_[i / 4][n][i % 4], 1 / sum_unit));
+      }
+    }
+  }
+
+ private:
+  static constexpr int dot_bias = 1 << 19;       // Above 32 * 128 * 127.
+  static constexpr float scale_unit = 0x1p100F;  // As much of 2^149 as the largest scale has room for.
+  static constexpr float sum_unit = 0x1p-49F;
+  static constexpr bool halves = Unpacker<F>::scales_halves;
+
+  /// One group of a tile, whose rows quad and quad + 8 this lane has.
+  struct Weights {
+    unsigned levels[4];  // [half][row]
+    float scales[2][2];  // [half][row]
+    float unbias[2];
+  };
+
+  template <unsigned Stride>
+  static __device__ Weights unpack(SharedBytes row, unsigned index) {
+    Weights out;
+#pragma unroll
+    for (unsigned r = 0; r < 2; ++r) {
+      const Group<F> group{row + r * 8 * Stride, index};
+#pragma unroll
+      for (unsigned half = 0; half < 2; ++half) {
+        out.levels[2 * half + r] = group.template levels<1>(half, lane_index() % 4).word[0];
+        out.scales[half][r] = group.scale(half, scale_unit);
+      }
+      out.unbias[r] = multiply_subnormal(halves ? -out.scales[0][r] - out.scales[1][r] : -out.scales[0][r],
+                                         __int_as_float(dot_bias));
+    }
+    return out;
+  }
+
+  static __device__ void add_group(float (&sums)[4], const Weights& weights, uint2 levels, float2 scales) {
+    int dots[2][4];
+    if constexpr (halves) {
+      mma_int8(dots[0], weights.levels[0], weights.levels[1], levels.x, dot_bias);
+      mma_int8(dots[1], weights.levels[2], weights.levels[3], levels.y, dot_bias);
+    } else {
+      mma_int8(dots[0], weights.levels, levels.x, levels.y, dot_bias);
+    }
+#pragma unroll
+    for (unsigned i = 0; i < 4; ++i) {
+      float dot = fma_subnormal(__int_as_float(dots[0][i]), weights.scales[0][i / 2], weights.unbias[i / 2]);
+      if constexpr (halves) dot = fma_subnormal(__int_as_float(dots[1][i]), weights.scales[1][i / 2], dot);
+      sums[i] = fmaf(dot, i % 2 == 0 ? scales.x : scales.y, sums[i]);
+    }
+  }
+
+  /// Offsets times the groups' sums are a small matrix product of their own.
+  template <unsigned Stride>
+  __device__ void add_offsets(SharedBytes row, unsigned step, const PanelSums* sums) {
+    unsigned offsets[2 * WeightTiles];
+#pragma unroll
+    for (unsigned r = 0; r < 2 * WeightTiles; ++r)
+      offsets[r] = to_tf32(Group<F>{row + r * 8 * Stride, 4 * step + lane_index() % 4}.offset() * sum_unit);
+#pragma unroll
+    for (unsigned n = 0; n < BatchTiles; ++n) {
+      const unsigned sum = sums[n].sums[lane_index()];
+#pragma unroll
+      for (unsigned m = 0; m < WeightTiles; ++m) mma_tf32(sums_[m][n], offsets[2 * m], offsets[2 * m + 1], sum);
+    }
+  }
+
+  float sums_[WeightTiles][BatchTiles][4] = {};
+};
+
+}  // namespace ntx::detail::cuda

@@ -1,0 +1,94 @@
+// Quantised weights times many rows, where arithmetic sets the pace. A block's warps share a tile of weights and a
+// tile of the operand, and the next step is copied while they multiply. One warp sums all of a result's columns in
+// order, so the tiling changes no bit.
+#pragma once
+
+#include "ntx/device/cuda/warp_product.cuh"
+
+namespace ntx::detail::cuda {
+
+template <Unpacked F, unsigned Rows, unsigned BatchRows, unsigned WeightTiles, unsigned BatchTiles,
+          unsigned MinBlocks = 1>
+struct WideTiling {
+  using Format = F;
+  using Warp = WarpProduct<F, WeightTiles, BatchTiles>;
+  using Span = WeightSpan<F, Rows>;
+  static constexpr unsigned rows = Rows;
+  static constexpr unsigned batch_rows = BatchRows;
+  static constexpr unsigned panels = BatchRows / Panel::rows;
+  static constexpr unsigned warp_rows = 16 * WeightTiles;
+  static constexpr unsigned warp_panels = BatchTiles;
+  static constexpr unsigned threads = Rows / warp_rows * (panels / warp_panels) * warp_size;
+  static constexpr unsigned min_blocks = MinBlocks;
+  static_assert(panels <= Panel::most_in_tile);
+
+  struct Shared {
+    Span spans[2];
+    Panel inputs[2][panels];
+    PanelSums sums[2][Unpacker<F>::has_offset ? panels : 1];
+  };
+};
+
+template <unsigned Threads, class T, unsigned Count>
+__device__ void fetch_array(T (&to)[Count], const T* from) {
+  constexpr unsigned pieces = sizeof to / 16;
+#pragma unroll
+  for (unsigned first = 0; first < pieces; first += Threads) {
+    const unsigned piece = first + threadIdx.x;
+    if (first + Threads <= pieces || piece < pieces)
+      copy_async(reinterpret_cast<uint4*>(to) + piece, reinterpret_cast<const uint4*>(from) + piece);
+  }
+}
+
+template <class Tiling>
+__global__ void __launch_bounds__(Tiling::threads, Tiling::min_blocks)
+    wide_product(const __grid_constant__ ProductList list, const __grid_constant__ Operand operand) {
+  using F = typename Tiling::Format;
+  using Span = typename Tiling::Span;
+  auto& shared = shared_memory<typename Tiling::Shared>();
+  // Blocks that share weights are neighbours, so that all but the first find them in L2.
+  const unsigned batch_tiles = blocks_for(operand.rows, Tiling::batch_rows);
+  const Tile<F> tile = find_tile<F>(list, blockIdx.x / batch_tiles, operand.width);
+  const unsigned first_input = blockIdx.x % batch_tiles * Tiling::batch_rows;
+  const unsigned warp_row = warp_index() % (Tiling::rows / Tiling::warp_rows) * Tiling::warp_rows;
+  const unsigned warp_panel = warp_index() / (Tiling::rows / Tiling::warp_rows) * Tiling::warp_panels;
+
+  const Panels all{operand};
+  const auto fetch_inputs = [&](unsigned step) {
+    fetch_array<Tiling::threads>(shared.inputs[step % 2], all.panels + all.index(step, first_input));
+    if constexpr (Unpacker<F>::has_offset)
+      fetch_array<Tiling::threads>(shared.sums[step % 2], all.sums + all.index(step, first_input));
+  };
+  shared.spans[0].template fetch<Tiling::threads>(tile, 0);
+  await_turn();
+  fetch_inputs(0);
+  commit_copies();
+
+  typename Tiling::Warp product;
+  const unsigned spans = all.steps / Span::steps;
+  for (unsigned span = 0; span < spans; ++span) {
+    const SharedBytes row = shared.spans[span % 2].row(tile, span, warp_row + lane_index() / 4);
+#pragma unroll
+    for (unsigned part = 0; part < Span::steps; ++part) {
+      const unsigned step = span * Span::steps + part;
+      await_copies<0>();
+      __syncthreads();
+      if (step + 1 < all.steps) fetch_inputs(step + 1);
+      if (part == 0 && span + 1 < spans) shared.spans[(span + 1) % 2].template fetch<Tiling::threads>(tile, span + 1);
+      commit_copies();
+      product.template add_step<Span::stride>(row, part, shared.inputs[step % 2] + warp_panel,
+                                              shared.sums[step % 2] + (Unpacker<F>::has_offset ? warp_panel : 0));
+    }
+  }
+  product.for_each_sum([&](unsigned row, unsigned input, float sum) {
+    tile.store(warp_row + row, first_input + warp_panel * Panel::rows + input, sum);
+  });
+}
+
+template <class Tiling>
+void multiply_wide(const Operand& operand, std::span<const Product> products, const Stream& stream) {
+  const Grid grid{count_blocks<Tiling>(operand, products), Tiling::threads, sizeof(typename Tiling::Shared)};
+  launch<wide_product<Tiling>>(stream, grid, ProductList{products, Tiling::rows}, operand);
+}
+
+}  // namespace ntx::detail::cuda

@@ -1,0 +1,212 @@
+// A tile of one KV head's queries attends to one split of the list of cells.
+//
+// A query is a row of the batch and a head of the group, so a group reads its keys and values once. The tile walks
+// those stretches of the list that any of its rows sees, and each row masks the rest: prompts, trees and several
+// sequences are all the same case.
+#pragma once
+
+#include "softmax.cuh"
+
+namespace ntx::detail::cuda {
+
+inline constexpr unsigned attention_warps = 4;
+inline constexpr unsigned attention_threads = attention_warps * warp_size;
+
+/// The warps share out the queries, 16 each, or else the cells.
+template <CacheType Type, unsigned Size, unsigned QueryWarps>
+struct AttentionTiling {
+  static constexpr CacheType cache_type = Type;
+  static constexpr unsigned size = Size;
+  static constexpr unsigned queries = 16 * QueryWarps;
+  static constexpr unsigned cells = Size <= 128 ? 64 : 16;
+  static constexpr unsigned cell_warps = attention_warps / QueryWarps;
+  using Chunk = CellChunk<Size, cells>;
+
+  union Shared {
+    struct {
+      Chunk chunks[2];
+      Half queries[AttentionTiling::queries][Chunk::stride];
+      float factors[AttentionTiling::queries];
+    } in;
+    float partials[cell_warps][queries][Size + 4];
+  };
+};
+
+/// A block's queries. Those past the batch's end repeat the last one.
+class QueryTile {
+ public:
+  // A prompt's last rows see the most, so they start first.
+  __device__ QueryTile(const Attention& op, unsigned most)
+      : group_{op.shape.heads / op.shape.kv_heads},
+        first_{(gridDim.y - 1 - blockIdx.y) * most},
+        count_{min(most, op.qkv.rows * group_ - first_)} {}
+
+  __device__ unsigned count() const { return count_; }
+  __device__ unsigned row(unsigned query) const { return (first_ + min(query, count_ - 1)) / group_; }
+  __device__ unsigned head(unsigned query) const {
+    return blockIdx.x * group_ + (first_ + min(query, count_ - 1)) % group_;
+  }
+
+ private:
+  unsigned group_;
+  unsigned first_;
+  unsigned count_;
+};
+
+/// The entries of the list that this block visits. Every warp has the views of all its rows, two in each lane.
+class ListWalk {
+ public:
+  __device__ ListWalk(const Attention& op, const QueryTile& tile)
+      : views_{op.views[tile.row(lane_index())], op.views[tile.row(lane_index() + warp_size)]} {
+    unsigned last = 0;
+    for (const RowView& view : views_) {
+      if (view.trunk_count > 0) last = max(last, view.trunk_first + view.trunk_count);
+      if (view.branch_count > 0) last = max(last, view.branch_first + view.branch_count);
+    }
+    end_ = __reduce_max_sync(whole_warp, last);
+    const unsigned first = next(0);
+    const unsigned share = blocks_for(end_ - first, 16 * gridDim.z) * 16;
+    start_ = first + blockIdx.z * share;
+    end_ = min(end_, start_ + share);
+  }
+
+  __device__ unsigned start() const { return start_; }
+  __device__ unsigned end() const { return end_; }
+
+  /// The first entry from `entry` on that any row sees, or else end().
+  __device__ unsigned next(unsigned entry) const {
+    unsigned found = end_;
+    for (const RowView& view : views_) {
+      const unsigned trunk = max(entry, view.trunk_first);
+      const unsigned branch = max(entry, view.branch_first);
+      if (trunk < view.trunk_first + view.trunk_count) found = min(found, trunk);
+      if (branch < view.branch_first + view.branch_count) found = min(found, branch);
+    }
+    return __reduce_min_sync(whole_warp, found);
+  }
+
+ private:
+  RowView views_[2];
+  unsigned start_;
+  unsigned end_;
+};
+
+/// Rotates the queries. Each is divided by its largest number, so that F16 holds it.
+template <class Tiling>
+__device__ void stage_queries(const Attention& op, const QueryTile& tile, typename Tiling::Shared& shared) {
+  constexpr unsigned parts = blocks_for(Tiling::size, 4 * warp_size);
+  constexpr float log2_e = 1.44269504F;
+  const float scale = log2_e * rsqrtf(static_cast<float>(op.shape.head_size));
+#pragma unroll(Tiling::queries > 16 ? 4 : 1)
+  for (unsigned query = warp_index(); query < Tiling::queries; query += attention_warps) {
+    float4 numbers[parts] = {};
+    float largest = 1e-30F;
+    if (Tiling::queries > 16 || query < tile.count()) {
+#pragma unroll
+      for (unsigned part = 0; part < parts; ++part) {
+        const float4 four = numbers[part] =
+            load_head(op, tile.row(query), tile.head(query), 4 * (part * warp_size + lane_index()));
+        largest = fmaxf(fmaxf(largest, fmaxf(fabsf(four.x), fabsf(four.y))), fmaxf(fabsf(four.z), fabsf(four.w)));
+      }
+      largest = __uint_as_float(__reduce_max_sync(whole_warp, __float_as_uint(largest)));
+    }
+    const float inverse = __fdividef(1, largest);
+#pragma unroll
+    for (unsigned part = 0; part < parts; ++part) {
+      const unsigned column = 4 * (part * warp_size + lane_index());
+      const auto [x, y, z, w] = numbers[part];
+      if (column < Tiling::size) {
+        *reinterpret_cast<uint2*>(&shared.in.queries[query][column]) = {pack_halves(x * inverse, y * inverse),
+                                                                        pack_halves(z * inverse, w * inverse)};
+      }
+    }
+    if (lane_index() == 0) shared.in.factors[query] = largest * scale;
+  }
+}
+
+inline __device__ float* partial_of(const Attention& op, unsigned row, unsigned head, unsigned split, unsigned splits) {
+  return reinterpret_cast<float*>(op.scratch) +
+         ((row * op.shape.heads + head) * splits + split) * (op.shape.head_size + 4);
+}
+
+/// Whether attend_tile() stores the key and the value itself, which spares a launch.
+inline __host__ __device__ bool stores_own_cell(const Attention& op) {
+  return op.qkv.rows == 1 && op.shape.heads <= 16 * op.shape.kv_heads;
+}
+
+/// The grid is (KV heads, tiles, splits). Writes `out`'s floats, or with several splits a partial result for each.
+template <class Tiling>
+__global__ void __launch_bounds__(attention_threads)
+    attend_tile(const __grid_constant__ Attention op, const __grid_constant__ Operand out) {
+  constexpr unsigned fetched = Tiling::cells / attention_warps;
+  constexpr unsigned scored = Tiling::cells / Tiling::cell_warps;
+  auto& shared = shared_memory<typename Tiling::Shared>();
+  const unsigned kv_head = blockIdx.x;
+  const unsigned warp = warp_index();
+  const unsigned cell_warp = warp % Tiling::cell_warps;
+  const unsigned first_query = warp / Tiling::cell_warps * 16;
+  const QueryTile tile{op, Tiling::queries};
+  await_turn();
+  const ListWalk walk{op, tile};
+  const RowView views[2] = {op.views[tile.row(first_query + lane_index() / 4)],
+                            op.views[tile.row(first_query + lane_index() / 4 + 8)]};
+
+  const auto look_up = [&](unsigned first) {
+    const unsigned entry = first + warp * fetched + lane_index() % fetched;
+    return entry < walk.end() ? op.cell_list[entry] : no_cell;
+  };
+  const auto fetch = [&](unsigned stage, unsigned first, unsigned cell) {
+    if (first < walk.end())
+      shared.in.chunks[stage].template fetch<Tiling::cache_type, fetched>(op, kv_head, warp * fetched, cell);
+    commit_copies();
+  };
+  unsigned first = walk.next(walk.start());
+  unsigned second = walk.next(first + Tiling::cells);
+  const unsigned cells[2] = {look_up(first), look_up(second)};
+  const unsigned own_entry = views[0].entry(views[0].visible() - 1);
+  if (stores_own_cell(op) && own_entry >= walk.start() && own_entry < walk.end()) {
+    if (warp == 0) store_cell(op, 0, kv_head, views[0].cell);
+    __syncthreads();
+  }
+#pragma unroll 1
+  for (unsigned stage = 0; stage < 2; ++stage)
+    fetch(stage, stage == 0 ? first : second, stage == 0 ? cells[0] : cells[1]);
+  stage_queries<Tiling>(op, tile, shared);
+  __syncthreads();
+
+  WarpSoftmax<Tiling::size> softmax{shared.in.queries + first_query, shared.in.factors + first_query};
+  for (unsigned stage = 0; first < walk.end(); stage ^= 1) {
+    const unsigned third = walk.next(second + Tiling::cells);
+    const unsigned cell = look_up(third);
+    await_copies<1>();
+    __syncthreads();
+    const auto& chunk = shared.in.chunks[stage];
+    const unsigned skip = cell_warp * scored;
+    softmax.template add<scored>(chunk.keys + skip, chunk.values + skip, first + skip, walk.end(), views);
+    __syncthreads();
+    fetch(stage, third, cell);
+    first = second;
+    second = third;
+  }
+  __syncthreads();
+  softmax.store(shared.partials[cell_warp] + first_query);
+  __syncthreads();
+
+  const unsigned size = op.shape.head_size;
+  for (unsigned query = warp; query < tile.count(); query += attention_warps) {
+    const unsigned row = tile.row(query);
+    const unsigned head = tile.head(query);
+    for (unsigned column = 4 * lane_index(); column < size; column += 4 * warp_size) {
+      Mix mix = Mix::load(shared.partials[0][query], Tiling::size, column);
+      for (unsigned other = 1; other < Tiling::cell_warps; ++other)
+        mix.add(Mix::load(shared.partials[other][query], Tiling::size, column));
+      if (gridDim.z == 1) {
+        *reinterpret_cast<float4*>(out.values(row) + head * size + column) = mix.mean();
+      } else {
+        mix.store(partial_of(op, row, head, blockIdx.z, gridDim.z), size, column);
+      }
+    }
+  }
+}
+
+}  // namespace ntx::detail::cuda
