@@ -11,6 +11,7 @@
 #include "ntx/core/bytes.hpp"
 #include "ntx/core/pages.hpp"
 #include "ntx/core/thread_pool.hpp"
+#include "ntx/device/format_kernels.hpp"
 #include "strip.hpp"
 
 namespace ntx::detail {
@@ -74,6 +75,12 @@ class CpuDevice final : public HostDevice {
     }
   }
   void finish(Queue /*queue*/) override {}
+
+  void decode(const FormatKernels& format, const std::byte* blocks, const Activations& out) override {
+    pool_.for_each(out.rows, [&](std::size_t row, unsigned /*thread*/) {
+      format.decode_row(blocks + row * format.layout.bytes(out.width), {out.data + row * out.stride, out.width});
+    });
+  }
 
   void normalize(const Normalization& normalization, const Operand& out) override {
     pool_.for_each(out.rows, [&](std::size_t row, unsigned /*thread*/) {

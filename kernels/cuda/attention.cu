@@ -56,9 +56,8 @@ void attend_tiles(const Attention& op, const Operand& out, const Stream& stream)
   if (splits > 1) {
     const dim3 blocks{out.rows, blocks_for(out.width, Panel::columns)};
     launch<merge_splits>(stream, {blocks, attention_threads, attention_threads * sizeof(Mix)}, op, out, splits);
-  } else if (has_panels(out) || out.width != out.padded_width()) {
-    complete(out, stream);
   }
+  if (splits > 1 ? has_halves(out, stream) : has_panels(out) || out.width != out.padded_width()) complete(out, stream);
 }
 
 template <CacheType Type, unsigned Size>

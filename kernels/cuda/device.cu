@@ -8,8 +8,7 @@
 #include <thread>
 
 #include "launchers.hpp"
-#include "ntx/device/cuda/launch.cuh"
-#include "ntx/device/cuda/sizes.hpp"
+#include "ntx/device/cuda/operand.cuh"
 #include "ntx/device/format_kernels.hpp"
 
 namespace ntx::detail {
@@ -97,10 +96,11 @@ Stream describe_stream(cudaStream_t handle) {
   const std::string_view wanted = variable != nullptr ? variable : "";
   if (!wanted.empty() && wanted != "sm_80")
     throw UsageError{concat("NTX_CUDA_ISA is '", wanted, "', but can only be sm_80")};
-  int multiprocessors = 0;
-  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0), "describe the GPU");
-  return {
-      .handle = handle, .multiprocessors = static_cast<unsigned>(multiprocessors), .overlaps_launches = wanted.empty()};
+  return {.handle = handle,
+          .multiprocessors = gpu_attribute(cudaDevAttrMultiProcessorCount),
+          .shared_bytes = gpu_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+          .overlaps_launches = wanted.empty() && gpu_attribute(cudaDevAttrComputeCapabilityMajor) >= 9,
+          .hopper_products = wanted.empty() && load_hopper_kernels()};
 }
 
 /// What `work` launches, as a graph.
@@ -158,6 +158,9 @@ class CudaDevice final : public Device {
 
   void finish(Queue queue) override { check(cudaStreamSynchronize(streams_[queue]), "finish its work"); }
 
+  void decode(const FormatKernels& format, const std::byte* blocks, const Activations& out) override {
+    format.cuda.decode(blocks, out, stream_);
+  }
   void normalize(const Normalization& normalization, const Operand& out) override {
     cuda::normalize(normalization, out, stream_);
   }
@@ -177,6 +180,18 @@ class CudaDevice final : public Device {
       format->cuda.multiply(follows_recipe(products.front()) ? operand : filled, {products.begin(), other}, stream_);
       products = {other, products.end()};
     }
+  }
+
+  bool multiply_gated(const Operand& operand, Product gate, const Product& up, const Operand& out) override {
+    const CudaKernel& kernel = gate.format->cuda;
+    // The result goes where an operand's floats do, so it must need nothing more, and must not overwrite the input.
+    if (gate.format != up.format || kernel.multiply_gated == nullptr || has_panels(operand) || has_panels(out) ||
+        out.width != out.padded_width() || operand.recipe.kind == Recipe::Kind::none) {
+      return false;
+    }
+    gate.out = out.floats();
+    kernel.multiply_gated(operand, gate, up, stream_);
+    return true;
   }
 
   std::function<void()> record(std::function<void()> work) override {

@@ -7,11 +7,6 @@
 
 namespace ntx::detail::cuda {
 
-inline __device__ unsigned pack_halves(float low, float high) {
-  const __half2_raw pair = __floats2half2_rn(low, high);
-  return pair.x | unsigned{pair.y} << 16;
-}
-
 /// Four numbers of a head, which counts through a row's queries, keys and values. Zeros past the head's end.
 inline __device__ float4 load_head(const Attention& op, unsigned row, unsigned head, unsigned column) {
   const AttentionShape& shape = op.shape;

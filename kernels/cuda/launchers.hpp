@@ -14,6 +14,8 @@ void normalize(const Normalization& normalization, const Operand& out, const Str
 void swiglu(const Gating& gating, const Operand& out, const Stream& stream);
 /// Adds the padding and the panels to an operand's floats.
 void complete(const Operand& operand, const Stream& stream);
+/// Follows its recipe, if it has one, and adds the half panels.
+void fill_halves(const Operand& operand, const Stream& stream);
 void attend(const Attention& attention, const Operand& out, const Stream& stream);
 void rank(const Ranking& ranking, const Stream& stream);
 
@@ -25,5 +27,7 @@ void sweep(std::span<std::byte> memory, const Stream& stream);
 void load_row_kernels();
 void load_attention_kernels();
 void load_ranking_kernels();
+/// Returns whether the GPU runs code that was built for sm_90a.
+bool load_hopper_kernels();
 
 }  // namespace ntx::detail::cuda

@@ -18,14 +18,6 @@ Grid grid_over(const Operand& out, unsigned threads) {
   return {{out.rows, blocks_for(out.width, 4 * threads)}, threads};
 }
 
-/// Zeros past the width.
-__device__ float4 load_four(const float* row, unsigned column, unsigned width) {
-  if (column + 4 <= width && reinterpret_cast<std::uintptr_t>(row) % sizeof(float4) == 0)
-    return *reinterpret_cast<const float4*>(row + column);
-  const auto at = [&](unsigned index) { return index < width ? row[index] : 0; };
-  return {at(column), at(column + 1), at(column + 2), at(column + 3)};
-}
-
 // Every block sums the whole row and stores a part of it: one row then spreads over several multiprocessors.
 __global__ void __launch_bounds__(norm_threads)
     normalize_rows(const __grid_constant__ Normalization op, const __grid_constant__ Operand out) {
@@ -58,11 +50,7 @@ __global__ void __launch_bounds__(norm_threads)
 __global__ void __launch_bounds__(elementwise_threads)
     swiglu_rows(const __grid_constant__ Gating op, const __grid_constant__ Operand out) {
   await_turn();
-  const std::size_t row = blockIdx.x;
-  const float4 gate = load_four(op.gate.data + row * op.gate.stride, own_column(), out.width);
-  const float4 up = load_four(op.up.data + row * op.up.stride, own_column(), out.width);
-  store_operand(out, blockIdx.x, own_column(),
-                {gated(gate.x, up.x), gated(gate.y, up.y), gated(gate.z, up.z), gated(gate.w, up.w)});
+  store_operand(out, blockIdx.x, own_column(), gated_four(op, blockIdx.x, own_column(), out.width));
 }
 
 __global__ void __launch_bounds__(elementwise_threads) complete_rows(const __grid_constant__ Operand operand) {
@@ -104,14 +92,18 @@ __global__ void sweep_memory(uint4* memory, std::size_t count) {
 }  // namespace
 
 void normalize(const Normalization& normalization, const Operand& out, const Stream& stream) {
+  if (has_halves(out, stream))
+    return fill_halves({out.storage, out.rows, out.width, Recipe::of(normalization)}, stream);
   launch<normalize_rows>(stream, grid_over(out, norm_threads), normalization, out);
 }
 
 void swiglu(const Gating& gating, const Operand& out, const Stream& stream) {
+  if (has_halves(out, stream)) return fill_halves({out.storage, out.rows, out.width, Recipe::of(gating)}, stream);
   launch<swiglu_rows>(stream, grid_over(out, elementwise_threads), gating, out);
 }
 
 void complete(const Operand& operand, const Stream& stream) {
+  if (has_halves(operand, stream)) return fill_halves(operand, stream);
   launch<complete_rows>(stream, grid_over(operand, elementwise_threads), operand);
 }
 

@@ -89,6 +89,7 @@ DEVICE_TEST(normalize_is_right, "normalize matches double precision") {
     for (const float bound : {1e-3F, 1.0F, 1e6F}) check_normalize(rig, width, bound, {});
     check_normalize(rig, width, 1, {8});
     check_normalize(rig, width, 1, {7, 0, 7, 3});
+    check_normalize(rig, width, 1e6F, std::vector<std::uint32_t>(70, 5));
   }
 }
 
@@ -117,6 +118,7 @@ DEVICE_TEST(swiglu_is_right, "swiglu matches double precision") {
     check_swiglu(rig, 1, width, 8);
     check_swiglu(rig, 5, width, 8);
     check_swiglu(rig, 2, width, 1000);
+    check_swiglu(rig, 70, width, 1000);
   }
 }
 

@@ -20,34 +20,34 @@
 
 namespace ntx::test {
 
-/// Sets NTX_CPU_ISA while it lives.
+/// Sets NTX_CPU_ISA or NTX_CUDA_ISA while it lives.
 class ForcedInstructionSet {
  public:
-  explicit ForcedInstructionSet(const char* option) {
+  ForcedInstructionSet(const char* variable, const char* option) : variable_{variable} {
     if (const char* value = std::getenv(variable)) before_ = value;
     ::setenv(variable, option, 1);
   }
   ForcedInstructionSet(const ForcedInstructionSet&) = delete;
   ForcedInstructionSet& operator=(const ForcedInstructionSet&) = delete;
-  ~ForcedInstructionSet() { before_ ? ::setenv(variable, before_->c_str(), 1) : ::unsetenv(variable); }
+  ~ForcedInstructionSet() { before_ ? ::setenv(variable_, before_->c_str(), 1) : ::unsetenv(variable_); }
 
  private:
-  static constexpr const char* variable = "NTX_CPU_ISA";
+  const char* variable_;
   std::optional<std::string> before_;
 };
 
 /// A device, and the memory that a test has taken from it.
 class Rig {
  public:
-  /// `kind` is "cuda" or an instruction set.
+  /// `kind` is "cuda", "sm_80" for that without its extras, or a CPU's instruction set.
   explicit Rig(const std::string& kind, unsigned threads = 3) : kind_{kind} {
-    const ForcedInstructionSet forced{kind.c_str()};
+    const ForcedInstructionSet forced{on_gpu() ? "NTX_CUDA_ISA" : "NTX_CPU_ISA", kind == "cuda" ? "" : kind.c_str()};
     device_ = on_gpu() ? detail::make_cuda_device() : detail::make_cpu_device(threads);
     device_->attach();
   }
 
   const std::string& kind() const { return kind_; }
-  bool on_gpu() const { return kind_ == "cuda"; }
+  bool on_gpu() const { return kind_ == "cuda" || kind_ == "sm_80"; }
   detail::Device* operator->() const { return device_.get(); }
 
   /// Takes no more than the values need, so that a memory checker sees any read beyond them.
@@ -167,7 +167,7 @@ inline void check_close(const std::vector<float>& actual, const std::vector<Expe
 
 }  // namespace ntx::test
 
-/// Both define `function`, whose body follows and gets a `rig`, and a test case for each device that runs it.
+/// Each defines `function`, whose body follows and gets a `rig`, and a test case for each device that runs it.
 #define CPU_TEST(function, name)                                              \
   void function(::ntx::test::Rig& rig);                                       \
   TEST_CASE("portable: " name) { ::ntx::test::run_on("portable", function); } \
@@ -175,7 +175,15 @@ inline void check_close(const std::vector<float>& actual, const std::vector<Expe
   TEST_CASE("avx512: " name) { ::ntx::test::run_on("avx512", function); }     \
   void function(::ntx::test::Rig& rig)
 
-#define DEVICE_TEST(function, name)                                   \
+#define GPU_CASES(function, name)                                     \
   void function(::ntx::test::Rig& rig);                               \
   TEST_CASE("cuda: " name) { ::ntx::test::run_on("cuda", function); } \
+  TEST_CASE("cuda sm_80: " name) { ::ntx::test::run_on("sm_80", function); }
+
+#define GPU_TEST(function, name) \
+  GPU_CASES(function, name)      \
+  void function(::ntx::test::Rig& rig)
+
+#define DEVICE_TEST(function, name) \
+  GPU_CASES(function, name)         \
   CPU_TEST(function, name)

@@ -44,7 +44,7 @@ DEVICE_TEST(products_are_right, "products match double precision") {
 }
 
 DEVICE_TEST(every_batch_size, "products match double precision at the batch sizes where kernels change") {
-  for (const std::uint32_t rows : {1, 2, 8, 9, 16, 17, 33, 64, 65, 512}) {
+  for (const std::uint32_t rows : {1, 2, 8, 9, 16, 17, 33, 48, 49, 64, 65, 512}) {
     // The widths leave rows at every alignment, and end in the middle of a kernel's step.
     for_each_matrix(rig, {{rows, 35, 100}, {rows, 37, 160}, {rows, 19, 1280}},
                     [&](Random& random, const Matrix& matrix, std::uint32_t) {
@@ -98,20 +98,16 @@ void check_tall_matrix(Rig& rig, const TestFormat& format, std::uint32_t matrix_
   }
 }
 
-TEST_CASE("cuda: large tiles and long runs of rows give the bits that a small matrix gets") {
-  run_on("cuda", [](Rig& rig) {
-    for (const TestFormat& format : all_formats()) {
-      check_tall_matrix(rig, format, 8209, format.fits(608) ? 608 : 768, {1, 2, 8, 9, 33, 500, 512});
-      check_tall_matrix(rig, format, 3001, 11008, {1, 8, 33});
-    }
-  });
+GPU_TEST(tilings_agree, "large tiles and long runs of rows give the bits that a small matrix gets") {
+  for (const TestFormat& format : all_formats()) {
+    check_tall_matrix(rig, format, 8209, format.fits(608) ? 608 : 768, {1, 2, 8, 9, 33, 500, 512});
+    check_tall_matrix(rig, format, 3001, 11008, {1, 8, 33});
+  }
 }
 
-TEST_CASE("cuda: a matrix may have more than 2^31 elements") {
-  run_on("cuda", [](Rig& rig) {
-    for (const TestFormat& format : all_formats())
-      check_tall_matrix(rig, format, (1 << 17) + 99, 1 << 14, {1, 2, 9, 33, 65});
-  });
+GPU_TEST(huge_matrices, "a matrix may have more than 2^31 elements") {
+  for (const TestFormat& format : all_formats())
+    check_tall_matrix(rig, format, (1 << 17) + 99, 1 << 14, {1, 2, 9, 33, 65});
 }
 
 void check_recipe(Rig& rig, Random& random, const Matrix& matrix) {
@@ -127,10 +123,43 @@ void check_recipe(Rig& rig, Random& random, const Matrix& matrix) {
   }
 }
 
-TEST_CASE("cuda: a product follows its operand's recipe") {
-  run_on("cuda", [](Rig& rig) {
-    for_each_matrix(rig, {{1, 9, 96}, {1, 9, 100}, {1, 9, 2304}, {1, 5, 14336}, {1, 3, 33024}},
-                    [&](Random& random, const Matrix& matrix, std::uint32_t) { check_recipe(rig, random, matrix); });
+GPU_TEST(recipes_are_followed, "a product follows its operand's recipe") {
+  for_each_matrix(rig, {{1, 9, 96}, {1, 9, 100}, {1, 9, 2304}, {1, 5, 14336}, {1, 3, 33024}},
+                  [&](Random& random, const Matrix& matrix, std::uint32_t) { check_recipe(rig, random, matrix); });
+}
+
+GPU_TEST(gating_is_fused, "gate and up in one step give the bits of two products and a recipe") {
+  for_each_matrix(
+      rig, {{1, 256, 96}, {1, 768, 2304}, {1, 256, 20480}}, [&](Random& random, const Matrix& gate, std::uint32_t) {
+        const Matrix up{random, *gate.format, gate.rows, gate.width};
+        const Matrix down{random, *gate.format, 9, gate.rows};
+        const float* const values = rig.upload(random_floats(random, gate.width));
+        Operand input = rig.blank_operand(1, gate.width);
+        input.recipe =
+            detail::Recipe::of(detail::Normalization{{const_cast<float*>(values), 1, gate.width}, nullptr, values, 1});
+        std::array products{product_of(rig, gate, 1), product_of(rig, up, 1)};
+        for (Product& product : products) product.bias = rig.upload(random_floats(random, gate.rows));
+
+        const Operand fused = rig.blank_operand(1, gate.rows);
+        REQUIRE(rig->multiply_gated(input, products[0], products[1], fused) == gate.format->rounds_activations());
+        if (!gate.format->rounds_activations()) return;
+        rig->multiply(input, products);
+        Operand apart = rig.blank_operand(1, gate.rows);
+        apart.recipe = detail::Recipe::of(detail::Gating{products[0].out, products[1].out});
+        CHECK(same_bits(multiply(rig, down, fused), multiply(rig, down, apart)));
+        CHECK(same_bits(rig.values_of(fused), rig.values_of(rig->fill(apart))));
+      });
+}
+
+DEVICE_TEST(rows_decode, "rows of weights decode to their values") {
+  for_each_matrix(rig, {{1, 1, 100}, {1, 3, 96}, {1, 9, 2304}}, [&](Random&, const Matrix& matrix, std::uint32_t) {
+    const std::vector values = matrix.decoded();
+    auto* const out = reinterpret_cast<float*>(rig.poisoned(values.size() * sizeof(float)));
+    rig->decode(matrix.format->kernels, rig.upload(matrix.bytes), {out, matrix.rows, matrix.width, matrix.width});
+    std::vector<Expected> expected;
+    expected.reserve(values.size());
+    for (const float value : values) expected.push_back({value, 1e-5});
+    check_close(rig.download(out, values.size()), expected);
   });
 }
 

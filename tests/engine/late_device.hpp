@@ -65,6 +65,10 @@ class LateDevice final : public detail::Device {
     run_to(end_of(queue));
   }
 
+  void decode(const detail::FormatKernels& format, const std::byte* blocks, const detail::Activations& out) override {
+    require_own(blocks, 1);
+    push(Queue::compute, [=, this, &format] { cpu_->decode(format, blocks, out); });
+  }
   void normalize(const detail::Normalization& normalization, const Operand& out) override {
     push(Queue::compute, [=, this] { cpu_->normalize(normalization, out); });
   }

@@ -15,7 +15,10 @@ namespace detail::cuda {
 struct Stream {
   CUstream_st* handle = nullptr;
   unsigned multiprocessors = 0;
+  unsigned shared_bytes = 0;  ///< Of each.
+  // The extras beyond sm_80.
   bool overlaps_launches = false;  ///< A kernel may start before the last one ends.
+  bool hopper_products = false;
 };
 
 }  // namespace detail::cuda
@@ -24,8 +27,12 @@ struct Stream {
 struct CudaKernel {
   void (*multiply)(const detail::Operand& operand, std::span<const detail::Product> products,
                    const detail::cuda::Stream& stream) = nullptr;
+  void (*decode)(const std::byte* blocks, const detail::Activations& out, const detail::cuda::Stream& stream) = nullptr;
   /// Loads the kernels' code, which the driver would otherwise do in the middle of the first pass.
   void (*load)() = nullptr;
+  /// For one row: gate.out = silu(gate's product) * up's. May be null.
+  void (*multiply_gated)(const detail::Operand& operand, const detail::Product& gate, const detail::Product& up,
+                         const detail::cuda::Stream& stream) = nullptr;
   unsigned widest_recipe = 0;  ///< It follows the recipe of an operand up to this wide.
 };
 

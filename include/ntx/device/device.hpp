@@ -81,6 +81,8 @@ class Device {
   /// Blocks until the queue is empty.
   virtual void finish(Queue queue) = 0;
 
+  /// Fills each row of `out` from a row of `blocks`.
+  virtual void decode(const FormatKernels& format, const std::byte* blocks, const Activations& out) = 0;
   virtual void normalize(const Normalization& normalization, const Operand& out) = 0;
   /// `out` has heads * head_size columns.
   virtual void attend(const Attention& attention, const Operand& out) = 0;
@@ -88,6 +90,12 @@ class Device {
   /// No result may depend on which other rows of its matrix the same product covers.
   virtual void multiply(const Operand& operand, std::span<const Product> products) = 0;
 
+  /// Fills `out` with the SwiGLU of two whole matrices' products, to the bit as multiply() and a recipe would. Returns
+  /// false, and does nothing, if it has no single step for that.
+  virtual bool multiply_gated(const Operand& /*operand*/, Product /*gate*/, const Product& /*up*/,
+                              const Operand& /*out*/) {
+    return false;
+  }
   /// The count is at most Ranking::most_on_device.
   virtual void rank(const Ranking& ranking) = 0;
 

@@ -223,7 +223,7 @@ inline Description describe_model(const gguf::Header& header, std::span<const Fo
 inline std::string gpu_obstacle(const Description& model) {
   const std::uint32_t head_size = model.shape.head_size;
   if (!cuda::takes_heads_of(head_size)) return concat("its kernels do not take heads of ", head_size);
-  for (const Weight& matrix : std::span{model.matrices}.first(model.used_matrices())) {
+  for (const Weight& matrix : model.matrices) {
     if (built_with_cuda && matrix.format->cuda.multiply == nullptr) {
       return concat("the format ", matrix.format->layout.name, " has no GPU kernels");
     }

@@ -4,14 +4,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
-#include <cstring>
 #include <functional>
 #include <map>
 #include <span>
 #include <vector>
 
 #include "ntx/model/planner.hpp"
+#include "ntx/model/rope.hpp"
 
 namespace ntx::detail {
 
@@ -27,9 +26,10 @@ class Transformer {
         attention_shape_{model.attention(blueprint.placement.context, blueprint.placement.cache_type)},
         batch_{blueprint.placement.batch},
         device_{device},
-        memory_{device.allocate(layout_.device_bytes)},
+        memory_{load_vectors(io)},
         host_{device, layout_.host_bytes},
-        frequencies_{load_vectors(io)},
+        rope_{model.rope_base,
+              model.rope_divisors ? read_vector(*model.rope_divisors, io) : std::vector(model.rotated_pairs, 1.0F)},
         cache_{blueprint.placement.context, batch_},
         pipeline_{model.matrices, model.used_matrices(), blueprint.ranges, blueprint.rings, io, device, partner,
                   report} {
@@ -82,7 +82,7 @@ class Transformer {
       count == 1 ? decode(inputs, most_visible) : run_layers(inputs, count, most_visible);
       if (const std::uint32_t wanted = count_wanted(rows); wanted > 0) {
         const auto* logit_rows = on_device<std::uint32_t>(layout_.inputs + inputs.logit_rows);
-        const Normalization norm{residual(inputs, count), logit_rows, vector(model_.output_norm), model_.norm_epsilon};
+        const Normalization norm{residual(count), logit_rows, vector(model_.output_norm), model_.norm_epsilon};
         project(operand(wanted, model_.shape.width, Recipe::of(norm)));
       } else {
         pipeline_.skip(model_.output);
@@ -106,7 +106,7 @@ class Transformer {
 
   void run_layers(const InputLayout& inputs, std::uint32_t rows, std::uint32_t most_visible) {
     const ModelShape& shape = model_.shape;
-    const Activations stream = residual(inputs, rows);
+    const Activations stream = residual(rows);
     const Activations qkv = results(rows, shape.query_width() + 2 * shape.kv_width());
     const Activations queries = qkv.columns(0, shape.query_width());
     const Activations keys = qkv.columns(shape.query_width(), shape.kv_width());
@@ -114,7 +114,6 @@ class Transformer {
     const Activations gate = results(rows, 2 * shape.ffn_width).columns(0, shape.ffn_width);
     const Activations up = results(rows, 2 * shape.ffn_width).columns(shape.ffn_width, shape.ffn_width);
     const Operand attended = operand(rows, shape.query_width(), {});
-    const Operand gated = operand(rows, shape.ffn_width, Recipe::of(Gating{gate, up}));
     const auto normed = [&](VectorId weight) {
       return operand(rows, shape.width,
                      Recipe::of(Normalization{stream, nullptr, vector(weight), model_.norm_epsilon}));
@@ -129,6 +128,8 @@ class Transformer {
         .most_visible = most_visible,
         .scratch = on_device<std::byte>(layout_.attention),
     };
+    device_.decode(*model_.matrices[model_.embedding].format, on_device<std::byte>(layout_.inputs + inputs.embeddings),
+                   stream);
     std::uint64_t cache = layout_.kv_cache;
     for (const Layer& layer : model_.layers) {
       attention.keys = {on_device<std::byte>(cache)};
@@ -140,7 +141,8 @@ class Transformer {
       device_.attend(attention, attended);
       pipeline_.multiply(attended, std::array{into(stream, layer.attention_out, Store::add)});
 
-      pipeline_.multiply(normed(layer.ffn_norm), std::array{into(gate, layer.gate), into(up, layer.up)});
+      const Operand gated = pipeline_.multiply_gated(normed(layer.ffn_norm), into(gate, layer.gate), into(up, layer.up),
+                                                     on_device<std::byte>(layout_.operand));
       pipeline_.multiply(gated, std::array{into(stream, layer.down, Store::add)});
     }
   }
@@ -189,24 +191,15 @@ class Transformer {
 
   InputLayout send_inputs(std::span<const Row> rows) {
     const InputLayout inputs{model_, rows.size(), cache_.cell_list().size()};
-    const Weight& table = model_.matrices[model_.embedding];
-    const auto* embeddings = on_host<std::byte>(layout_.embeddings);
     tokens_.clear();
     for (const Row& row : rows) tokens_.push_back(row.token);
-    pipeline_.look_up(model_.embedding, tokens_, on_host<std::byte>(layout_.embeddings),
+    pipeline_.look_up(model_.embedding, tokens_, on_host<std::byte>(layout_.host_inputs + inputs.embeddings),
                       host_.span().subspan(layout_.bounce));
 
-    auto* residual = on_host<float>(layout_.host_inputs + inputs.residual);
-    auto* rotation = on_host<Rotation>(layout_.host_inputs + inputs.rotations);
+    auto* rotations = on_host<Rotation>(layout_.host_inputs + inputs.rotations);
     auto* logit_row = on_host<std::uint32_t>(layout_.host_inputs + inputs.logit_rows);
-    const std::size_t width = model_.shape.width;
     for (std::uint32_t index = 0; index < rows.size(); ++index) {
-      table.format->decode_row(embeddings + index * table.tensor.row_bytes(), {residual + index * width, width});
-      // In double: at long positions a float's angle is off by a visible part of a turn.
-      for (const double frequency : frequencies_) {
-        const double angle = rows[index].position * frequency;
-        *rotation++ = {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))};
-      }
+      rope_.write(rows[index].position, rotations + std::size_t{index} * model_.rotated_pairs);
       if (rows[index].wants_logits) *logit_row++ = index;
     }
     std::ranges::copy(cache_.views(), on_host<RowView>(layout_.host_inputs + inputs.views));
@@ -233,21 +226,15 @@ class Transformer {
     return values;
   }
 
-  /// Sends the norms and biases to the device, and returns each rotated pair's angle for one position.
-  std::vector<double> load_vectors(Io& io) {
+  /// Sends the norms and biases to the device, and returns the memory that they lie in.
+  DeviceMemory load_vectors(Io& io) {
+    DeviceMemory memory = device_.allocate(layout_.device_bytes);
     for (VectorId id = 0; id < model_.vectors.size(); ++id) {
       const std::vector<float> values = read_vector(model_.vectors[id], io);
-      device_.upload(Queue::compute, on_device<std::byte>(layout_.vectors[id]), std::as_bytes(std::span{values}));
+      device_.upload(Queue::compute, memory.get() + layout_.vectors[id], std::as_bytes(std::span{values}));
       device_.finish(Queue::compute);
     }
-    const std::uint32_t pairs = model_.rotated_pairs;
-    const std::vector<float> divisors =
-        model_.rope_divisors ? read_vector(*model_.rope_divisors, io) : std::vector(pairs, 1.0F);
-    std::vector<double> frequencies(pairs);
-    for (std::uint32_t pair = 0; pair < pairs; ++pair) {
-      frequencies[pair] = std::pow(model_.rope_base, -static_cast<double>(pair) / pairs) / divisors[pair];
-    }
-    return frequencies;
+    return memory;
   }
 
   template <class T>
@@ -262,8 +249,8 @@ class Transformer {
   Activations results(std::uint32_t rows, std::uint32_t width) const {
     return {on_device<float>(layout_.results), rows, width, width};
   }
-  Activations residual(const InputLayout& inputs, std::uint32_t rows) const {
-    return {on_device<float>(layout_.inputs + inputs.residual), rows, model_.shape.width, model_.shape.width};
+  Activations residual(std::uint32_t rows) const {
+    return {on_device<float>(layout_.residual), rows, model_.shape.width, model_.shape.width};
   }
   Operand operand(std::uint32_t rows, std::uint32_t width, const Recipe& recipe) const {
     return {on_device<std::byte>(layout_.operand), rows, width, recipe};
@@ -280,7 +267,7 @@ class Transformer {
   Device& device_;
   DeviceMemory memory_;
   HostBuffer host_;
-  std::vector<double> frequencies_;
+  Rope rope_;
   std::vector<Token> tokens_;
   std::vector<float> more_logits_;  // For ranking more rows on the host than logits() holds.
   KvCache cache_;

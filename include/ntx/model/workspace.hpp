@@ -28,7 +28,7 @@ class Carver {
 struct InputLayout {
   InputLayout(const Description& model, std::uint64_t rows, std::uint64_t listed_cells) {
     Carver carver{segment_alignment};
-    residual = carver.take(rows * model.shape.width * sizeof(float));
+    embeddings = carver.take(rows * model.matrices[model.embedding].tensor.row_bytes());
     rotations = carver.take(rows * model.rotated_pairs * sizeof(Rotation));
     views = carver.take(rows * sizeof(RowView));
     logit_rows = carver.take(rows * sizeof(std::uint32_t));
@@ -36,7 +36,7 @@ struct InputLayout {
     bytes = carver.end();
   }
 
-  std::uint64_t residual, rotations, views, logit_rows, cell_list, bytes;
+  std::uint64_t embeddings, rotations, views, logit_rows, cell_list, bytes;
 };
 
 struct Capacity {
@@ -62,6 +62,7 @@ struct WorkspaceLayout {
     Carver device{segment_alignment};
     kv_cache = device.take(2 * shape.layers * layer_cache_bytes);
     inputs = device.take(input_bytes);
+    residual = device.take(std::uint64_t{batch} * shape.width * sizeof(float));
     operand = device.take(info.operand_bytes(batch, widest_operand));
     results = device.take(result_floats * sizeof(float));
     attention = device.take(info.attention_scratch_bytes(attention_shape, batch));
@@ -72,7 +73,6 @@ struct WorkspaceLayout {
     const std::uint64_t embedding_row = model.matrices[model.embedding].tensor.row_bytes();
     Carver host{page_bytes};
     host_inputs = host.take(input_bytes);
-    embeddings = host.take(batch * embedding_row);
     logit_floats = std::uint64_t{logit_rows} * shape.vocabulary;
     logits = host.take(logit_floats * sizeof(float));
     bounce = host.take(RowLookup::reads_in_flight * enclosing_bytes(embedding_row));
@@ -87,12 +87,12 @@ struct WorkspaceLayout {
   std::uint64_t vector_bytes() const { return device_bytes - kv_cache_bytes() - scratch_bytes; }
 
   std::uint64_t kv_cache, layer_cache_bytes;  ///< Each layer's keys, then its values.
-  std::uint64_t inputs, operand, attention, scratch_bytes;
+  std::uint64_t inputs, residual, operand, attention, scratch_bytes;
   std::uint64_t results, result_floats;  ///< In turn: queries, keys and values; gate and up; a slice of the logits.
   std::vector<std::uint64_t> vectors;
   std::uint64_t device_bytes;
 
-  std::uint64_t host_inputs, embeddings, logits, logit_floats, bounce, host_bytes;
+  std::uint64_t host_inputs, logits, logit_floats, bounce, host_bytes;
   CpuPartner::Sizes partner;
 };
 

@@ -107,6 +107,18 @@ class Pipeline {
     cpu_parts.empty() ? stream() : partner_->finish(std::cref(stream));
   }
 
+  /// Projects through two consecutive matrices. Returns the operand in `storage` that is the SwiGLU of the results.
+  Operand multiply_gated(const Operand& input, const Projection& gate, const Projection& up, std::byte* storage) {
+    const Operand out{storage, input.rows, gate.out.width};
+    const auto parts = of_matrices(used_, gate.matrix, 2);
+    if (parts.size() == 2 && std::ranges::count(parts, Path::resident, &Segment::path) == 2 &&
+        device_.multiply_gated(input, product_of(gate, parts[0]), product_of(up, parts[1]), out)) {
+      return out;
+    }
+    multiply(input, std::array{gate, up});
+    return {storage, out.rows, out.width, Recipe::of(Gating{gate.out, up.out})};
+  }
+
   /// Multiplies into host memory. The device's part goes through `scratch` in slices, so it needs no room of its own.
   void multiply_to_host(const Operand& input, MatrixId matrix, const Activations& out, std::span<float> scratch) {
     const auto cpu_parts = of_matrices(schedule_.cpu_parts, matrix, 1);

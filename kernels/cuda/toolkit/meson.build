@@ -22,7 +22,8 @@ endif
 nvcc_flags = ['-std=c++20', '-O3', '-lineinfo', '-ccbin', cpp.cmd_array()[-1], '-Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers']
 nvcc_flags += ['-I' + meson.project_source_root() / 'include', '-I' + meson.project_build_root() / 'include']
 foreach architecture : architectures
-  nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
+  # Hopper's own matrix instructions are only in 90a.
+  nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture == '90' ? '90a' : architecture)
 endforeach
 if architectures.length() == 0
   # With PTX, which the driver compiles for any later GPU.

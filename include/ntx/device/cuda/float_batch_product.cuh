@@ -43,10 +43,9 @@ __global__ void __launch_bounds__(Tiling::threads, 2)
   using F = typename Tiling::Format;
   await_turn();
   auto& shared = shared_memory<typename Tiling::Shared>();
-  // Blocks that share weights are neighbours, so that all but the first find them in L2.
-  const unsigned batch_tiles = blocks_for(operand.rows, Tiling::batch_rows);
-  const Tile<F> tile = find_tile<F>(list, blockIdx.x / batch_tiles, operand.width);
-  const unsigned first_input = blockIdx.x % batch_tiles * Tiling::batch_rows;
+  const BlockPlace<F> place = place_block<F, Tiling>(list, operand);
+  const Tile<F>& tile = place.tile;
+  const unsigned first_input = place.first_input;
 
   const unsigned own_row = threadIdx.x / (Tiling::step / pack_values);
   const unsigned own_column = threadIdx.x * pack_values % Tiling::step;

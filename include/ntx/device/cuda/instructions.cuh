@@ -112,6 +112,12 @@ inline __device__ float multiply_subnormal(float a, float b) {
   return result;
 }
 
+inline __device__ unsigned pack_halves(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
 inline __device__ float fast_exp2(float exponent) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));

@@ -3,8 +3,11 @@
 
 #include <algorithm>
 
+#include "ntx/device/cuda/decode_rows.cuh"
 #include "ntx/device/cuda/float_batch_product.cuh"
+#include "ntx/device/cuda/float_narrow_product.cuh"
 #include "ntx/device/cuda/float_vector_product.cuh"
+#include "ntx/device/cuda/hopper/product.cuh"
 #include "ntx/device/cuda/narrow_product.cuh"
 #include "ntx/device/cuda/vector_product.cuh"
 #include "ntx/device/cuda/wide_product.cuh"
@@ -13,41 +16,51 @@
 namespace ntx {
 namespace detail::cuda {
 
-/// The busiest multiprocessor sets the time, and three tiles of a quarter the size take as long as a large one.
+/// The busiest multiprocessor sets the time. A large tile takes as long as `ratio` small ones.
 template <class Small, class Large>
-bool small_is_faster(const Operand& operand, std::span<const Product> products, const Stream& stream) {
+bool small_is_faster(double ratio, const Operand& operand, std::span<const Product> products, const Stream& stream) {
   return blocks_for(count_blocks<Small>(operand, products), stream.multiprocessors) <
-         3 * blocks_for(count_blocks<Large>(operand, products), stream.multiprocessors);
+         ratio * blocks_for(count_blocks<Large>(operand, products), stream.multiprocessors);
 }
 
 /// The kernels differ in their order of summation, so only the operand's shape may choose between them.
 template <Unpacked F>
 struct IntegerKernels {
-  using Narrow8 = NarrowTiling<F, 1, 1>;
-  using Narrow16 = NarrowTiling<F, 2, 2>;
-  using Narrow32 = NarrowTiling<F, 2, 4>;
+  using Narrow8 = NarrowTiling<F, 1, 1, 4, 4>;
+  using Narrow16 = NarrowTiling<F, 1, 2, 4, 3>;
+  using Narrow32 = NarrowTiling<F, 2, 4, 8, 1>;
   using Small = WideTiling<F, 64, 64, 2, 4>;
   using Large = WideTiling<F, 128, 128, 2, 8>;
-  static constexpr unsigned most_narrow_rows = 64;
-  static constexpr unsigned widest_recipe = widest_vector;
+  using HopperSmall = hopper::Tiling<F, 1>;
+  using HopperLarge = hopper::Tiling<F, 2>;
 
   static void multiply(const Operand& operand, std::span<const Product> products, const Stream& stream) {
-    if (!has_panels(operand)) return multiply_vector<F>(operand, products, stream);
+    if (!has_panels(operand)) return multiply_vector<F>(operand, products, {}, stream);
     if (operand.rows <= Narrow8::batch_rows) return multiply_narrow<Narrow8>(operand, products, stream);
     if (operand.rows <= Narrow16::batch_rows) return multiply_narrow<Narrow16>(operand, products, stream);
     if (operand.rows <= most_narrow_rows) return multiply_narrow<Narrow32>(operand, products, stream);
-    if (small_is_faster<Small, Large>(operand, products, stream))
-      return multiply_wide<Small>(operand, products, stream);
-    multiply_wide<Large>(operand, products, stream);
+    if (has_halves(operand, stream)) {
+      const bool small = small_is_faster<HopperSmall, HopperLarge>(1.6, operand, products, stream);
+      return (small ? hopper::multiply<HopperSmall> : hopper::multiply<HopperLarge>)(operand, products, stream);
+    }
+    const bool small = small_is_faster<Small, Large>(3.5, operand, products, stream);
+    (small ? multiply_wide<Small> : multiply_wide<Large>)(operand, products, stream);
+  }
+
+  static void multiply_gated(const Operand& operand, const Product& gate, const Product& up, const Stream& stream) {
+    multiply_vector<F>(operand, {&gate, 1}, up, stream);
   }
 
   static void load() {
+    load_kernel<decode_rows<F>>();
     load_kernel<vector_product<F>>();
     load_kernel<narrow_product<Narrow8>>();
     load_kernel<narrow_product<Narrow16>>();
     load_kernel<narrow_product<Narrow32>>();
     load_kernel<wide_product<Small>>();
     load_kernel<wide_product<Large>>();
+    load_kernel<hopper::product<HopperSmall>>();
+    load_kernel<hopper::product<HopperLarge>>();
   }
 };
 
@@ -56,32 +69,30 @@ template <quant::Format F>
 struct FloatKernels {
   using Small = FloatTiling<F, 64, 64>;
   using Large = FloatTiling<F, 128, 128>;
-  static constexpr unsigned most_vector_rows = 3;
-  static constexpr unsigned widest_recipe = 0;
+  static constexpr unsigned most_narrow_rows = 48;
 
   static void multiply(const Operand& operand, std::span<const Product> products, const Stream& stream) {
-    if (operand.rows <= most_vector_rows) return multiply_float_vectors<F>(operand, products, stream);
-    if (operand.rows <= Small::batch_rows || small_is_faster<Small, Large>(operand, products, stream))
-      return multiply_float_batch<Small>(operand, products, stream);
-    multiply_float_batch<Large>(operand, products, stream);
+    if (operand.rows == 1) return multiply_float_vector<F>(operand, products, stream);
+    if (operand.rows <= most_narrow_rows) return multiply_float_narrow<F>(operand, products, stream);
+    const bool small = small_is_faster<Small, Large>(3, operand, products, stream);
+    (small ? multiply_float_batch<Small> : multiply_float_batch<Large>)(operand, products, stream);
   }
 
   static void load() {
+    load_kernel<decode_rows<F>>();
     load_kernel<float_vector_product<F>>();
+    load_kernel<float_narrow_product<F>>();
     load_kernel<float_batch_product<Small>>();
     load_kernel<float_batch_product<Large>>();
   }
 };
 
 template <class Kernels>
-CudaKernel bind_kernels() {
-  const auto multiply = [](const Operand& operand, std::span<const Product> products, const Stream& stream) {
-    for (std::size_t first = 0; first < products.size(); first += ProductList::capacity) {
-      const std::size_t count = std::min<std::size_t>(products.size() - first, ProductList::capacity);
-      Kernels::multiply(operand, products.subspan(first, count), stream);
-    }
-  };
-  return {multiply, Kernels::load, Kernels::widest_recipe};
+void multiply_in_lists(const Operand& operand, std::span<const Product> products, const Stream& stream) {
+  for (std::size_t first = 0; first < products.size(); first += ProductList::capacity) {
+    const std::size_t count = std::min<std::size_t>(products.size() - first, ProductList::capacity);
+    Kernels::multiply(operand, products.subspan(first, count), stream);
+  }
 }
 
 }  // namespace detail::cuda
@@ -89,9 +100,12 @@ CudaKernel bind_kernels() {
 template <quant::Format F>
 CudaKernel cuda_kernel() {
   if constexpr (detail::cuda::Unpacked<F>) {
-    return detail::cuda::bind_kernels<detail::cuda::IntegerKernels<F>>();
+    using Kernels = detail::cuda::IntegerKernels<F>;
+    return {detail::cuda::multiply_in_lists<Kernels>, detail::cuda::decode<F>, Kernels::load, Kernels::multiply_gated,
+            detail::cuda::widest_vector};
   } else {
-    return detail::cuda::bind_kernels<detail::cuda::FloatKernels<F>>();
+    using Kernels = detail::cuda::FloatKernels<F>;
+    return {detail::cuda::multiply_in_lists<Kernels>, detail::cuda::decode<F>, Kernels::load};
   }
 }
 

@@ -33,11 +33,17 @@ inline __device__ void await_turn() {
 #endif
 }
 
-template <class T>
+template <class T, unsigned Limit = most_shared_bytes>
 __device__ T& shared_memory() {
-  static_assert(sizeof(T) <= most_shared_bytes);
+  static_assert(sizeof(T) <= Limit);
   extern __shared__ uint4 dynamic_shared[];
   return *reinterpret_cast<T*>(dynamic_shared);
+}
+
+inline unsigned gpu_attribute(cudaDeviceAttr attribute) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, attribute, 0), "describe the GPU");
+  return static_cast<unsigned>(value);
 }
 
 /// Loads a kernel's code, once. Returns whether it was compiled with an await_turn() that waits.
@@ -46,8 +52,9 @@ bool load_kernel() {
   static const bool awaits = [] {
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, Kernel), "load its kernels (is this GPU in -Dcuda-arch?)");
-    check(cudaFuncSetAttribute(Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(most_shared_bytes - attributes.sharedSizeBytes)),
+    check(cudaFuncSetAttribute(
+              Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+              static_cast<int>(gpu_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - attributes.sharedSizeBytes)),
           "reserve shared memory");
     // A multiprocessor must drain to divide its memory differently, so all kernels ask for the same.
     check(cudaFuncSetAttribute(Kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "ntx/device/cuda/split_sums.cuh"
 #include "ntx/device/cuda/warp_product.cuh"
 
 namespace ntx::detail::cuda {
@@ -20,24 +21,51 @@ struct NarrowTiling {
   static constexpr unsigned warps = std::min<unsigned>(MostWarps, most_shared_bytes / (depth * sizeof(Span)));
   static constexpr unsigned threads = warps * warp_size;
   static constexpr unsigned min_blocks = MinBlocks;
+  using Sums = SplitSums<rows, batch_rows>;
 
   union Shared {
     Span ring[depth];
-    float sums[batch_rows][rows + 4];
+    Sums split;
   };
+};
+
+/// LanePanels in registers, so that they can be loaded a step ahead.
+template <Unpacked F, unsigned Count>
+class LoadedPanels {
+ public:
+  __device__ void load(const LanePanels& from) {
+#pragma unroll
+    for (unsigned n = 0; n < Count; ++n) {
+#pragma unroll
+      for (unsigned pair = 0; pair < 2; ++pair) {
+        levels_[pair][n] = from.levels(pair, n);
+        scales_[pair][n] = from.scales(pair, n);
+      }
+      if constexpr (Unpacker<F>::has_offset) sums_[n] = from.sum(n);
+    }
+  }
+
+  __device__ uint4 levels(unsigned pair, unsigned n) const { return levels_[pair][n]; }
+  __device__ float4 scales(unsigned pair, unsigned n) const { return scales_[pair][n]; }
+  __device__ unsigned sum(unsigned n) const { return sums_[n]; }
+
+ private:
+  uint4 levels_[2][Count];
+  float4 scales_[2][Count];
+  unsigned sums_[Count];
 };
 
 template <class Tiling>
 __global__ void __launch_bounds__(Tiling::threads, Tiling::min_blocks)
     narrow_product(const __grid_constant__ ProductList list, const __grid_constant__ Operand operand) {
+  using F = typename Tiling::Format;
   using Span = typename Tiling::Span;
   auto& shared = shared_memory<typename Tiling::Shared[Tiling::warps]>();
   const unsigned warp = warp_index();
   auto& own = shared[warp];
-  // Blocks that share weights are neighbours, so that all but the first find them in L2.
-  const unsigned batch_tiles = blocks_for(operand.rows, Tiling::batch_rows);
-  const auto tile = find_tile<typename Tiling::Format>(list, blockIdx.x / batch_tiles, operand.width);
-  const unsigned first_input = blockIdx.x % batch_tiles * Tiling::batch_rows;
+  const BlockPlace<F> place = place_block<F, Tiling>(list, operand);
+  const Tile<F>& tile = place.tile;
+  const unsigned first_input = place.first_input;
   const unsigned spans = blocks_for(operand.width, Span::columns);
   const auto fetch = [&](unsigned slot, unsigned span) {
     if (span < spans) own.ring[slot].template fetch<warp_size>(tile, span);
@@ -47,29 +75,36 @@ __global__ void __launch_bounds__(Tiling::threads, Tiling::min_blocks)
 
   await_turn();
   const Panels all{operand};
+  // A turn of the loop is two steps, whose inputs take turns in two sets of registers.
+  LoadedPanels<F, Tiling::batch_rows / Panel::rows> inputs[2];
+  const auto load = [&](unsigned set, unsigned step) {
+    const unsigned index = all.index(min(step, all.steps - 1), first_input);
+    inputs[set].load({all.panels + index, all.sums + index});
+  };
+  load(0, warp * Span::steps);
   typename Tiling::Warp product;
-  for (unsigned span = warp, slot = 0; span < spans; span += Tiling::warps, slot = (slot + 1) % Tiling::depth) {
-    await_copies<Tiling::depth - 1>();
-    __syncwarp();
-    const SharedBytes row = own.ring[slot].row(tile, span, lane_index() / 4);
+  for (unsigned first = warp; first < spans; first += Tiling::depth * Tiling::warps) {
+#pragma unroll(2 / Span::steps)
+    for (unsigned slot = 0; slot < Tiling::depth; ++slot) {
+      const unsigned span = first + slot * Tiling::warps;
+      if (span >= spans) break;
+      await_copies<Tiling::depth - 1>();
+      __syncwarp();
+      const SharedBytes row = own.ring[slot].row(tile, span, lane_index() / 4);
 #pragma unroll
-    for (unsigned step = 0; step < Span::steps; ++step) {
-      const unsigned index = all.index(span * Span::steps + step, first_input);
-      product.template add_step<Span::stride>(row, step, all.panels + index, all.sums + index);
+      for (unsigned step = 0; step < Span::steps; ++step) {
+        const unsigned set = Span::steps == 2 ? step : slot % 2;
+        load(1 - set, step + 1 < Span::steps ? span * Span::steps + step + 1 : (span + Tiling::warps) * Span::steps);
+        product.template add_step<Span::stride>(row, step, inputs[set]);
+      }
+      __syncwarp();
+      fetch(slot, span + Tiling::depth * Tiling::warps);
     }
-    __syncwarp();
-    fetch(slot, span + Tiling::depth * Tiling::warps);
   }
 
-  product.for_each_sum([&](unsigned row, unsigned input, float sum) { own.sums[input][row] = sum; });
-  __syncthreads();
-  for (unsigned index = threadIdx.x; index < Tiling::rows * Tiling::batch_rows; index += Tiling::threads) {
-    const unsigned row = index % Tiling::rows;
-    const unsigned input = index / Tiling::rows;
-    float sum = 0;
-    for (const auto& each : shared) sum += each.sums[input][row];
-    tile.store(row, first_input + input, sum);
-  }
+  product.for_each_sum([&](unsigned row, unsigned input, float sum) { own.split.sums[input][row] = sum; });
+  Tiling::Sums::template store<Tiling::warps>(tile, first_input,
+                                              [&](unsigned each) -> const auto& { return shared[each].split; });
 }
 
 template <class Tiling>

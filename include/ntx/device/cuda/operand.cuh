@@ -15,24 +15,67 @@ inline __host__ __device__ bool has_panels(const Operand& operand) {
   return operand.rows > 1 || operand.width > widest_vector;
 }
 
+/// Up to this many rows, memory sets the pace of a product.
+inline constexpr unsigned most_narrow_rows = 64;
+
+/// Whether it has half panels in place of panels.
+inline bool has_halves(const Operand& operand, const Stream& stream) {
+  return stream.hopper_products && operand.rows > most_narrow_rows;
+}
+
 /// A step is 128 columns, and has a panel for each eight rows.
-struct Panels {
-  __device__ explicit Panels(const Operand& operand)
-      : per_step{blocks_for(operand.rows, Panel::rows)},
-        steps{blocks_for(operand.width, Panel::columns)},
-        sums{reinterpret_cast<PanelSums*>(operand.values(operand.rows))},
-        panels{reinterpret_cast<Panel*>(sums + steps * per_step)} {}
+struct PanelGrid {
+  __device__ explicit PanelGrid(const Operand& operand)
+      : per_step{blocks_for(operand.rows, Panel::rows)}, steps{blocks_for(operand.width, Panel::columns)} {}
 
   __device__ unsigned index(unsigned step, unsigned row) const { return step * per_step + row / Panel::rows; }
 
   unsigned per_step;
   unsigned steps;
+};
+
+struct Panels : PanelGrid {
+  __device__ explicit Panels(const Operand& operand)
+      : PanelGrid{operand},
+        sums{reinterpret_cast<PanelSums*>(operand.values(operand.rows))},
+        panels{reinterpret_cast<Panel*>(sums + steps * per_step)} {}
+
   PanelSums* sums;
   Panel* panels;
 };
 
+struct HalfPanels : PanelGrid {
+  __device__ explicit HalfPanels(const Operand& operand)
+      : PanelGrid{operand},
+        panels{reinterpret_cast<HalfPanel*>(operand.values(operand.rows))},
+        scales{reinterpret_cast<float*>(panels + steps * per_step)} {}
+
+  HalfPanel* panels;
+  float* scales;
+};
+
+/// Zeros past the width.
+inline __device__ float4 load_four(const float* row, unsigned column, unsigned width) {
+  if (column + 4 <= width && reinterpret_cast<std::uintptr_t>(row) % sizeof(float4) == 0)
+    return *reinterpret_cast<const float4*>(row + column);
+  const auto at = [&](unsigned index) { return index < width ? row[index] : 0; };
+  return {at(column), at(column + 1), at(column + 2), at(column + 3)};
+}
+
 /// SwiGLU.
 inline __device__ float gated(float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; }
+
+inline __device__ float4 gated_four(const Gating& gating, std::size_t row, unsigned column, unsigned width) {
+  const float4 gate = load_four(gating.gate.data + row * gating.gate.stride, column, width);
+  const float4 up = load_four(gating.up.data + row * gating.up.stride, column, width);
+  return {gated(gate.x, up.x), gated(gate.y, up.y), gated(gate.z, up.z), gated(gate.w, up.w)};
+}
+
+/// The largest magnitude. It is compared as an integer, so that a NaN wins.
+inline __device__ int largest_bits(const float4& values) {
+  const auto size = [](float value) { return __float_as_int(value) & 0x7fffffff; };
+  return max(max(size(values.x), size(values.y)), max(size(values.z), size(values.w)));
+}
 
 /// Four values as int8 levels, and the scale of their group.
 struct Quantized {
@@ -42,10 +85,7 @@ struct Quantized {
 
 /// A whole warp calls it, and each eight lanes hold a group.
 inline __device__ Quantized quantize(const float4& values) {
-  // Compared as integers, so that a NaN wins and spreads to the result.
-  const auto size = [](float value) { return __float_as_int(value) & 0x7fffffff; };
-  const int largest = max_over_lanes<8>(max(max(size(values.x), size(values.y)), max(size(values.z), size(values.w))));
-  const float scale = __int_as_float(largest) * (1.0F / 127);
+  const float scale = __int_as_float(max_over_lanes<8>(largest_bits(values))) * (1.0F / 127);
   const float inverse = scale > 1e-37F ? __fdividef(1, scale) : 0;
   // The addition rounds to a whole number, and leaves it in the low byte.
   const auto level = [inverse](float value) { return __float_as_uint(fmaf(value, inverse, 0x1.8p23F)); };

@@ -49,12 +49,24 @@ struct Tile {
     return reinterpret_cast<const typename F::Block*>(bytes(min(row, rows - 1)));
   }
 
-  __device__ void store(unsigned row, unsigned batch_row, float value) const {
-    if (row >= rows || batch_row >= product.out.rows) return;
-    if (product.bias != nullptr) value = __fadd_rn(value, product.bias[first_row + row]);
+  /// All but its first `skip` rows, which may leave none.
+  __device__ Tile part(unsigned skip) const { return {product, first_row + skip, rows - min(skip, rows), row_bytes}; }
+
+  __device__ float biased(unsigned row, float sum) const {
+    return product.bias != nullptr ? __fadd_rn(sum, product.bias[first_row + row]) : sum;
+  }
+
+  __device__ void put(unsigned row, unsigned batch_row, float value) const {
     float* const out = product.out.data + std::size_t{batch_row} * product.out.stride + first_row + row;
-    // No other thread adds here. The atomic only spares waiting for the old value.
-    product.store == Store::add ? static_cast<void>(atomicAdd(out, value)) : static_cast<void>(*out = value);
+    if (product.store == Store::add) {
+      atomicAdd(out, value);  // No other thread adds here; this only spares waiting for the old value.
+    } else {
+      *out = value;
+    }
+  }
+
+  __device__ void store(unsigned row, unsigned batch_row, float sum) const {
+    if (row < rows && batch_row < product.out.rows) put(row, batch_row, biased(row, sum));
   }
 };
 
@@ -65,6 +77,19 @@ __device__ Tile<F> find_tile(const ProductList& list, unsigned tile, unsigned wi
   const unsigned first_row = (tile - list.first_tile[index]) * list.tile_rows;
   return {product, first_row, min(list.tile_rows, product.out.width - first_row),
           width / F::block_values * unsigned{sizeof(typename F::Block)}};
+}
+
+template <quant::Format F>
+struct BlockPlace {
+  Tile<F> tile;
+  unsigned first_input;
+};
+
+/// In a grid of count_blocks(). Blocks that share weights are neighbours, so that all but the first find them in L2.
+template <quant::Format F, class Tiling>
+__device__ BlockPlace<F> place_block(const ProductList& list, const Operand& operand) {
+  const unsigned batch_tiles = blocks_for(operand.rows, Tiling::batch_rows);
+  return {find_tile<F>(list, blockIdx.x / batch_tiles, operand.width), blockIdx.x % batch_tiles * Tiling::batch_rows};
 }
 
 }  // namespace ntx::detail::cuda

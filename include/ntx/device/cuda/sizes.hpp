@@ -27,11 +27,17 @@ struct alignas(16) PanelSums {
   std::uint32_t sums[32];  ///< [row, group]
 };
 
-/// The floats, then the sums and the panels, both as [columns / 128][rows / 8].
+/// The same eight rows and columns as halves, for Hopper's products. Each 16 columns are two 8 x 8 matrices, which
+/// take pairs of columns in turn: that is where a lane's four levels of a word land.
+struct alignas(128) HalfPanel {
+  std::uint32_t numbers[16][8][4];  ///< [matrix][row][pair of columns]
+};
+
+/// The floats; then the sums and the panels, or the half panels and a scale for each row. Panels are [step][rows / 8].
 inline std::uint64_t operand_bytes(std::uint32_t rows, std::uint32_t width) {
-  const std::uint64_t panels = ceil_div(rows, Panel::rows) * ceil_div(width, Panel::columns);
-  return rows * round_up(width, Operand::group) * sizeof(float) + panels * sizeof(PanelSums) +
-         (panels + Panel::most_in_tile) * sizeof(Panel);
+  static_assert(sizeof(HalfPanel) >= sizeof(Panel) + sizeof(PanelSums));
+  const std::uint64_t panels = ceil_div(rows, Panel::rows) * ceil_div(width, Panel::columns) + Panel::most_in_tile;
+  return rows * (round_up(width, Operand::group) + 1) * sizeof(float) + panels * sizeof(HalfPanel);
 }
 
 /// Heads are copied in pieces of at least 8 bytes.

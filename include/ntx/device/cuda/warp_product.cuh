@@ -2,55 +2,23 @@
 // multiply int8 four times as fast as F16 with F32 sums.
 #pragma once
 
-#include <algorithm>
-#include <bit>
-
 #include "ntx/device/cuda/operand.cuh"
-#include "ntx/device/cuda/products.cuh"
-#include "ntx/device/cuda/unpack.cuh"
+#include "ntx/device/cuda/weight_span.cuh"
 
 namespace ntx::detail::cuda {
 
-/// As many columns of some rows as are copied to shared memory at a time: whole blocks, and whole steps.
-template <Unpacked F, unsigned Rows>
-struct alignas(16) WeightSpan {
-  static constexpr unsigned columns = std::max<unsigned>(F::block_values, Panel::columns);
-  static constexpr unsigned steps = columns / Panel::columns;
-  static constexpr unsigned bytes = columns / F::block_values * sizeof(typename F::Block);
-  static constexpr unsigned pieces = blocks_for(bytes + most_skip<F>, 16);
-  static constexpr unsigned row_lanes = std::bit_ceil(pieces);
-  static constexpr unsigned stride = (pieces | 1) * 16;  ///< An odd count keeps eight rows in different banks.
-
-  std::byte rows[Rows][stride];
-
-  /// `Threads` threads call it. What lies past a row's end becomes zeros, and so weights of zero.
-  template <unsigned Threads>
-  __device__ void fetch(const Tile<F>& tile, unsigned span) {
-    const unsigned at = threadIdx.x % row_lanes * 16;
-    if (at >= 16 * pieces) return;
-    constexpr unsigned row_step = Threads / row_lanes;
-    const unsigned first_row = threadIdx.x % Threads / row_lanes;
-    const std::byte* start = tile.bytes(first_row) + span * bytes;
-    const int length = static_cast<int>(min(bytes, tile.row_bytes - span * bytes));
-#pragma unroll
-    for (unsigned row = first_row, i = 0; i < Rows / row_step; ++i, row += row_step) {
-      const unsigned skip = skip_of<F>(start);
-      if (row < tile.rows) {
-        if constexpr (columns == F::block_values) {
-          if (Unpacker<F>::alignment == 16 || at < skip + bytes) copy_async(&rows[row][at], start - skip + at);
-        } else {
-          const int count = min(max(static_cast<int>(skip + length - at), 0), 16);
-          copy_async(&rows[row][at], start - skip + (count > 0 ? at : 0), count);
-        }
-      }
-      start += row_step * tile.row_bytes;
-    }
+/// A lane's part of one step of some panels, read as it is needed.
+struct LanePanels {
+  __device__ uint4 levels(unsigned pair, unsigned n) const {
+    return *reinterpret_cast<const uint4*>(panels[n].levels[pair][lane_index()]);
   }
-
-  /// Rows that lie a multiple of eight further on have the same skip.
-  __device__ SharedBytes row(const Tile<F>& tile, unsigned span, unsigned index) const {
-    return {rows[index], skip_of<F>(tile.bytes(index) + span * bytes)};
+  __device__ float4 scales(unsigned pair, unsigned n) const {
+    return *reinterpret_cast<const float4*>(panels[n].scales[pair][lane_index() % 4]);
   }
+  __device__ unsigned sum(unsigned n) const { return sums[n].sums[lane_index()]; }
+
+  const Panel* panels;
+  const PanelSums* sums;
 };
 
 /// `WeightTiles` * 16 rows of weights times `BatchTiles` panels.
@@ -61,10 +29,9 @@ struct alignas(16) WeightSpan {
 template <Unpacked F, unsigned WeightTiles, unsigned BatchTiles>
 class WarpProduct {
  public:
-  /// `row` is row lane / 4 of the warp's, in a span whose rows are `Stride` apart.
-  template <unsigned Stride>
-  __device__ void add_step(SharedBytes row, unsigned step, const Panel* panels, const PanelSums* sums) {
-    const unsigned lane = lane_index();
+  /// `row` is row lane / 4 of the warp's, in a span whose rows are `Stride` apart. `inputs` are like LanePanels.
+  template <unsigned Stride, class Inputs>
+  __device__ void add_step(SharedBytes row, unsigned step, const Inputs& inputs) {
 #pragma unroll
     for (unsigned pair = 0; pair < 2; ++pair) {
       Weights weights[2][WeightTiles];
@@ -73,8 +40,8 @@ class WarpProduct {
         weights[i % 2][i / 2] = unpack<Stride>(row + i / 2 * 16 * Stride, 4 * step + 2 * pair + i % 2);
 #pragma unroll
       for (unsigned n = 0; n < BatchTiles; ++n) {
-        const uint4 levels = *reinterpret_cast<const uint4*>(panels[n].levels[pair][lane]);
-        const float4 scales = *reinterpret_cast<const float4*>(panels[n].scales[pair][lane % 4]);
+        const uint4 levels = inputs.levels(pair, n);
+        const float4 scales = inputs.scales(pair, n);
 #pragma unroll
         for (unsigned m = 0; m < WeightTiles; ++m)
           add_group(sums_[m][n], weights[0][m], {levels.x, levels.y}, {scales.x, scales.y});
@@ -83,7 +50,7 @@ class WarpProduct {
           add_group(sums_[m][n], weights[1][m], {levels.z, levels.w}, {scales.z, scales.w});
       }
     }
-    if constexpr (Unpacker<F>::has_offset) add_offsets<Stride>(row, step, sums);
+    if constexpr (Unpacker<F>::has_offset) add_offsets<Stride>(row, step, inputs);
   }
 
   /// Calls `use(row of weights, row of the batch, sum)` for each of this lane's sums.
@@ -146,15 +113,15 @@ class WarpProduct {
   }
 
   /// Offsets times the groups' sums are a small matrix product of their own.
-  template <unsigned Stride>
-  __device__ void add_offsets(SharedBytes row, unsigned step, const PanelSums* sums) {
+  template <unsigned Stride, class Inputs>
+  __device__ void add_offsets(SharedBytes row, unsigned step, const Inputs& inputs) {
     unsigned offsets[2 * WeightTiles];
 #pragma unroll
     for (unsigned r = 0; r < 2 * WeightTiles; ++r)
       offsets[r] = to_tf32(Group<F>{row + r * 8 * Stride, 4 * step + lane_index() % 4}.offset() * sum_unit);
 #pragma unroll
     for (unsigned n = 0; n < BatchTiles; ++n) {
-      const unsigned sum = sums[n].sums[lane_index()];
+      const unsigned sum = inputs.sum(n);
 #pragma unroll
       for (unsigned m = 0; m < WeightTiles; ++m) mma_tf32(sums_[m][n], offsets[2 * m], offsets[2 * m + 1], sum);
     }

@@ -46,10 +46,9 @@ __global__ void __launch_bounds__(Tiling::threads, Tiling::min_blocks)
   using F = typename Tiling::Format;
   using Span = typename Tiling::Span;
   auto& shared = shared_memory<typename Tiling::Shared>();
-  // Blocks that share weights are neighbours, so that all but the first find them in L2.
-  const unsigned batch_tiles = blocks_for(operand.rows, Tiling::batch_rows);
-  const Tile<F> tile = find_tile<F>(list, blockIdx.x / batch_tiles, operand.width);
-  const unsigned first_input = blockIdx.x % batch_tiles * Tiling::batch_rows;
+  const BlockPlace<F> place = place_block<F, Tiling>(list, operand);
+  const Tile<F>& tile = place.tile;
+  const unsigned first_input = place.first_input;
   const unsigned warp_row = warp_index() % (Tiling::rows / Tiling::warp_rows) * Tiling::warp_rows;
   const unsigned warp_panel = warp_index() / (Tiling::rows / Tiling::warp_rows) * Tiling::warp_panels;
 
@@ -76,8 +75,10 @@ __global__ void __launch_bounds__(Tiling::threads, Tiling::min_blocks)
       if (step + 1 < all.steps) fetch_inputs(step + 1);
       if (part == 0 && span + 1 < spans) shared.spans[(span + 1) % 2].template fetch<Tiling::threads>(tile, span + 1);
       commit_copies();
-      product.template add_step<Span::stride>(row, part, shared.inputs[step % 2] + warp_panel,
-                                              shared.sums[step % 2] + (Unpacker<F>::has_offset ? warp_panel : 0));
+      product.template add_step<Span::stride>(
+          row, part,
+          LanePanels{shared.inputs[step % 2] + warp_panel,
+                     shared.sums[step % 2] + (Unpacker<F>::has_offset ? warp_panel : 0)});
     }
   }
   product.for_each_sum([&](unsigned row, unsigned input, float sum) {

@@ -1,0 +1,175 @@
+// Quantised weights times many rows on Hopper, whose tensor cores are at their fastest with F16 and four warps at once.
+// Each warp decodes its own weights into registers, while the copy engine brings the operand. One warp sums all of a
+// result's columns in order, so the tiling changes no bit.
+#pragma once
+
+#include "ntx/device/cuda/hopper/instructions.cuh"
+#include "ntx/device/cuda/operand.cuh"
+#include "ntx/device/cuda/weight_span.cuh"
+
+namespace ntx::detail::cuda::hopper {
+
+template <Unpacked F, unsigned WeightTiles>
+struct Tiling {
+  using Format = F;
+  using Span = WeightSpan<F, 16 * WeightTiles>;
+  static constexpr unsigned weight_tiles = WeightTiles;
+  static constexpr unsigned warps = 8;
+  static constexpr unsigned threads = warps * warp_size;
+  static constexpr unsigned rows = warps * 16 * WeightTiles;
+  static constexpr unsigned batch_rows = Panel::most_in_tile * Panel::rows;
+  static constexpr unsigned most_shared = 227 * 1024;
+  using Inputs = HalfPanel[Panel::most_in_tile];
+  static constexpr unsigned stages =
+      std::min<unsigned>(4, (most_shared - 2 * warps * sizeof(Span) - 64) / sizeof(Inputs));
+
+  struct Shared {
+    Inputs inputs[stages];
+    Span spans[warps][2];
+    Barrier filled[stages];
+    Barrier emptied[stages];
+  };
+};
+
+/// A lane's part of one group of a tile's rows quad and quad + 8, as halves: [half of the group][fragment].
+template <Unpacked F, unsigned Stride>
+__device__ void decode_group(SharedBytes row, unsigned index, unsigned (&to)[2][4]) {
+#pragma unroll
+  for (unsigned r = 0; r < 2; ++r) {
+    const Group<F> group{row + r * 8 * Stride, index};
+#pragma unroll
+    for (unsigned half = 0; half < 2; ++half) {
+      // A level as the second byte of a float of 2^15 counts one for one, so one FMA makes it a weight.
+      constexpr bool is_signed = !Unpacker<F>::has_offset;
+      const unsigned levels = group.template levels<1>(half, lane_index() % 4).word[0] ^ (is_signed ? sign_bits : 0);
+      const float scale = group.scale(half);
+      float base = scale * -(0x1p15F + (is_signed ? 128 : 0));
+      if constexpr (Unpacker<F>::has_offset) base += group.offset();
+      const auto weight = [&](unsigned i) {
+        return fmaf(__uint_as_float(__byte_perm(levels, 0x47000000, 0x7404 + 16 * i)), scale, base);
+      };
+      to[half][r] = pack_halves(weight(0), weight(1));
+      to[half][2 + r] = pack_halves(weight(2), weight(3));
+    }
+  }
+}
+
+/// Has a tile's inputs copied into the stages, by the block's first thread.
+template <class T>
+struct InputFeed {
+  __device__ void fetch(unsigned step) const {
+    if (threadIdx.x == 0 && step < all.steps) {
+      const unsigned stage = step % T::stages;
+      if (step >= T::stages) shared.emptied[stage].await(step / T::stages - 1);
+      shared.filled[stage].copy(shared.inputs[stage], all.panels + all.index(step, first_input),
+                                sizeof(typename T::Inputs));
+    }
+    __syncwarp();
+  }
+
+  typename T::Shared& shared;
+  const HalfPanels& all;
+  unsigned first_input;
+};
+
+template <class T>
+__device__ void add_step(const InputFeed<T>& feed, unsigned step, SharedBytes row, unsigned first_group,
+                         float (&sums)[T::weight_tiles][64]) {
+  auto& shared = feed.shared;
+  const unsigned stage = step % T::stages;
+  const std::uint64_t inputs =
+      describe_matrices(shared.inputs[stage], sizeof(HalfPanel::numbers[0]), sizeof(HalfPanel));
+#pragma unroll
+  for (unsigned group = 0; group < 4; ++group) {
+    unsigned weights[T::weight_tiles][2][4];
+#pragma unroll
+    for (unsigned m = 0; m < T::weight_tiles; ++m)
+      decode_group<typename T::Format, T::Span::stride>(row + m * 16 * T::Span::stride, first_group + group,
+                                                        weights[m]);
+#pragma unroll
+    for (unsigned i = 0; i < 8 * T::weight_tiles; ++i) pin(weights[i / 8][i / 4 % 2][i % 4]);
+    if (group == 0) shared.filled[stage].await(step / T::stages);
+    fence_mma();
+#pragma unroll
+    for (unsigned i = 0; i < 2 * T::weight_tiles; ++i) {
+      const unsigned half = i / T::weight_tiles;
+      start_mma(sums[i % T::weight_tiles], weights[i % T::weight_tiles][half],
+                inputs + (2 * group + half) * 2 * sizeof(HalfPanel::numbers[0]) / 16);
+    }
+    commit_mma();
+    await_mma<1>();
+    if (group == 0 && step > 0 && lane_index() == 0) shared.emptied[(step - 1) % T::stages].arrive();
+    // By now the other warps have left the last step too.
+    if (group == 2) feed.fetch(step + T::stages - 1);
+  }
+}
+
+template <class T>
+__device__ void multiply_tile(const ProductList& list, const Operand& operand) {
+  using Span = typename T::Span;
+  auto& shared = shared_memory<typename T::Shared, T::most_shared>();
+  const auto [tile, first_input] = place_block<typename T::Format, T>(list, operand);
+  const unsigned warp = warp_index();
+  const auto own = tile.part(warp * 16 * T::weight_tiles);
+  const HalfPanels all{operand};
+  const unsigned spans = all.steps / Span::steps;
+  const auto fetch = [&](unsigned span) {
+    if (span < spans) shared.spans[warp][span % 2].template fetch<warp_size>(own, span);
+    commit_copies();
+  };
+  fetch(0);
+  if (threadIdx.x < T::stages) {
+    shared.filled[threadIdx.x].initialize(1);
+    shared.emptied[threadIdx.x].initialize(T::warps);
+  }
+  __syncthreads();
+  await_turn();
+  const InputFeed<T> feed{shared, all, first_input};
+  for (unsigned step = 0; step + 1 < T::stages; ++step) feed.fetch(step);
+
+  float sums[T::weight_tiles][64] = {};
+  const auto pin_sums = [&] {
+#pragma unroll
+    for (unsigned i = 0; i < 64 * T::weight_tiles; ++i) pin(sums[i / 64][i % 64]);
+  };
+  pin_sums();
+  __builtin_assume(spans > 0);
+  for (unsigned span = 0; span < spans; ++span) {
+    await_copies<0>();
+    __syncwarp();
+    fetch(span + 1);
+    const SharedBytes row = shared.spans[warp][span % 2].row(own, span, lane_index() / 4);
+#pragma unroll
+    for (unsigned part = 0; part < Span::steps; ++part)
+      add_step<T>(feed, span * Span::steps + part, row, 4 * part, sums);
+  }
+  await_mma<0>();
+  pin_sums();
+
+#pragma unroll
+  for (unsigned i = 0; i < 32; ++i) {
+    const unsigned input = first_input + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+    const float scale = __ldg(all.scales + min(input, operand.rows - 1));
+#pragma unroll
+    for (unsigned r = 0; r < 2 * T::weight_tiles; ++r)
+      own.store(8 * r + lane_index() / 4, input, __fmul_rn(sums[r / 2][i / 2 * 4 + r % 2 * 2 + i % 2], scale));
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(T::threads, 1) product([[maybe_unused]] const __grid_constant__ ProductList list,
+                                                         [[maybe_unused]] const __grid_constant__ Operand operand) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  multiply_tile<T>(list, operand);
+#else
+  __trap();
+#endif
+}
+
+template <class T>
+void multiply(const Operand& operand, std::span<const Product> products, const Stream& stream) {
+  const Grid grid{count_blocks<T>(operand, products), T::threads, sizeof(typename T::Shared)};
+  launch<product<T>>(stream, grid, ProductList{products, T::rows}, operand);
+}
+
+}  // namespace ntx::detail::cuda::hopper

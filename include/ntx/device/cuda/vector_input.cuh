@@ -1,0 +1,141 @@
+// How a block turns one row of activations into int8 levels, and a lane's part of those.
+#pragma once
+
+#include "ntx/device/cuda/operand.cuh"
+#include "ntx/device/cuda/unpack.cuh"
+
+namespace ntx::detail::cuda {
+
+inline constexpr unsigned vector_warps = 16;
+inline constexpr unsigned vector_threads = vector_warps * warp_size;
+/// A warp's columns: two groups for each lane.
+inline constexpr unsigned strip_columns = 2 * Operand::group * warp_size;
+static_assert(vector_warps * strip_columns == widest_vector);
+
+/// In shared memory, on the way from the threads that quantise to those that multiply.
+struct QuantizedRow {
+  static __host__ __device__ unsigned bytes(unsigned width) {
+    return blocks_for(width + width / Operand::group * unsigned{sizeof(float)}, 16) * 16;
+  }
+
+  __device__ QuantizedRow(std::byte* memory, unsigned width)
+      : levels{reinterpret_cast<unsigned*>(memory)}, scales{reinterpret_cast<float*>(memory + width)} {}
+
+  unsigned* levels;
+  float* scales;
+};
+
+/// Leaves out a norm's division by the root mean square, and returns this thread's part of the sum of squares. Calls
+/// `meanwhile` once the first loads are under way.
+template <Recipe::Kind Kind, class Meanwhile>
+__device__ float quantize_row(const float* first, const float* second, unsigned width, const QuantizedRow& to,
+                              const Meanwhile& meanwhile) {
+  constexpr unsigned in_flight = Kind == Recipe::Kind::none ? 8 : 4;
+  float4 firsts[in_flight] = {};
+  float4 seconds[in_flight] = {};
+  const auto load = [&](unsigned start) {
+#pragma unroll
+    for (unsigned i = 0; i < in_flight; ++i) {
+      const unsigned index = start + i * vector_threads + lane_index();
+      firsts[i] = index < width / 4 ? __ldcg(reinterpret_cast<const float4*>(first) + index) : float4{};
+      if (Kind != Recipe::Kind::none && index < width / 4)
+        seconds[i] = __ldcg(reinterpret_cast<const float4*>(second) + index);
+    }
+  };
+  float squares = 0;
+  const auto value = [&](float a, float b) {
+    if (Kind == Recipe::Kind::normalize) squares = fmaf(a, a, squares);
+    return Kind == Recipe::Kind::normalize ? a * b : Kind == Recipe::Kind::swiglu ? gated(a, b) : a;
+  };
+
+  unsigned start = warp_index() * warp_size;
+  load(start);
+  meanwhile();
+  while (true) {
+#pragma unroll
+    for (unsigned i = 0; i < in_flight; ++i, start += vector_threads) {
+      if (start >= width / 4) return squares;
+      const float4 a = firsts[i];
+      const float4 b = seconds[i];
+      const auto [levels, scale] = quantize({value(a.x, b.x), value(a.y, b.y), value(a.z, b.z), value(a.w, b.w)});
+      const unsigned index = start + lane_index();
+      if (index < width / 4) to.levels[index] = levels;
+      if (index < width / 4 && index % 8 == 0) to.scales[index / 8] = scale;
+    }
+    load(start);
+  }
+}
+
+template <class Meanwhile>
+__device__ float follow_recipe(const Operand& operand, const QuantizedRow& to, const Meanwhile& meanwhile) {
+  const auto& [kind, norm, gating] = operand.recipe;
+  if (kind == Recipe::Kind::normalize)
+    return quantize_row<Recipe::Kind::normalize>(norm.source(0), norm.weight, operand.width, to, meanwhile);
+  if (kind == Recipe::Kind::swiglu)
+    return quantize_row<Recipe::Kind::swiglu>(gating.gate.data, gating.up.data, operand.width, to, meanwhile);
+  return quantize_row<Recipe::Kind::none>(operand.values(0), nullptr, operand.width, to, meanwhile);
+}
+
+/// Keeps a value in a register, where the compiler would work it out again in every turn of a loop.
+inline __device__ unsigned held(unsigned value) {
+  return __shfl_sync(whole_warp, value, static_cast<int>(lane_index()));
+}
+
+/// A lane's two groups of a strip of the activations.
+template <Unpacked F>
+class LaneActivations {
+ public:
+  __device__ LaneActivations(const QuantizedRow& row, unsigned strip, unsigned width) {
+    constexpr unsigned distance = Group<F>::distance;
+    const unsigned lead = lane_index() / distance * 2 * distance + lane_index() % distance;
+    block_offset_ = held(lead / Group<F>::per_block * unsigned{sizeof(typename F::Block)});
+    lead_ = Group<F>::per_block == 1 ? 0 : held(lead % Group<F>::per_block);
+#pragma unroll
+    for (unsigned twin = 0; twin < 2; ++twin) {
+      const unsigned index = strip * (strip_columns / Operand::group) + lead + twin * distance;
+      inside_[twin] = index < width / Operand::group;
+      const unsigned readable = inside_[twin] ? index : 0;
+      int sum = 0;
+#pragma unroll
+      for (unsigned half = 0; half < 2; ++half) {
+        levels_[twin][half] = reinterpret_cast<const Words<4>*>(row.levels)[2 * readable + half];
+        for (const unsigned word : levels_[twin][half].word) sum = add_levels(sum, word);
+      }
+      scales_[twin] = row.scales[readable];
+      sums_[twin] = static_cast<float>(sum);
+    }
+  }
+
+  __device__ float dot(SharedBytes strip) const {
+    // The lane's own offset joins the skip, so that what is left is constant.
+    const SharedBytes blocks{strip.aligned, strip.skip + block_offset_};
+    float total = 0;
+#pragma unroll
+    for (unsigned twin = 0; twin < 2; ++twin) {
+      const Group<F> weights{blocks, GroupIndex{lead_, twin}};
+      int dots[2] = {};
+#pragma unroll
+      for (unsigned half = 0; half < 2; ++half) {
+        const Words<4> levels = weights.template levels<4>(half, 0);
+        int& dot = dots[Unpacker<F>::scales_halves ? half : 0];
+        for (unsigned i = 0; i < 4; ++i)
+          dot = __dp4a(static_cast<int>(levels.word[i]), static_cast<int>(levels_[twin][half].word[i]), dot);
+      }
+      float sum = weights.scale(0) * static_cast<float>(dots[0]);
+      if constexpr (Unpacker<F>::scales_halves) sum = fmaf(weights.scale(1), static_cast<float>(dots[1]), sum);
+      if constexpr (Unpacker<F>::has_offset) sum = fmaf(weights.offset(), sums_[twin], sum);
+      total = inside_[twin] ? fmaf(sum, scales_[twin], total) : total;
+    }
+    return total;
+  }
+
+ private:
+  unsigned block_offset_;
+  unsigned lead_;
+  Words<4> levels_[2][2];
+  float scales_[2];
+  float sums_[2];
+  bool inside_[2];
+};
+
+}  // namespace ntx::detail::cuda

@@ -1,0 +1,56 @@
+// A tile's weights on their way into shared memory, unchanged.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "ntx/device/cuda/instructions.cuh"
+#include "ntx/device/cuda/products.cuh"
+#include "ntx/device/cuda/sizes.hpp"
+#include "ntx/device/cuda/unpack.cuh"
+
+namespace ntx::detail::cuda {
+
+/// As many columns of some rows as are copied to shared memory at a time: whole blocks, and whole steps.
+template <Unpacked F, unsigned Rows>
+struct alignas(16) WeightSpan {
+  static constexpr unsigned columns = std::max<unsigned>(F::block_values, Panel::columns);
+  static constexpr unsigned steps = columns / Panel::columns;
+  static constexpr unsigned bytes = columns / F::block_values * sizeof(typename F::Block);
+  static constexpr unsigned pieces = blocks_for(bytes + most_skip<F>, 16);
+  static constexpr unsigned row_lanes = std::bit_ceil(pieces);
+  static constexpr unsigned stride = (pieces | 1) * 16;  ///< An odd count keeps eight rows in different banks.
+
+  std::byte rows[Rows][stride];
+
+  /// `Threads` threads call it. What lies past a row's end becomes zeros, and so weights of zero.
+  template <unsigned Threads>
+  __device__ void fetch(const Tile<F>& tile, unsigned span) {
+    const unsigned at = threadIdx.x % row_lanes * 16;
+    if (at >= 16 * pieces) return;
+    constexpr unsigned row_step = Threads / row_lanes;
+    const unsigned first_row = threadIdx.x % Threads / row_lanes;
+    const std::byte* start = tile.bytes(first_row) + span * bytes;
+    const int length = static_cast<int>(min(bytes, tile.row_bytes - span * bytes));
+#pragma unroll
+    for (unsigned row = first_row, i = 0; i < Rows / row_step; ++i, row += row_step) {
+      const unsigned skip = skip_of<F>(start);
+      if (row < tile.rows) {
+        if constexpr (columns == F::block_values) {
+          if (Unpacker<F>::alignment == 16 || at < skip + bytes) copy_async(&rows[row][at], start - skip + at);
+        } else {
+          const int count = min(max(static_cast<int>(skip + length - at), 0), 16);
+          copy_async(&rows[row][at], start - skip + (count > 0 ? at : 0), count);
+        }
+      }
+      start += row_step * tile.row_bytes;
+    }
+  }
+
+  /// Rows that lie a multiple of eight further on have the same skip.
+  __device__ SharedBytes row(const Tile<F>& tile, unsigned span, unsigned index) const {
+    return {rows[index], skip_of<F>(tile.bytes(index) + span * bytes)};
+  }
+};
+
+}  // namespace ntx::detail::cuda
