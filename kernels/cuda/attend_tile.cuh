@@ -38,17 +38,26 @@ class QueryTile {
   // A prompt's last rows see the most, so they start first.
   __device__ QueryTile(const Attention& op, unsigned most)
       : group_{op.shape.heads / op.shape.kv_heads},
-        first_{(gridDim.y - 1 - blockIdx.y) * most},
+        kv_head_{blockIdx.x % op.shape.kv_heads},
+        inverse_{blocks_for(1U << 31, group_)},
+        first_{(gridDim.x - 1 - blockIdx.x) / op.shape.kv_heads * most},
         count_{min(most, op.qkv.rows * group_ - first_)} {}
 
+  __device__ unsigned kv_head() const { return kv_head_; }
   __device__ unsigned count() const { return count_; }
-  __device__ unsigned row(unsigned query) const { return (first_ + min(query, count_ - 1)) / group_; }
-  __device__ unsigned head(unsigned query) const {
-    return blockIdx.x * group_ + (first_ + min(query, count_ - 1)) % group_;
+  __device__ unsigned row(unsigned query) const {
+    // Spares a division. The estimate is at most one too high.
+    const auto estimate = static_cast<unsigned>(std::uint64_t{index(query)} * inverse_ >> 31);
+    return estimate - (estimate * group_ > index(query) ? 1 : 0);
   }
+  __device__ unsigned head(unsigned query) const { return (kv_head_ - row(query)) * group_ + index(query); }
 
  private:
+  __device__ unsigned index(unsigned query) const { return first_ + min(query, count_ - 1); }
+
   unsigned group_;
+  unsigned kv_head_;
+  unsigned inverse_;
   unsigned first_;
   unsigned count_;
 };
@@ -65,8 +74,8 @@ class ListWalk {
     }
     end_ = __reduce_max_sync(whole_warp, last);
     const unsigned first = next(0);
-    const unsigned share = blocks_for(end_ - first, 16 * gridDim.z) * 16;
-    start_ = first + blockIdx.z * share;
+    const unsigned share = blocks_for(end_ - first, 16 * gridDim.y) * 16;
+    start_ = first + blockIdx.y * share;
     end_ = min(end_, start_ + share);
   }
 
@@ -95,32 +104,35 @@ class ListWalk {
 template <class Tiling>
 __device__ void stage_queries(const Attention& op, const QueryTile& tile, typename Tiling::Shared& shared) {
   constexpr unsigned parts = blocks_for(Tiling::size, 4 * warp_size);
+  constexpr unsigned in_flight = Tiling::queries > 16 ? 8 / parts : 2;
   constexpr float log2_e = 1.44269504F;
   const float scale = log2_e * rsqrtf(static_cast<float>(op.shape.head_size));
-#pragma unroll(Tiling::queries > 16 ? 4 : 1)
-  for (unsigned query = warp_index(); query < Tiling::queries; query += attention_warps) {
-    float4 numbers[parts] = {};
-    float largest = 1e-30F;
-    if (Tiling::queries > 16 || query < tile.count()) {
+#pragma unroll 1
+  for (unsigned first = warp_index(); first < Tiling::queries; first += in_flight * attention_warps) {
+    float4 numbers[in_flight][parts] = {};
+#pragma unroll
+    for (unsigned part = 0; part < parts && first < tile.count(); ++part) {
+      const RotatedColumns columns{op.shape, 4 * (part * warp_size + lane_index())};
+#pragma unroll
+      for (unsigned i = 0, query = first; i < in_flight; ++i, query += attention_warps)
+        numbers[i][part] = columns.load(op, tile.row(query), tile.head(query));
+    }
+#pragma unroll
+    for (unsigned i = 0, query = first; i < in_flight; ++i, query += attention_warps) {
+      int bits = __float_as_int(1e-30F);
+      for (const float4& four : numbers[i]) bits = max(bits, largest_bits(four));
+      const float largest = __int_as_float(__reduce_max_sync(whole_warp, bits));
+      const float inverse = __fdividef(1, largest);
 #pragma unroll
       for (unsigned part = 0; part < parts; ++part) {
-        const float4 four = numbers[part] =
-            load_head(op, tile.row(query), tile.head(query), 4 * (part * warp_size + lane_index()));
-        largest = fmaxf(fmaxf(largest, fmaxf(fabsf(four.x), fabsf(four.y))), fmaxf(fabsf(four.z), fabsf(four.w)));
+        const auto [x, y, z, w] = numbers[i][part];
+        if (const unsigned column = 4 * (part * warp_size + lane_index()); column < Tiling::size) {
+          *reinterpret_cast<uint2*>(&shared.in.queries[query][column]) = {pack_halves(x * inverse, y * inverse),
+                                                                          pack_halves(z * inverse, w * inverse)};
+        }
       }
-      largest = __uint_as_float(__reduce_max_sync(whole_warp, __float_as_uint(largest)));
+      if (lane_index() == 0) shared.in.factors[query] = largest * scale;
     }
-    const float inverse = __fdividef(1, largest);
-#pragma unroll
-    for (unsigned part = 0; part < parts; ++part) {
-      const unsigned column = 4 * (part * warp_size + lane_index());
-      const auto [x, y, z, w] = numbers[part];
-      if (column < Tiling::size) {
-        *reinterpret_cast<uint2*>(&shared.in.queries[query][column]) = {pack_halves(x * inverse, y * inverse),
-                                                                        pack_halves(z * inverse, w * inverse)};
-      }
-    }
-    if (lane_index() == 0) shared.in.factors[query] = largest * scale;
   }
 }
 
@@ -134,18 +146,18 @@ inline __host__ __device__ bool stores_own_cell(const Attention& op) {
   return op.qkv.rows == 1 && op.shape.heads <= 16 * op.shape.kv_heads;
 }
 
-/// The grid is (KV heads, tiles, splits). Writes `out`'s floats, or with several splits a partial result for each.
+/// The grid is (tiles * KV heads, splits). Writes `out`'s floats, or with several splits a partial result for each.
 template <class Tiling>
 __global__ void __launch_bounds__(attention_threads)
     attend_tile(const __grid_constant__ Attention op, const __grid_constant__ Operand out) {
   constexpr unsigned fetched = Tiling::cells / attention_warps;
   constexpr unsigned scored = Tiling::cells / Tiling::cell_warps;
   auto& shared = shared_memory<typename Tiling::Shared>();
-  const unsigned kv_head = blockIdx.x;
   const unsigned warp = warp_index();
   const unsigned cell_warp = warp % Tiling::cell_warps;
   const unsigned first_query = warp / Tiling::cell_warps * 16;
   const QueryTile tile{op, Tiling::queries};
+  const unsigned kv_head = tile.kv_head();
   await_turn();
   const ListWalk walk{op, tile};
   const RowView views[2] = {op.views[tile.row(first_query + lane_index() / 4)],
@@ -193,17 +205,21 @@ __global__ void __launch_bounds__(attention_threads)
   __syncthreads();
 
   const unsigned size = op.shape.head_size;
+#pragma unroll(Tiling::queries > 16 ? 4 : 1)
   for (unsigned query = warp; query < tile.count(); query += attention_warps) {
     const unsigned row = tile.row(query);
     const unsigned head = tile.head(query);
-    for (unsigned column = 4 * lane_index(); column < size; column += 4 * warp_size) {
+#pragma unroll
+    for (unsigned part = 0; part < Tiling::size; part += 4 * warp_size) {
+      const unsigned column = part + 4 * lane_index();
+      if (column >= size) break;
       Mix mix = Mix::load(shared.partials[0][query], Tiling::size, column);
       for (unsigned other = 1; other < Tiling::cell_warps; ++other)
         mix.add(Mix::load(shared.partials[other][query], Tiling::size, column));
-      if (gridDim.z == 1) {
+      if (gridDim.y == 1) {
         *reinterpret_cast<float4*>(out.values(row) + head * size + column) = mix.mean();
       } else {
-        mix.store(partial_of(op, row, head, blockIdx.z, gridDim.z), size, column);
+        mix.store(partial_of(op, row, head, blockIdx.y, gridDim.y), size, column);
       }
     }
   }

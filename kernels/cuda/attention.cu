@@ -51,7 +51,7 @@ void attend_tiles(const Attention& op, const Operand& out, const Stream& stream)
   const unsigned wanted = op.most_visible > most_unsplit_cells ? op.most_visible / fewest_cells_a_split : 1;
   const unsigned splits = std::max(1U, std::min({wanted, 2 * stream.multiprocessors / (tiles * shape.kv_heads),
                                                  most_splits, most_partials / (out.rows * shape.heads)}));
-  const Grid grid{{shape.kv_heads, tiles, splits}, attention_threads, sizeof(typename Tiling::Shared)};
+  const Grid grid{{tiles * shape.kv_heads, splits}, attention_threads, sizeof(typename Tiling::Shared)};
   launch<attend_tile<Tiling>>(stream, grid, op, out);
   if (splits > 1) {
     const dim3 blocks{out.rows, blocks_for(out.width, Panel::columns)};

@@ -195,7 +195,6 @@ class CudaDevice final : public Device {
   }
 
   std::function<void()> record(std::function<void()> work) override {
-    if (std::getenv("NTX_NO_GRAPH")) return work;
     cudaGraphExec_t made = nullptr;
     const cudaError_t status = cudaGraphInstantiate(&made, capture(compute(), work).get());
     if (status == cudaErrorMemoryAllocation) {

@@ -7,24 +7,51 @@
 
 namespace ntx::detail::cuda {
 
-/// Four numbers of a head, which counts through a row's queries, keys and values. Zeros past the head's end.
-inline __device__ float4 load_head(const Attention& op, unsigned row, unsigned head, unsigned column) {
-  const AttentionShape& shape = op.shape;
-  if (column >= shape.head_size) return {};
-  const float* data = op.qkv.data + std::size_t{row} * op.qkv.stride + head * shape.head_size;
-  const unsigned pairs = head < shape.heads + shape.kv_heads ? shape.rotated_pairs : 0;
-  const bool adjacent = shape.pairing == RopePairing::adjacent;
-  const auto number = [&](unsigned at) {
-    const bool rotates = at < 2 * pairs;
-    const bool second = adjacent ? at % 2 != 0 : at >= pairs;
-    const unsigned distance = !rotates ? 0 : adjacent ? 1 : pairs;
-    const unsigned pair = adjacent ? at / 2 : second ? at - pairs : at;
-    const Rotation turn = rotates ? op.rotations[row * pairs + pair] : Rotation{1, 0};
-    const float partner = data[second ? at - distance : at + distance];
-    return fmaf(data[at], turn.cos, rotates ? partner * (second ? turn.sin : -turn.sin) : 0);
-  };
-  return {number(column), number(column + 1), number(column + 2), number(column + 3)};
+/// A head, which counts through a row's queries, keys and values.
+inline __device__ const float* head_of(const Attention& op, unsigned row, unsigned head) {
+  return op.qkv.data + std::size_t{row} * op.qkv.stride + head * op.shape.head_size;
 }
+
+/// Loads the same four columns of any head, and rotates them. It has no branches, so that many heads can be in flight.
+class RotatedColumns {
+ public:
+  /// Columns past the head's end are zeros.
+  __device__ RotatedColumns(const AttentionShape& shape, unsigned column)
+      : inside_{column < shape.head_size}, column_{inside_ ? column : 0} {
+    const unsigned pairs = shape.rotated_pairs;
+    const bool adjacent = shape.pairing == RopePairing::adjacent;
+#pragma unroll
+    for (unsigned i = 0; i < 4; ++i) {
+      const unsigned at = column_ + i;
+      const bool second = adjacent ? at % 2 != 0 : at >= pairs;
+      signs_[i] = at >= 2 * pairs ? 0 : second ? 1 : -1;
+      partners_[i] = at >= 2 * pairs ? at : adjacent ? at ^ 1 : second ? at - pairs : at + pairs;
+      pairs_[i] = adjacent ? at / 2 : second ? at - pairs : at;
+    }
+  }
+
+  __device__ float4 load_unrotated(const float* head) const {
+    return inside_ ? *reinterpret_cast<const float4*>(head + column_) : float4{};
+  }
+
+  __device__ float4 load(const Attention& op, unsigned row, unsigned head) const {
+    const float* const data = head_of(op, row, head);
+    const auto* const turns = reinterpret_cast<const float2*>(op.rotations) + row * op.shape.rotated_pairs;
+    const auto rotate = [&](float number, unsigned i) {
+      const float2 turn = signs_[i] != 0 ? turns[pairs_[i]] : float2{1, 0};
+      return inside_ ? fmaf(number, turn.x, data[partners_[i]] * signs_[i] * turn.y) : 0;
+    };
+    const float4 own = *reinterpret_cast<const float4*>(data + column_);
+    return {rotate(own.x, 0), rotate(own.y, 1), rotate(own.z, 2), rotate(own.w, 3)};
+  }
+
+ private:
+  bool inside_;
+  unsigned column_;
+  float signs_[4];  // Of the sine; zero for a column that does not turn.
+  unsigned partners_[4];
+  unsigned pairs_[4];
+};
 
 /// A whole warp calls it, with consecutive columns.
 inline __device__ void store_in_plane(const AttentionShape& shape, CachePlane plane, std::size_t head_start,
@@ -53,8 +80,9 @@ inline __device__ void store_cell(const Attention& op, unsigned row, unsigned kv
   const AttentionShape& shape = op.shape;
   for (unsigned first = 0; first < shape.head_size; first += 4 * warp_size) {
     const unsigned column = first + 4 * lane_index();
-    float4 key = load_head(op, row, shape.heads + kv_head, column);
-    float4 value = load_head(op, row, shape.heads + shape.kv_heads + kv_head, column);
+    const RotatedColumns columns{shape, column};
+    float4 key = columns.load(op, row, shape.heads + kv_head);
+    float4 value = columns.load_unrotated(head_of(op, row, shape.heads + shape.kv_heads + kv_head));
     // Other sequences' rows may multiply this value by zero, so a NaN moves to the key, which they mask.
     if (isnan(value.x) || isnan(value.y) || isnan(value.z) || isnan(value.w)) {
       key.x = nanf("");

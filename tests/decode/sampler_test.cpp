@@ -187,3 +187,31 @@ TEST_CASE("settings out of range are refused by name") {
   CHECK_CONTAINS(error({.repeat_penalty = 0}), "more than 0");
   CHECK_CONTAINS(error({.repeat_last_n = -2}), "not -2");
 }
+
+TEST_CASE("the best few logits give the token that all of them give") {
+  const std::vector<float> logits = random_logits(3000, 9);
+  std::vector<ScoredToken> ranked;
+  ranked.reserve(logits.size());
+  for (const float logit : logits) ranked.push_back({logit, static_cast<Token>(ranked.size())});
+  std::ranges::sort(ranked, std::greater{}, &ScoredToken::logit);
+
+  for (const Sampling& sampling : {Sampling{},
+                                   {.temperature = 0},
+                                   {.temperature = 0, .repeat_penalty = 9},
+                                   {.top_k = 3, .repeat_penalty = 2, .repeat_last_n = 20},
+                                   {.repeat_penalty = 1.3F, .repeat_last_n = -1}}) {
+    Sampler sampler{sampling};
+    // What is drawn gets penalised, so later draws reach ever further down.
+    for (std::vector<Token> history; history.size() < 100;) {
+      const Token token = sampler.sample(logits, history);
+      CHECK(sampler.sample_best(std::span{ranked}.first(sampler.best_needed(history)), history) == token);
+      history.push_back(token);
+    }
+  }
+  CHECK(Sampler{{.top_k = 0}}.best_needed({}) == SIZE_MAX);
+  CHECK(Sampler{{.repeat_penalty = 0.5F}}.best_needed({}) == SIZE_MAX);
+  const auto from = [](const std::vector<ScoredToken>& best) { Sampler{{.top_k = 2}}.sample_best(best, {}); };
+  CHECK_CONTAINS(test::error_of<UsageError>([&] { from({{1, 0}}); }), "only the best 1 logits");
+  CHECK_CONTAINS(test::error_of([&] { from({{not_a_number, 7}, {1, 0}}); }), "token 7 is NaN");
+  CHECK_CONTAINS(test::error_of([&] { from({{-infinity, 0}, {-infinity, 1}}); }), "every logit is -infinity");
+}

@@ -44,7 +44,7 @@ DEVICE_TEST(products_are_right, "products match double precision") {
 }
 
 DEVICE_TEST(every_batch_size, "products match double precision at the batch sizes where kernels change") {
-  for (const std::uint32_t rows : {1, 2, 8, 9, 16, 17, 33, 48, 49, 64, 65, 512}) {
+  for (const std::uint32_t rows : {1, 2, 8, 9, 16, 17, 33, 64, 65, 512}) {
     // The widths leave rows at every alignment, and end in the middle of a kernel's step.
     for_each_matrix(rig, {{rows, 35, 100}, {rows, 37, 160}, {rows, 19, 1280}},
                     [&](Random& random, const Matrix& matrix, std::uint32_t) {
@@ -100,7 +100,7 @@ void check_tall_matrix(Rig& rig, const TestFormat& format, std::uint32_t matrix_
 
 GPU_TEST(tilings_agree, "large tiles and long runs of rows give the bits that a small matrix gets") {
   for (const TestFormat& format : all_formats()) {
-    check_tall_matrix(rig, format, 8209, format.fits(608) ? 608 : 768, {1, 2, 8, 9, 33, 500, 512});
+    check_tall_matrix(rig, format, 16411, format.fits(608) ? 608 : 768, {1, 2, 8, 9, 33, 500, 512});
     check_tall_matrix(rig, format, 3001, 11008, {1, 8, 33});
   }
 }

@@ -67,6 +67,25 @@ void check_trees(DeviceChoice device) {
   check_row(engine.feed(std::vector{31}, 5), 0, {9, 20, 31});
 }
 
+/// Long enough for the largest batches' kernels, and for decoding to be recorded for three lengths.
+void check_long_text(DeviceChoice device) {
+  const std::vector<Token> tokens = some_tokens(530);
+  for (const char* type : {"F16", "Q4_K"}) {
+    const auto path = model_file(type);
+    const std::vector<float> expected = reference_logits(path, tokens);
+    for (const CacheType cache_type : {CacheType::f16, CacheType::q8_0}) {
+      Engine<> engine{path, {.context = 530, .device = device, .cache_type = cache_type}};
+      for (const std::size_t batch : {1, 8, 512}) {
+        INFO(type, ", batch ", batch, ", cache type ", static_cast<int>(cache_type));
+        engine.truncate(0, 0);
+        // The Q8_0 cache rounds as 8-bit activations do.
+        CHECK(relative_error(all_logits(engine, tokens, batch), expected) <
+              tolerance(cache_type == CacheType::f16 ? type : "Q8_0"));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 TEST_CASE("cpu: logits match a float64 reference, whatever the batch") { check_formats_and_shapes(DeviceChoice::cpu); }
@@ -77,6 +96,21 @@ TEST_CASE("cuda: logits match a float64 reference and the CPU") {
 }
 TEST_CASE("cuda: trees and sequences") {
   if (has_gpu()) check_trees(DeviceChoice::cuda);
+}
+
+TEST_CASE("cpu: a long text with either cache") { check_long_text(DeviceChoice::cpu); }
+TEST_CASE("cuda: a long text with either cache") {
+  if (has_gpu()) check_long_text(DeviceChoice::cuda);
+}
+
+TEST_CASE("a Q8_0 cache takes 17/32 of the room, and needs heads of whole groups") {
+  const auto cache_bytes = [](const convert::LlamaShape& shape, CacheType type) {
+    return Engine<>{model_file("F32", shape), {.context = 256, .device = DeviceChoice::cpu, .cache_type = type}}
+        .placement()
+        .ram.kv_cache;
+  };
+  CHECK(cache_bytes({}, CacheType::q8_0) * 32 == cache_bytes({}, CacheType::f16) * 17);
+  CHECK_CONTAINS(error_of<UsageError>([&] { cache_bytes({.head_size = 18}, CacheType::q8_0); }), "this model's are 18");
 }
 
 TEST_CASE("heads that the GPU cannot take go to the CPU") {

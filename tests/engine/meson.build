@@ -1,6 +1,6 @@
 suites += {
   'engine': [
-    files('custom_policy_test.cpp', 'forward_test.cpp', 'harness.cpp', 'placement_test.cpp', 'sharing_test.cpp'),
+    files('best_test.cpp', 'custom_policy_test.cpp', 'forward_test.cpp', 'harness.cpp', 'placement_test.cpp', 'sharing_test.cpp'),
     cufile_mock,
   ],
   # Apart, so that ThreadSanitizer's build needs only one format.

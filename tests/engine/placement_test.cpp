@@ -153,6 +153,24 @@ TEST_CASE("the device's allocations fill the budget and stay within it") {
   CHECK(observed.allocated() > mib(6) * 0.99);
 }
 
+TEST_CASE("the default batch grows where weights are streamed, while that costs decoding little") {
+  const auto path = model_file("F32", {.layers = 100});
+  const auto plan = [&](std::uint64_t vram, std::uint32_t rows) {
+    const Options options{.vram = vram, .ram = gib(2), .context = 2048, .batch = rows, .speeds = given_speeds};
+    return preview<quant::All>(path, options, tier::Adaptive{}, io::Pread{});
+  };
+  const Placement resident = plan(gib(8), 0);
+  CHECK(resident.batch == 512);
+  const std::uint64_t fixed = resident.vram.total() - resident.vram.weights;
+  CHECK(plan(fixed + resident.vram.weights / 10 * 9, 0).batch == 512);
+
+  const Placement grown = plan(fixed + resident.vram.weights / 4, 0);
+  const Placement given = plan(fixed + resident.vram.weights / 4, 512);
+  CHECK(grown.batch == 1024);
+  CHECK(given.batch == 512);
+  CHECK(grown.pass_bytes.ram < given.pass_bytes.ram * 1.05);
+}
+
 TEST_CASE("Resident is refused with the size that it needs") {
   const auto path = model_file("Q8_0");
   const BudgetError error = refusal([&] { open(path, late(), kib(600), {}, {}, tier::Resident{}); });

@@ -8,7 +8,7 @@ TOLERANCES = {"F16": 0.002, "Q8_0": 0.015, "Q4_0": 0.015, "Q4_K_M": 0.015, "Q5_K
 
 
 @pytest.mark.parametrize("name", TOLERANCES)
-@pytest.mark.parametrize(("batch", "context", "chunks"), [(512, 512, 3), (1, 128, 6)])
+@pytest.mark.parametrize(("batch", "context", "chunks"), [(512, 512, 3), (8, 128, 6), (1, 128, 6)])
 def test_perplexity_agrees(ntx, llama_cpp, smollm, english_text, name, batch, context, chunks):
     arguments = ["-m", smollm(name), "-f", english_text, "-c", context, "--chunks", chunks]
     ours = ntx.perplexity(*arguments, "-b", batch)
@@ -17,6 +17,15 @@ def test_perplexity_agrees(ntx, llama_cpp, smollm, english_text, name, batch, co
         theirs = llama_cpp.perplexity(*arguments, "-b", their_batch)
         print(f"{name}: ntx -b {batch} {ours:.4f}, llama.cpp -b {their_batch} {theirs:.4f} ({ours / theirs - 1:+.2%})")
         assert ours == pytest.approx(theirs, rel=TOLERANCES[name])
+
+
+@pytest.mark.parametrize(("batch", "context", "chunks"), [(512, 512, 3), (1, 128, 6)])
+def test_perplexity_agrees_with_a_q8_0_cache(ntx, llama_cpp, smollm, english_text, batch, context, chunks):
+    arguments = ["-m", smollm("F16"), "-f", english_text, "-c", context, "--chunks", chunks]
+    ours = ntx.perplexity(*arguments, "-b", batch, "--cache-type", "q8_0")
+    theirs = llama_cpp.perplexity(*arguments, "-b", context)
+    print(f"F16: ntx -b {batch} --cache-type q8_0 {ours:.4f}, llama.cpp {theirs:.4f} ({ours / theirs - 1:+.2%})")
+    assert ours == pytest.approx(theirs, rel=TOLERANCES["Q8_0"])
 
 
 @pytest.mark.parametrize("share", [0.5, 1, "auto"])

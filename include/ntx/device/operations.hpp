@@ -113,7 +113,7 @@ struct RowView {
   }
 };
 
-struct Rotation {
+struct alignas(8) Rotation {
   float cos;
   float sin;
 };

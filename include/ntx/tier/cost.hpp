@@ -49,7 +49,7 @@ class PassCost {
   }
 
  private:
-  static constexpr double layer_seconds = 40e-6;    // A layer's small kernels, and the gaps between its launches.
+  static constexpr double layer_seconds = 25e-6;    // A layer's small kernels, and the gaps between its launches.
   static constexpr double handoff_seconds = 30e-6;  // From the GPU to the CPU and back.
 
   double cpu_seconds(double bytes, double speed, std::uint32_t rows) const {

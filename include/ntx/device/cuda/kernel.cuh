@@ -23,24 +23,38 @@ bool small_is_faster(double ratio, const Operand& operand, std::span<const Produ
          ratio * blocks_for(count_blocks<Large>(operand, products), stream.multiprocessors);
 }
 
-/// The kernels differ in their order of summation, so only the operand's shape may choose between them.
+/// Tall tiles read the operand half as often, but a small matrix has too few of them to fill the GPU.
+template <Unpacked F, unsigned BatchTiles>
+struct NarrowKernels {
+  using Short = NarrowTiling<F, 1, BatchTiles>;
+  using Tall = NarrowTiling<F, 2, BatchTiles>;
+
+  static void multiply(const Operand& operand, std::span<const Product> products, const Stream& stream) {
+    const bool few = count_blocks<Tall>(operand, products) < 2 * stream.multiprocessors;
+    (few ? multiply_narrow<Short> : multiply_narrow<Tall>)(operand, products, stream);
+  }
+  static void load() {
+    load_kernel<narrow_product<Short>>();
+    load_kernel<narrow_product<Tall>>();
+  }
+};
+
+/// The kernels differ in their order of summation, so only the operand's shape may choose between them. Their tilings
+/// do not, and follow the size of the work.
 template <Unpacked F>
 struct IntegerKernels {
-  using Narrow8 = NarrowTiling<F, 1, 1, 4, 4>;
-  using Narrow16 = NarrowTiling<F, 1, 2, 4, 3>;
-  using Narrow32 = NarrowTiling<F, 2, 4, 8, 1>;
-  using Small = WideTiling<F, 64, 64, 2, 4>;
-  using Large = WideTiling<F, 128, 128, 2, 8>;
-  using HopperSmall = hopper::Tiling<F, 1>;
-  using HopperLarge = hopper::Tiling<F, 2>;
+  using Small = WideTiling<F, 64>;
+  using Large = WideTiling<F, 128>;
+  using HopperSmall = hopper::Tiling<F, 8>;
+  using HopperLarge = hopper::Tiling<F, 16>;
 
   static void multiply(const Operand& operand, std::span<const Product> products, const Stream& stream) {
     if (!has_panels(operand)) return multiply_vector<F>(operand, products, {}, stream);
-    if (operand.rows <= Narrow8::batch_rows) return multiply_narrow<Narrow8>(operand, products, stream);
-    if (operand.rows <= Narrow16::batch_rows) return multiply_narrow<Narrow16>(operand, products, stream);
-    if (operand.rows <= most_narrow_rows) return multiply_narrow<Narrow32>(operand, products, stream);
+    if (operand.rows <= Panel::rows) return NarrowKernels<F, 1>::multiply(operand, products, stream);
+    if (operand.rows <= 2 * Panel::rows) return NarrowKernels<F, 2>::multiply(operand, products, stream);
+    if (operand.rows <= most_narrow_rows) return NarrowKernels<F, 4>::multiply(operand, products, stream);
     if (has_halves(operand, stream)) {
-      const bool small = small_is_faster<HopperSmall, HopperLarge>(1.6, operand, products, stream);
+      const bool small = small_is_faster<HopperSmall, HopperLarge>(1.75, operand, products, stream);
       return (small ? hopper::multiply<HopperSmall> : hopper::multiply<HopperLarge>)(operand, products, stream);
     }
     const bool small = small_is_faster<Small, Large>(3.5, operand, products, stream);
@@ -54,9 +68,9 @@ struct IntegerKernels {
   static void load() {
     load_kernel<decode_rows<F>>();
     load_kernel<vector_product<F>>();
-    load_kernel<narrow_product<Narrow8>>();
-    load_kernel<narrow_product<Narrow16>>();
-    load_kernel<narrow_product<Narrow32>>();
+    NarrowKernels<F, 1>::load();
+    NarrowKernels<F, 2>::load();
+    NarrowKernels<F, 4>::load();
     load_kernel<wide_product<Small>>();
     load_kernel<wide_product<Large>>();
     load_kernel<hopper::product<HopperSmall>>();
@@ -69,7 +83,6 @@ template <quant::Format F>
 struct FloatKernels {
   using Small = FloatTiling<F, 64, 64>;
   using Large = FloatTiling<F, 128, 128>;
-  static constexpr unsigned most_narrow_rows = 48;
 
   static void multiply(const Operand& operand, std::span<const Product> products, const Stream& stream) {
     if (operand.rows == 1) return multiply_float_vector<F>(operand, products, stream);

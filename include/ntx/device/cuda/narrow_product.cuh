@@ -1,6 +1,6 @@
 // Quantised weights times a few rows, where memory still sets the pace. A block has few rows of weights, so that even
 // a small matrix fills the GPU, and its warps take the spans in turn, each through a ring of its own. The operand is
-// small enough to be read from the caches.
+// small enough to be read from the caches. The rows in a tile change no bit.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace ntx::detail::cuda {
 
-template <Unpacked F, unsigned WeightTiles, unsigned BatchTiles, unsigned MostWarps = 8, unsigned MinBlocks = 2>
+template <Unpacked F, unsigned WeightTiles, unsigned BatchTiles>
 struct NarrowTiling {
   using Format = F;
   using Warp = WarpProduct<F, WeightTiles, BatchTiles>;
@@ -18,9 +18,9 @@ struct NarrowTiling {
   static constexpr unsigned rows = 16 * WeightTiles;
   static constexpr unsigned batch_rows = Panel::rows * BatchTiles;
   static constexpr unsigned depth = 2;
-  static constexpr unsigned warps = std::min<unsigned>(MostWarps, most_shared_bytes / (depth * sizeof(Span)));
+  static constexpr unsigned warps = 4;  // Eight are faster only for the widest matrices.
   static constexpr unsigned threads = warps * warp_size;
-  static constexpr unsigned min_blocks = MinBlocks;
+  static constexpr unsigned min_blocks = WeightTiles * BatchTiles == 1 ? 4 : BatchTiles <= 2 ? 3 : 2;
   using Sums = SplitSums<rows, batch_rows>;
 
   union Shared {

@@ -26,7 +26,6 @@ struct VectorWork {
   Operand operand;
   /// If it has weights, a tile has the same rows of it as of the list's one product, and stores their SwiGLU.
   Product up;
-  unsigned early_slots;  ///< So many are fetched before the last kernel has ended.
 };
 
 /// A warp's strip of every `row_step`th row of a tile, on its way through shared memory. The rows of `more` follow.
@@ -110,9 +109,8 @@ __global__ void __launch_bounds__(vector_threads) vector_product(const __grid_co
   };
   const unsigned free_bytes = VectorShared::ring_bytes - QuantizedRow::bytes(operand.width);
   const QuantizedRow quantized{shared.rings + free_bytes, operand.width};
-  fetch_up_to(min(work.early_slots, free_bytes / Ring::slot_stride));
   await_turn();
-  // The activations' loads go first, or they would queue behind the weights.
+  // The activations' loads go first. Weights that are fetched sooner, even before this kernel's turn, only delay them.
   const float squares =
       sum_over_lanes(follow_recipe(operand, quantized, [&] { fetch_up_to(free_bytes / Ring::slot_stride); }));
   if (lane_index() == 0) shared.squares[warp] = squares;
@@ -161,11 +159,7 @@ void multiply_vector(const Operand& operand, std::span<const Product> products, 
   // Blocks that start early would pair up on the multiprocessors that happen to be free, so none may have room for two.
   const std::size_t shared_bytes =
       std::max<std::size_t>(sizeof(VectorShared), stream.overlaps_launches ? stream.shared_bytes / 2 : 0);
-  launch<vector_product<F>>(stream, {list.tiles, vector_threads, shared_bytes},
-                            VectorWork{list, operand, up,
-                                       stream.overlaps_launches ? StripRing<F>::depth
-                                       : getenv("EARLY")        ? unsigned(atoi(getenv("EARLY")))
-                                                                : 0});
+  launch<vector_product<F>>(stream, {list.tiles, vector_threads, shared_bytes}, VectorWork{list, operand, up});
 }
 
 }  // namespace ntx::detail::cuda

@@ -7,19 +7,18 @@
 
 namespace ntx::detail::cuda {
 
-template <Unpacked F, unsigned Rows, unsigned BatchRows, unsigned WeightTiles, unsigned BatchTiles,
-          unsigned MinBlocks = 1>
+/// A tile is `Size` by `Size`, and a warp has 32 rows of weights and half of the batch. Other shapes measure slower.
+template <Unpacked F, unsigned Size>
 struct WideTiling {
   using Format = F;
-  using Warp = WarpProduct<F, WeightTiles, BatchTiles>;
-  using Span = WeightSpan<F, Rows>;
-  static constexpr unsigned rows = Rows;
-  static constexpr unsigned batch_rows = BatchRows;
-  static constexpr unsigned panels = BatchRows / Panel::rows;
-  static constexpr unsigned warp_rows = 16 * WeightTiles;
-  static constexpr unsigned warp_panels = BatchTiles;
-  static constexpr unsigned threads = Rows / warp_rows * (panels / warp_panels) * warp_size;
-  static constexpr unsigned min_blocks = MinBlocks;
+  static constexpr unsigned rows = Size;
+  static constexpr unsigned batch_rows = Size;
+  static constexpr unsigned panels = batch_rows / Panel::rows;
+  static constexpr unsigned warp_rows = 32;
+  static constexpr unsigned warp_panels = panels / 2;
+  static constexpr unsigned threads = rows / warp_rows * 2 * warp_size;
+  using Warp = WarpProduct<F, warp_rows / 16, warp_panels>;
+  using Span = WeightSpan<F, rows>;
   static_assert(panels <= Panel::most_in_tile);
 
   struct Shared {
@@ -41,7 +40,7 @@ __device__ void fetch_array(T (&to)[Count], const T* from) {
 }
 
 template <class Tiling>
-__global__ void __launch_bounds__(Tiling::threads, Tiling::min_blocks)
+__global__ void __launch_bounds__(Tiling::threads, 1)
     wide_product(const __grid_constant__ ProductList list, const __grid_constant__ Operand operand) {
   using F = typename Tiling::Format;
   using Span = typename Tiling::Span;

@@ -80,8 +80,16 @@ __device__ void await_mma() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-/// Keeps the compiler from moving a register's writes and reads across a fence or a wait.
-inline __device__ void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-inline __device__ void pin(unsigned& value) { asm volatile("" : "+r"(value)::"memory"); }
+/// Keeps the compiler from moving these registers' writes and reads across a fence or a wait. nvcc would not unroll a
+/// loop over a range, and put them in memory.
+inline __device__ void pin(float (&sums)[64]) {
+#pragma unroll
+  for (int i = 0; i < 64; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+inline __device__ void pin(unsigned (&fragment)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) asm volatile("" : "+r"(fragment[i])::"memory");
+}
 
 }  // namespace ntx::detail::cuda::hopper

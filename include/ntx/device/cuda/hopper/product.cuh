@@ -9,14 +9,14 @@
 
 namespace ntx::detail::cuda::hopper {
 
-template <Unpacked F, unsigned WeightTiles>
+/// A warp has 16 rows of weights.
+template <Unpacked F, unsigned Warps>
 struct Tiling {
   using Format = F;
-  using Span = WeightSpan<F, 16 * WeightTiles>;
-  static constexpr unsigned weight_tiles = WeightTiles;
-  static constexpr unsigned warps = 8;
+  using Span = WeightSpan<F, 16>;
+  static constexpr unsigned warps = Warps;
   static constexpr unsigned threads = warps * warp_size;
-  static constexpr unsigned rows = warps * 16 * WeightTiles;
+  static constexpr unsigned rows = warps * 16;
   static constexpr unsigned batch_rows = Panel::most_in_tile * Panel::rows;
   static constexpr unsigned most_shared = 227 * 1024;
   using Inputs = HalfPanel[Panel::most_in_tile];
@@ -74,27 +74,20 @@ struct InputFeed {
 
 template <class T>
 __device__ void add_step(const InputFeed<T>& feed, unsigned step, SharedBytes row, unsigned first_group,
-                         float (&sums)[T::weight_tiles][64]) {
+                         float (&sums)[64]) {
   auto& shared = feed.shared;
   const unsigned stage = step % T::stages;
-  const std::uint64_t inputs =
-      describe_matrices(shared.inputs[stage], sizeof(HalfPanel::numbers[0]), sizeof(HalfPanel));
 #pragma unroll
   for (unsigned group = 0; group < 4; ++group) {
-    unsigned weights[T::weight_tiles][2][4];
-#pragma unroll
-    for (unsigned m = 0; m < T::weight_tiles; ++m)
-      decode_group<typename T::Format, T::Span::stride>(row + m * 16 * T::Span::stride, first_group + group,
-                                                        weights[m]);
-#pragma unroll
-    for (unsigned i = 0; i < 8 * T::weight_tiles; ++i) pin(weights[i / 8][i / 4 % 2][i % 4]);
+    unsigned weights[2][4];
+    decode_group<typename T::Format, T::Span::stride>(row, first_group + group, weights);
+    for (auto& half : weights) pin(half);
     if (group == 0) shared.filled[stage].await(step / T::stages);
     fence_mma();
 #pragma unroll
-    for (unsigned i = 0; i < 2 * T::weight_tiles; ++i) {
-      const unsigned half = i / T::weight_tiles;
-      start_mma(sums[i % T::weight_tiles], weights[i % T::weight_tiles][half],
-                inputs + (2 * group + half) * 2 * sizeof(HalfPanel::numbers[0]) / 16);
+    for (unsigned half = 0; half < 2; ++half) {
+      const auto* const matrices = shared.inputs[stage][0].numbers[4 * group + 2 * half];
+      start_mma(sums, weights[half], describe_matrices(matrices, sizeof(HalfPanel::numbers[0]), sizeof(HalfPanel)));
     }
     commit_mma();
     await_mma<1>();
@@ -110,7 +103,7 @@ __device__ void multiply_tile(const ProductList& list, const Operand& operand) {
   auto& shared = shared_memory<typename T::Shared, T::most_shared>();
   const auto [tile, first_input] = place_block<typename T::Format, T>(list, operand);
   const unsigned warp = warp_index();
-  const auto own = tile.part(warp * 16 * T::weight_tiles);
+  const auto own = tile.part(warp * 16);
   const HalfPanels all{operand};
   const unsigned spans = all.steps / Span::steps;
   const auto fetch = [&](unsigned span) {
@@ -127,13 +120,9 @@ __device__ void multiply_tile(const ProductList& list, const Operand& operand) {
   const InputFeed<T> feed{shared, all, first_input};
   for (unsigned step = 0; step + 1 < T::stages; ++step) feed.fetch(step);
 
-  float sums[T::weight_tiles][64] = {};
-  const auto pin_sums = [&] {
-#pragma unroll
-    for (unsigned i = 0; i < 64 * T::weight_tiles; ++i) pin(sums[i / 64][i % 64]);
-  };
-  pin_sums();
-  __builtin_assume(spans > 0);
+  float sums[64] = {};
+  pin(sums);
+  __builtin_assume(spans > 0);  // Or the sums get a second definition, and the compiler waits for every product.
   for (unsigned span = 0; span < spans; ++span) {
     await_copies<0>();
     __syncwarp();
@@ -144,15 +133,15 @@ __device__ void multiply_tile(const ProductList& list, const Operand& operand) {
       add_step<T>(feed, span * Span::steps + part, row, 4 * part, sums);
   }
   await_mma<0>();
-  pin_sums();
+  pin(sums);
 
 #pragma unroll
   for (unsigned i = 0; i < 32; ++i) {
     const unsigned input = first_input + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
     const float scale = __ldg(all.scales + min(input, operand.rows - 1));
 #pragma unroll
-    for (unsigned r = 0; r < 2 * T::weight_tiles; ++r)
-      own.store(8 * r + lane_index() / 4, input, __fmul_rn(sums[r / 2][i / 2 * 4 + r % 2 * 2 + i % 2], scale));
+    for (unsigned r = 0; r < 2; ++r)
+      own.store(8 * r + lane_index() / 4, input, __fmul_rn(sums[i / 2 * 4 + 2 * r + i % 2], scale));
   }
 }
 

@@ -1,0 +1,64 @@
+// The best logits, wherever they are picked out.
+#include "harness.hpp"
+#include "late_device.hpp"
+
+using namespace ntx;
+using namespace ntx::test;
+
+namespace {
+
+void check_best(Engine<> engine) {
+  const std::size_t vocabulary = engine.placement().model.vocabulary;
+  for (const std::uint32_t wanted : {0, 1, 2, 8}) {
+    std::vector<Row> rows;
+    for (const Token token : some_tokens(std::max(wanted, 1U)))
+      rows.push_back({token, static_cast<std::uint32_t>(rows.size()), 0, Row::no_parent, wanted > 0});
+    engine.truncate(0, 0);
+    const std::vector<float> logits = engine.forward(rows);
+    for (const std::uint32_t count : {1, 40, 1025, 5003}) {
+      INFO("the best ", count, " of ", wanted, " rows");
+      std::vector<ScoredToken> expected;
+      for (std::size_t first = 0; first < logits.size(); first += vocabulary) {
+        std::vector<ScoredToken> all(vocabulary);
+        for (std::size_t token = 0; token < vocabulary; ++token)
+          all[token] = {logits[first + token], static_cast<Token>(token)};
+        std::ranges::stable_sort(all, std::greater{}, &ScoredToken::logit);
+        expected.insert(expected.end(), all.begin(), all.begin() + count);
+      }
+      engine.truncate(0, 0);
+      CHECK(engine.forward_best(rows, count) == expected);
+      CHECK(engine.length(0) == rows.size());
+    }
+  }
+  for (const std::uint32_t count : {0, 5004}) {
+    CHECK_CONTAINS(error_of<UsageError>([&] { engine.forward_best(std::vector<Row>{{1, 8}}, count); }),
+                   "of 5003 tokens");
+    CHECK(engine.length(0) == 8);
+  }
+}
+
+/// The scratch has room for the logits of two rows, but not of eight.
+template <class MakeDevice>
+void check_every_way(const MakeDevice& device) {
+  const auto path = model_file("Q8_0", {.vocabulary = 5003});
+  Options options{.context = 64, .batch = 24, .speeds = given_speeds};
+  check_best({path, options, {}, {}, device()});
+  for (const double share : {0.0, 0.5}) {
+    options.cpu_share = share;
+    check_best({path, options, tier::Streaming{}, {}, device()});
+  }
+}
+
+}  // namespace
+
+TEST_CASE("cpu: the best logits are the highest of all") {
+  check_best(Engine<>{model_file("Q8_0", {.vocabulary = 5003}), {.context = 64, .device = DeviceChoice::cpu}});
+}
+
+TEST_CASE("a device that works late picks the best logits from every tier") {
+  check_every_way([] { return std::make_unique<LateDevice>(1); });
+}
+
+TEST_CASE("cuda: the best logits are the highest of all from every tier") {
+  if (has_gpu()) check_every_way(detail::make_cuda_device);
+}
