@@ -15,6 +15,10 @@ endforeach
 foreach name, sources : suites
   suite = executable('test-' + name, sources, dependencies: test_dep, override_options: ['optimization=1'])
   test(name, suite, suite: 'unit', timeout: 600, env: {'NTX_CACHE': meson.current_build_dir() / 'cache'})
+  if name == 'engine' and with_cuda
+    variables = {'NTX_CACHE': meson.current_build_dir() / 'cache', 'NTX_CUDA_ISA': 'sm_80'}
+    test('engine-sm_80', suite, args: '-tc=cuda*', suite: 'unit', timeout: 600, env: variables)
+  endif
 endforeach
 
 if get_option('tools')

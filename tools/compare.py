@@ -45,13 +45,17 @@ class Result:
 
     workload: str
     llama_cpp: float
-    llama_cpp_gpu_layers: int
+    llama_cpp_flags: str
     ntx_sm_80: float
     ntx: float
 
 
 class FailureError(Exception):
     """Its text names the cause."""
+
+
+class OutOfMemoryError(FailureError):
+    """A program found the GPU full."""
 
 
 class Gpu:
@@ -97,12 +101,14 @@ class Gpu:
 def run(command: list[object], variables: dict[str, str] | None = None) -> str:
     words = [str(word) for word in command]
     print(*(f"{name}={value}" for name, value in (variables or {}).items()), *words, file=sys.stderr, flush=True)
+    environment = os.environ | (variables or {})
     try:
-        done = subprocess.run(words, capture_output=True, text=True, check=False, env=os.environ | (variables or {}))
+        done = subprocess.run(words, capture_output=True, errors="replace", check=False, env=environment)
     except OSError as error:
         raise FailureError(f"cannot run {words[0]}: {error.strerror}") from error
     if done.returncode != 0:
-        raise FailureError(f"{words[0]} failed:\n{done.stderr[-2000:]}")
+        kind = OutOfMemoryError if "out of memory" in done.stderr else FailureError
+        raise kind(f"{words[0]} failed:\n{done.stderr[-2000:]}")
     return done.stdout
 
 
@@ -127,22 +133,38 @@ def time_ntx(args: argparse.Namespace, work: Workload, model: Path, isa: str) ->
     return float(run_json(command, {"NTX_CUDA_ISA": isa})["decode_tok_s" if work.decode else "prompt_tok_s"])
 
 
-def time_llama_cpp(args: argparse.Namespace, work: Workload, model: Path) -> tuple[float, int]:
-    """Also returns the most layers that it could put on the GPU."""
-    command = [args.llama_bench, "-m", model, "-fa", 1, "-o", "json", "-r", args.repetitions, "-n", work.decode]
+def llama_bench(command: list[object]) -> float:
+    reports = run_json(command)
+    try:
+        (report,) = reports
+        if "CUDA" not in report["backends"] or not report["gpu_info"]:
+            raise FailureError(f"{command[0]} did not use a GPU through CUDA")
+        return float(statistics.median(report["samples_ts"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise FailureError(f"{command[0]} did not print llama-bench's report of one test: {error!r}") from error
+
+
+def time_llama_cpp(args: argparse.Namespace, work: Workload, model: Path) -> tuple[float, str]:
+    """Its best speed, and the flags that placed the weights for that."""
+    # Without -v it does not say why it failed.
+    command = [args.llama_bench, "-m", model, "-v", "-fa", 1, "-o", "json", "-r", args.repetitions, "-n", work.decode]
     command += ["-p", 0, "-d", work.prompt] if work.decode else ["-p", work.prompt, "-ub", max(work.prompt, 512)]
-    layers = args.gpu_layers if work.vram_gib else 99
-    while True:
-        try:
-            (report,) = run_json([*command, "-ngl", layers])
-            break
-        except FailureError as error:
-            if not work.vram_gib or layers == 0 or "failed to" not in str(error):
-                raise
-            layers -= 1
-    if "CUDA" not in report["backends"] or not report["gpu_info"]:
-        raise FailureError(f"{args.llama_bench} did not use a GPU through CUDA")
-    return statistics.median(report["samples_ts"]), layers
+    if not work.vram_gib:
+        return llama_bench([*command, "-ngl", 99]), "-ngl 99"
+    results = []
+    layers = args.gpu_layers
+    # Without its mapping, it keeps the other layers in pinned memory.
+    for mapping in (1, 0):
+        while True:
+            flags = f"-ngl {layers} -mmp {mapping}"
+            try:
+                results.append((llama_bench([*command, *flags.split()]), flags))
+                break
+            except OutOfMemoryError:
+                if layers == 0:
+                    raise
+                layers -= 1
+    return max(results)
 
 
 def compare(args: argparse.Namespace, gpu: Gpu, work: Workload) -> Result | None:
@@ -150,6 +172,8 @@ def compare(args: argparse.Namespace, gpu: Gpu, work: Workload) -> Result | None
     if not work.vram_gib and model.stat().st_size + 2 * GIB > gpu.free_bytes():
         print(f"SKIPPED: {work.name}, since {model.name} does not fit the GPU", file=sys.stderr)
         return None
+    if work.vram_gib and gpu.free_bytes() < work.vram_gib * GIB:
+        print(f"NOTE: {work.name} gets only the {gpu.free_bytes() / GIB:.1f} GiB that are free", file=sys.stderr)
     with gpu.limited_to(work.vram_gib):
         peer = time_llama_cpp(args, work, model)
         return Result(work.name, *peer, time_ntx(args, work, model, "sm_80"), time_ntx(args, work, model, ""))
@@ -157,7 +181,7 @@ def compare(args: argparse.Namespace, gpu: Gpu, work: Workload) -> Result | None
 
 def table_row(result: Result) -> str:
     ours = (f"{speed:,.1f} ({speed / result.llama_cpp:.2f}x)" for speed in (result.ntx_sm_80, result.ntx))
-    return f"| {result.workload} | {result.llama_cpp:,.1f} | {' | '.join(ours)} |"
+    return f"| {result.workload} | {result.llama_cpp:,.1f} ({result.llama_cpp_flags}) | {' | '.join(ours)} |"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -190,8 +214,7 @@ def main() -> int:
         for work in WORKLOADS:
             if work.name in args.only and (result := compare(args, gpu, work)):
                 results.append(asdict(result))
-                if not args.json:
-                    print(table_row(result), flush=True)
+                print(table_row(result), file=sys.stderr if args.json else sys.stdout, flush=True)
         if args.json:
             print(json.dumps({"gpu": gpu.name(), "results": results}, indent=2))
     except (FailureError, OSError) as error:

@@ -12,7 +12,7 @@ using namespace ntx;
 
 void measure(tool::EngineFlags& flags, const std::string& file, int chunks) {
   const std::string text = tool::read_text(file);
-  flags.options.logit_rows = flags.options.context > 0 ? flags.options.context / 2 : 256;
+  flags.options.logit_rows = (flags.options.context > 0 ? flags.options.context : detail::usual_context) / 2;
   std::vector<Token> tokens;
   Engine<> engine = flags.load([&](const Planned& planned) {
     tokens = planned.tokenizer().encode(text, {.parse_special = false});

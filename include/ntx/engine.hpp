@@ -44,6 +44,7 @@ class Engine {
   std::vector<float> forward(std::span<const Row> rows);
   /// As forward(), but returns only the `count` highest logits of each such row, best first, which a GPU picks out
   /// itself. NaN ranks above all, and the lower token first among equals. Logits beyond the tokenizer's are left out.
+  /// At most Options::logit_rows rows may want logits.
   std::vector<ScoredToken> forward_best(std::span<const Row> rows, std::uint32_t count);
   /// Appends any number of tokens to a sequence. Returns the last one's logits, which last until the next call.
   std::span<const float> feed(std::span<const Token> tokens, SequenceId sequence = 0);

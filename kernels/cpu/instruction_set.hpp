@@ -46,6 +46,8 @@ struct InstructionSet {
   void (*swiglu)(std::span<const float> gate, const float* up, float* out);
   /// Saturates at F16's largest value, and keeps NaN.
   void (*narrow)(std::span<const float> in, Half* out);
+  /// Multiplies each group of levels by its scale.
+  void (*widen)(std::span<const std::int8_t> levels, const Half* scales, Half* out);
   /// A head's result does not depend on the other heads.
   void (*attend)(const Window& window, std::span<HeadState> heads);
   /// Reads `memory`, which is whole pages, as fast as it can. The result only keeps the loads alive.

@@ -29,13 +29,7 @@ inline void store_head(const InstructionSet& set, const AttentionShape& shape, C
 inline const Half* load_head(const InstructionSet& set, const AttentionShape& shape, CachePlane plane,
                              std::size_t index, Half* room) {
   if (shape.cache_type == CacheType::f16) return plane.halves() + index;
-  std::array<float, largest_head> numbers;
-  for (std::uint32_t first = 0; first < shape.head_size; first += Operand::group) {
-    const float scale = to_float(plane.scales(shape)[(index + first) / Operand::group]);
-    const std::int8_t* const levels = plane.levels() + index + first;
-    for (std::uint32_t i = 0; i < Operand::group; ++i) numbers[first + i] = scale * static_cast<float>(levels[i]);
-  }
-  set.narrow({numbers.data(), shape.head_size}, room);
+  set.widen({plane.levels() + index, shape.head_size}, plane.scales(shape) + index / Operand::group, room);
   return room;
 }
 

@@ -96,11 +96,13 @@ Stream describe_stream(cudaStream_t handle) {
   const std::string_view wanted = variable != nullptr ? variable : "";
   if (!wanted.empty() && wanted != "sm_80")
     throw UsageError{concat("NTX_CUDA_ISA is '", wanted, "', but can only be sm_80")};
-  return {.handle = handle,
-          .multiprocessors = gpu_attribute(cudaDevAttrMultiProcessorCount),
-          .shared_bytes = gpu_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
-          .overlaps_launches = wanted.empty() && gpu_attribute(cudaDevAttrComputeCapabilityMajor) >= 9,
-          .hopper_products = wanted.empty() && load_hopper_kernels()};
+  constexpr bool graphs_overlap = CUDART_VERSION >= 12030;
+  return {
+      .handle = handle,
+      .multiprocessors = gpu_attribute(cudaDevAttrMultiProcessorCount),
+      .shared_bytes = gpu_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+      .overlaps_launches = wanted.empty() && graphs_overlap && gpu_attribute(cudaDevAttrComputeCapabilityMajor) >= 9,
+      .hopper_products = wanted.empty() && load_hopper_kernels()};
 }
 
 /// What `work` launches, as a graph.
@@ -196,16 +198,16 @@ class CudaDevice final : public Device {
 
   std::function<void()> record(std::function<void()> work) override {
     cudaGraphExec_t made = nullptr;
-    const cudaError_t status = cudaGraphInstantiate(&made, capture(compute(), work).get());
+    cudaError_t status = cudaGraphInstantiate(&made, capture(compute(), work).get());
+    const std::shared_ptr<CUgraphExec_st> graph = std::unique_ptr<CUgraphExec_st, Release>{made};
+    if (status == cudaSuccess) status = cudaGraphUpload(made, compute());
     if (status == cudaErrorMemoryAllocation) {
       // A model that has loaded must not run out of memory, and the graph only saves time.
       static_cast<void>(cudaGetLastError());
       return work;
     }
     check(status, "build a graph");
-    return [this, graph = std::shared_ptr<CUgraphExec_st>{made, Release{}}] {
-      check(cudaGraphLaunch(graph.get(), compute()), "launch a graph");
-    };
+    return [this, graph] { check(cudaGraphLaunch(graph.get(), compute()), "launch a graph"); };
   }
 
   void sweep(std::span<std::byte> memory) override { cuda::sweep(memory, stream_); }

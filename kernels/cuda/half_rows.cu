@@ -28,7 +28,7 @@ struct AddTotals {
 };
 
 /// Leaves out a norm's division by the root mean square.
-__device__ float4 follow_recipe(const Operand& operand, std::size_t row, unsigned column, float& squares) {
+__device__ float4 unscaled_four(const Operand& operand, std::size_t row, unsigned column, float& squares) {
   const auto& [kind, norm, gating] = operand.recipe;
   if (kind == Recipe::Kind::none) return load_four(operand.values(row), column, operand.width);
   if (kind == Recipe::Kind::swiglu) return gated_four(gating, row, column, operand.width);
@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(row_threads) fill_half_rows(const __grid_const
   RowTotals totals;
 #pragma unroll 2
   for (unsigned column = 4 * threadIdx.x; column < operand.padded_width(); column += 4 * row_threads) {
-    const float4 values = floats[column / 4] = follow_recipe(operand, row, column, totals.squares);
+    const float4 values = floats[column / 4] = unscaled_four(operand, row, column, totals.squares);
     totals.largest = max(totals.largest, largest_bits(values));
   }
   using Reduce = cub::BlockReduce<RowTotals, row_threads>;

@@ -117,7 +117,7 @@ void hand_over(std::span<const Handover> handovers, const Stream& stream) {
       some.each[i] = handovers[i];
       most_values = std::max(most_values, std::uint64_t{handovers[i].to.rows} * handovers[i].to.width);
     }
-    if (most_values >> 32 != 0) throw DeviceError{"a batch this large cannot be shared with the CPU"};
+    if (most_values >> 32 != 0) throw DeviceError{"a batch this large cannot be handed between the CPU and the GPU"};
     launch<hand_over_values>(stream, {{static_cast<unsigned>(ceil_div(most_values, threads)), count}, threads}, some);
     handovers = handovers.subspan(count);
   }

@@ -70,6 +70,26 @@ struct Matrix {
   std::vector<std::byte> bytes;
 };
 
+struct Shape {
+  std::uint32_t batch_rows;
+  std::uint32_t matrix_rows;
+  std::uint32_t width;
+};
+
+/// Runs `test(random, matrix, batch_rows)` for each format and each shape that it fits.
+template <class Test>
+void for_each_matrix(Rig& rig, std::initializer_list<Shape> shapes, const Test& test) {
+  Random random{1};
+  for (const TestFormat& format : all_formats()) {
+    for (const Shape& shape : shapes) {
+      if (!format.fits(shape.width)) continue;
+      INFO(format.name(), ": ", shape.batch_rows, " rows by ", shape.matrix_rows, " x ", shape.width);
+      test(random, Matrix{random, format, shape.matrix_rows, shape.width}, shape.batch_rows);
+      rig.free_memory();
+    }
+  }
+}
+
 /// Activations that lose nothing as 8-bit levels, so that a product must be right to a float's precision. Each group
 /// has a scale of its own.
 inline std::vector<float> lossless_activations(Random& random, std::uint32_t rows, std::uint32_t width,

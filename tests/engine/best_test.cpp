@@ -33,15 +33,16 @@ void check_best(Engine<> engine) {
   for (const std::uint32_t count : {0, 5004}) {
     CHECK_CONTAINS(error_of<UsageError>([&] { engine.forward_best(std::vector<Row>{{1, 8}}, count); }),
                    "of 5003 tokens");
-    CHECK(engine.length(0) == 8);
   }
+  CHECK_CONTAINS(error_of<UsageError>([&] { engine.forward_best(std::vector<Row>(9), 1); }), "logit_rows is 8");
+  CHECK(engine.length(0) == 8);
 }
 
 /// The scratch has room for the logits of two rows, but not of eight.
 template <class MakeDevice>
 void check_every_way(const MakeDevice& device) {
   const auto path = model_file("Q8_0", {.vocabulary = 5003});
-  Options options{.context = 64, .batch = 24, .speeds = given_speeds};
+  Options options{.context = 64, .batch = 24, .speeds = given_speeds, .logit_rows = 8};
   check_best({path, options, {}, {}, device()});
   for (const double share : {0.0, 0.5}) {
     options.cpu_share = share;
@@ -52,7 +53,8 @@ void check_every_way(const MakeDevice& device) {
 }  // namespace
 
 TEST_CASE("cpu: the best logits are the highest of all") {
-  check_best(Engine<>{model_file("Q8_0", {.vocabulary = 5003}), {.context = 64, .device = DeviceChoice::cpu}});
+  check_best(Engine<>{model_file("Q8_0", {.vocabulary = 5003}),
+                      {.context = 64, .device = DeviceChoice::cpu, .logit_rows = 8}});
 }
 
 TEST_CASE("a device that works late picks the best logits from every tier") {

@@ -169,6 +169,13 @@ TEST_CASE("the default batch grows where weights are streamed, while that costs 
   CHECK(grown.batch == 1024);
   CHECK(given.batch == 512);
   CHECK(grown.pass_bytes.ram < given.pass_bytes.ram * 1.05);
+
+  const auto needed = [&](std::uint64_t vram, std::uint32_t rows, const tier::Auto& policy) {
+    const Options options{.vram = vram, .context = 2048, .batch = rows, .speeds = given_speeds};
+    return refusal([&] { preview<quant::All>(path, options, policy, io::Pread{}); }).vram_needed;
+  };
+  CHECK(needed(mib(1), 0, {}) == needed(mib(1), 512, {}));
+  CHECK(needed(grown.vram.budget, 0, tier::Resident{}) == needed(grown.vram.budget, 512, tier::Resident{}));
 }
 
 TEST_CASE("Resident is refused with the size that it needs") {

@@ -66,6 +66,7 @@ def test_stdout_has_only_the_new_text(ntx, tiny, tmp_path):
         (["-p", "a", "--vram", "lots"], "--vram: 'lots' is not a size"),
         (["-p", "a", "--device", "tpu"], "--device"),
         (["-p", "a", "-b", 0], "--batch-size"),
+        (["-p", "a", "--cache-type", "q4_0"], "--cache-type"),
         (["-p", "a", "-c", -5], "--ctx-size"),
         (["-p", "a", "--top-p", 7], "top"),
         (["-p", "a", "--nonsense"], "--nonsense"),

@@ -58,7 +58,7 @@ struct DeviceInfo {
   std::uint64_t (*attention_scratch_bytes)(const AttentionShape& shape, std::uint32_t rows) = nullptr;
 };
 
-/// Operations join the compute queue, may return before they are done, and allocate nothing.
+/// Operations join the compute queue, may return before they are done, and allocate nothing. Only record() may.
 class Device {
  public:
   virtual ~Device() = default;

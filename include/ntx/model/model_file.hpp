@@ -52,7 +52,37 @@ struct ModelFile {
     }
     if (!hardware.device.own_memory && options.cpu_share)
       options.on_note("the CPU's share means nothing without a GPU: the CPU does all the work");
-    Planner planner = choose_batch(hardware, options);
+    if (options.batch > 0) return plan_batch(options.batch, policy, hardware, options, measuring);
+    const Planner usual = planner_for(usual_batch, hardware, options);
+    for (std::uint32_t batch = largest_default_batch; batch > usual_batch; batch /= 2) {
+      if (!usual.gains_by(planner_for(batch, hardware, options))) continue;
+      try {
+        return plan_batch(batch, policy, hardware, options, measuring);
+      } catch (const BudgetError&) {
+        break;  // A refusal must name what the usual batch needs.
+      }
+    }
+    return plan_batch(usual_batch, policy, hardware, options, measuring);
+  }
+
+ private:
+  static constexpr std::uint32_t usual_batch = 512;
+  static constexpr std::uint32_t largest_default_batch = 4096;
+
+  Planner planner_for(std::uint32_t batch, const Hardware& hardware, const Options& options) const {
+    return {description,
+            {header.header_bytes, drive_changes},
+            hardware.device,
+            hardware.cpu.info(),
+            options,
+            hardware.budgets,
+            batch};
+  }
+
+  template <tier::TierPolicy Policy>
+  Blueprint plan_batch(std::uint32_t batch, const Policy& policy, const Hardware& hardware, const Options& options,
+                       Measuring measuring) const {
+    Planner planner = planner_for(batch, hardware, options);
     tier::Speeds measured = measure_channels(planner, hardware, options, measuring);
     const auto speeds = [&] { return tier::complete(options.speeds, tier::complete(measured, tier::typical_speeds)); };
     tier::Plan plan = policy.plan(planner.tensors(), planner.budget(), speeds());
@@ -67,26 +97,6 @@ struct ModelFile {
     blueprint.placement.files = header.files;
     blueprint.placement.speeds = speeds();
     return blueprint;
-  }
-
- private:
-  Planner choose_batch(const Hardware& hardware, const Options& options) const {
-    constexpr std::uint32_t usual = 512;
-    constexpr std::uint32_t largest = 4096;
-    const auto with_batch = [&](std::uint32_t batch) {
-      return Planner{description,
-                     {header.header_bytes, drive_changes},
-                     hardware.device,
-                     hardware.cpu.info(),
-                     options,
-                     hardware.budgets,
-                     batch};
-    };
-    if (options.batch > 0) return with_batch(options.batch);
-    const Planner plain = with_batch(usual);
-    std::uint32_t batch = largest;
-    while (batch > usual && !plain.gains_by(with_batch(batch))) batch /= 2;
-    return with_batch(batch);
   }
 
   /// None if any drive is unknown: it may be the same as another.

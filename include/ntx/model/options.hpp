@@ -33,11 +33,12 @@ struct Options {
   DeviceChoice device = DeviceChoice::automatic;
   CacheType cache_type = CacheType::f16;
   /// The part of the RAM tier that the CPU multiplies at a GPU's side, from 0 to 1, at every batch size. By default the
-  /// tier policy chooses one for each size. At 0, results are those of a resident model to the bit.
+  /// tier policy chooses one for each size. At 0, results are those of a resident model with the same batch, to the
+  /// bit.
   std::optional<double> cpu_share;
   tier::Speeds speeds;           ///< Those left at 0 are measured when they matter, once for each machine.
   bool remeasure = false;        ///< Replace the measurements that were kept.
-  std::uint32_t logit_rows = 1;  ///< The size of Engine::logits(), which counts against the RAM budget.
+  std::uint32_t logit_rows = 1;  ///< For Engine::logits() and forward_best(). They count against the RAM budget.
 
   std::function<void(std::string_view note)> on_note;                        ///< Hears of every fallback, and why.
   std::function<void(const Planned&)> on_plan;                               ///< Throw to refuse the plan.
@@ -45,6 +46,8 @@ struct Options {
 };
 
 namespace detail {
+
+inline constexpr std::uint32_t usual_context = 4096;
 
 /// Fills in the defaults that do not depend on the model, and refuses what can never work.
 inline Options checked(Options options) {

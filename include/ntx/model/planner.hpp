@@ -35,7 +35,7 @@ class Planner {
         gpu_{device.own_memory},
         budgets_{budgets},
         drive_changes_{storage.drive_changes},
-        context_{options.context > 0 ? options.context : std::min(4096U, model.shape.trained_context)},
+        context_{options.context > 0 ? options.context : std::min(usual_context, model.shape.trained_context)},
         batch_{std::min(batch, context_)},
         workspace_{
             model,
@@ -86,12 +86,12 @@ class Planner {
   Budgets spare() const { return {spare_of(placement_.vram), spare_of(placement_.ram)}; }
 
   /// A larger batch takes a prompt across the link less often, but its scratch displaces weights. It is worth that
-  /// while the slowest tier, and with it the time for a token, grows by no more than a twentieth.
+  /// while the weights beyond VRAM, and with them the time for a token, grow by no more than a twentieth. Those on disk
+  /// may grow by an eighth, since a pass that reads them takes seconds.
   bool gains_by(const Planner& larger) const {
-    const auto slight = [](std::uint64_t before, std::uint64_t after) { return after - before <= before / 20; };
-    const auto leaves_most = [](std::uint64_t before, std::uint64_t after) { return after >= before / 4 * 3; };
-    return gpu_ && beyond_vram() > 0 && slight(beyond_vram(), larger.beyond_vram()) &&
-           slight(beyond_ram(), larger.beyond_ram()) && leaves_most(spare().vram, larger.spare().vram) &&
+    const auto leaves_most = [](std::uint64_t before, std::uint64_t after) { return after > before / 4 * 3; };
+    return gpu_ && beyond_vram() > 0 && larger.beyond_vram() <= beyond_vram() + beyond_vram() / 20 &&
+           larger.beyond_ram() <= beyond_ram() + beyond_ram() / 8 && leaves_most(spare().vram, larger.spare().vram) &&
            leaves_most(spare().ram, larger.spare().ram);
   }
 

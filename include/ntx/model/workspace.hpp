@@ -56,7 +56,10 @@ struct WorkspaceLayout {
     const std::uint64_t input_bytes = InputLayout{model, batch, KvCache::most_listed(context, batch)}.bytes;
     const std::uint32_t widest_operand = std::max({shape.width, shape.query_width(), shape.ffn_width});
     const std::uint64_t widest_result = std::max(shape.query_width() + 2 * shape.kv_width(), 2 * shape.ffn_width);
-    result_floats = std::max<std::uint64_t>(batch * widest_result, shape.vocabulary);
+    // Room to rank one row's logits, in three aligned parts.
+    const std::uint64_t ranking = shape.vocabulary + 2 * Ranking::most_on_device +
+                                  Ranking::scratch_size(shape.vocabulary, Ranking::most_on_device) + segment_alignment;
+    result_floats = std::max(batch * widest_result, ranking);
     layer_cache_bytes = round_up(attention_shape.cache_bytes(), segment_alignment);
 
     Carver device{segment_alignment};

@@ -107,16 +107,17 @@ class Pipeline {
     cpu_parts.empty() ? stream() : partner_->finish(std::cref(stream));
   }
 
-  /// Projects through two consecutive matrices. Returns the operand in `storage` that is the SwiGLU of the results.
-  Operand multiply_gated(const Operand& input, const Projection& gate, const Projection& up, std::byte* storage) {
-    const Operand out{storage, input.rows, gate.out.width};
+  /// Projects through two consecutive matrices. Returns the SwiGLU of the results, as an operand in the input's
+  /// storage.
+  Operand multiply_gated(const Operand& input, const Projection& gate, const Projection& up) {
+    const Operand out{input.storage, input.rows, gate.out.width};
     const auto parts = of_matrices(used_, gate.matrix, 2);
     if (parts.size() == 2 && std::ranges::count(parts, Path::resident, &Segment::path) == 2 &&
         device_.multiply_gated(input, product_of(gate, parts[0]), product_of(up, parts[1]), out)) {
       return out;
     }
     multiply(input, std::array{gate, up});
-    return {storage, out.rows, out.width, Recipe::of(Gating{gate.out, up.out})};
+    return {out.storage, out.rows, out.width, Recipe::of(Gating{gate.out, up.out})};
   }
 
   /// Multiplies into host memory. The device's part goes through `scratch` in slices, so it needs no room of its own.

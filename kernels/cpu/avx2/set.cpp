@@ -111,6 +111,18 @@ NTX_AVX2 void narrow(std::span<const float> in, Half* out) {
   }
 }
 
+NTX_AVX2 void widen(std::span<const std::int8_t> levels, const Half* scales, Half* out) {
+  for (std::size_t first = 0; first < levels.size(); first += Operand::group) {
+    const __m256 scale = _mm256_set1_ps(_cvtsh_ss(scales[first / Operand::group].bits));
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < Operand::group; i += lanes) {
+      const __m256i wide = _mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(&levels[first + i])));
+      const __m128i halves = _mm256_cvtps_ph(_mm256_mul_ps(_mm256_cvtepi32_ps(wide), scale), _MM_FROUND_TO_NEAREST_INT);
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + first + i), halves);
+    }
+  }
+}
+
 /// Reads in the same pattern as a one-row product.
 NTX_AVX2 std::uint64_t read(std::span<const std::byte> memory) {
   const std::size_t length = memory.size() / stream_count;
@@ -138,6 +150,7 @@ constinit const InstructionSet avx2_set{
     .normalize = avx2::normalize,
     .swiglu = avx2::swiglu,
     .narrow = avx2::narrow,
+    .widen = avx2::widen,
     .attend = avx2::attend,
     .read = avx2::read,
 };

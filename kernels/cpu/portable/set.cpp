@@ -49,6 +49,11 @@ void narrow(std::span<const float> in, Half* out) {
   for (std::size_t i = 0; i < in.size(); ++i) out[i] = to_half(std::clamp(in[i], -largest_half, largest_half));
 }
 
+void widen(std::span<const std::int8_t> levels, const Half* scales, Half* out) {
+  for (std::size_t i = 0; i < levels.size(); ++i)
+    out[i] = to_half(to_float(scales[i / Operand::group]) * static_cast<float>(levels[i]));
+}
+
 void attend_head(const Window& window, HeadState& head) {
   std::array<float, Window::positions> scores{};
   float top = head.top_score;
@@ -96,6 +101,7 @@ constinit const InstructionSet portable_set{
     .normalize = portable::normalize,
     .swiglu = portable::swiglu,
     .narrow = portable::narrow,
+    .widen = portable::widen,
     .attend = portable::attend,
     .read = portable::read,
 };

@@ -1,0 +1,50 @@
+// The last product of a pass, and the way of its logits to the host.
+#pragma once
+
+#include <span>
+
+#include "ntx/model/pass_memory.hpp"
+
+namespace ntx::detail {
+
+/// `final` is the normed rows that want logits.
+template <io::IoBackend Io>
+struct PassOutputs {
+  void send_all(const Operand& final, std::span<float> logits) const {
+    const std::uint32_t vocabulary = model.shape.vocabulary;
+    pipeline.multiply_to_host(final, model.output, {logits.data(), final.rows, vocabulary, vocabulary},
+                              {memory.on_device<float>(memory.layout().results), memory.layout().result_floats});
+  }
+
+  /// Fills `best` from each row's first `tokens` logits. The device ranks them if it has them all at once; otherwise
+  /// they go through PassMemory::logits().
+  void send_best(const Operand& final, std::uint32_t tokens, std::span<ScoredToken> best) const {
+    const WorkspaceLayout& layout = memory.layout();
+    const auto count = static_cast<std::uint32_t>(best.size() / final.rows);
+    const Activations all = memory.results(final.rows, model.shape.vocabulary);
+    Carver room{segment_alignment};
+    room.take(sizeof(float) * all.rows * all.width);
+    const std::uint64_t ranked = layout.results + room.take(best.size_bytes());
+    const std::uint64_t scratch =
+        layout.results + room.take(sizeof(Token) * all.rows * Ranking::scratch_size(tokens, count));
+
+    if (count > Ranking::most_on_device || room.end() > layout.result_floats * sizeof(float) ||
+        pipeline.cpu_has_part_of(model.output)) {
+      send_all(final, memory.logits());
+      device.finish(Queue::compute);
+      return rank_on_host({{memory.logits().data(), all.rows, tokens, all.stride}, count, best.data()});
+    }
+    pipeline.multiply(final, std::array{Projection{.matrix = model.output, .out = all}});
+    device.rank(
+        {all.columns(0, tokens), count, memory.on_device<ScoredToken>(ranked), memory.on_device<Token>(scratch)});
+    const std::span bytes = std::as_writable_bytes(best);
+    device.download(bytes.data(), bytes.size(), memory.on_device<std::byte>(ranked), bytes.size(), bytes.size(), 1);
+  }
+
+  const Description& model;
+  const PassMemory& memory;
+  Pipeline<Io>& pipeline;
+  Device& device;
+};
+
+}  // namespace ntx::detail

@@ -1,0 +1,99 @@
+// What only the GPU's products have: tilings, sizes past 32 bits, and fused steps.
+#include "device/matrix.hpp"
+
+namespace ntx::test {
+namespace {
+
+using detail::Operand;
+using detail::Product;
+
+/// Repeats a few rows until there are `matrix_rows`. Their number is prime, so an offset that wraps finds another row.
+void check_tall_matrix(Rig& rig, const TestFormat& format, std::uint32_t matrix_rows, std::uint32_t width,
+                       std::initializer_list<std::uint32_t> batches) {
+  Random random{6};
+  const Matrix pattern{random, format, 23, width};
+  std::vector<std::byte> piece;
+  while (piece.size() < mib(4)) piece.insert(piece.end(), pattern.bytes.begin(), pattern.bytes.end());
+  const std::size_t bytes = matrix_rows * pattern.row_bytes();
+  if (skipped_unless(bytes + gib(1) < rig->info().free_memory, "too little VRAM for a matrix of " + format.name()))
+    return;
+  const detail::DeviceMemory weights = rig->allocate(bytes);
+  for (std::size_t done = 0; done < bytes; done += piece.size())
+    rig->upload(detail::Queue::compute, weights.get() + done,
+                std::span{piece}.first(std::min(piece.size(), bytes - done)));
+
+  for (const std::uint32_t rows : batches) {
+    INFO(format.name(), ": ", rows, " rows by ", matrix_rows, " x ", width);
+    const std::vector values = lossless_activations(random, rows, width);
+    const Operand operand = rig.operand_of(values, width);
+    const std::vector expected = multiply(rig, pattern, operand);
+    check_close(expected, expected_products(rig, pattern, values));
+    auto* const out = reinterpret_cast<float*>(rig.poisoned(sizeof(float) * rows * matrix_rows));
+    const Product product{&format.kernels, weights.get(), nullptr, {out, rows, matrix_rows, matrix_rows}};
+    rig->multiply(operand, {&product, 1});
+    const std::vector actual = outputs_of(rig, product);
+    std::size_t wrong = 0;
+    for (std::size_t row = 0; row < rows; ++row) {
+      for (std::uint32_t i = 0; i < matrix_rows; ++i)
+        wrong += actual[row * matrix_rows + i] != expected[row * pattern.rows + i % pattern.rows] ? 1 : 0;
+    }
+    CHECK(wrong == 0);
+    rig.free_memory();
+  }
+}
+
+GPU_TEST(tilings_agree, "large tiles and long runs of rows give the bits that a small matrix gets") {
+  for (const TestFormat& format : all_formats()) {
+    check_tall_matrix(rig, format, 16411, format.fits(608) ? 608 : 768, {1, 2, 8, 9, 33, 500, 512});
+    check_tall_matrix(rig, format, 3001, 11008, {1, 8, 33});
+  }
+}
+
+GPU_TEST(huge_matrices, "a matrix may have more than 2^31 elements") {
+  for (const TestFormat& format : all_formats())
+    check_tall_matrix(rig, format, (1 << 17) + 99, 1 << 14, {1, 2, 9, 33, 65});
+}
+
+void check_recipe(Rig& rig, Random& random, const Matrix& matrix) {
+  const std::uint32_t width = matrix.width;
+  const detail::Activations in{rig.upload(random_floats(random, 3 * width, 1e5)), 3, width, width};
+  const detail::Activations gate{rig.upload(random_floats(random, width, 9)), 1, width, width};
+  const detail::Normalization norm{in, rig.upload(std::vector<std::uint32_t>{2}), gate.data, 1e9};
+  for (const auto& recipe : {detail::Recipe::of(norm), detail::Recipe::of(detail::Gating{gate, in})}) {
+    Operand operand = rig.blank_operand(1, width);
+    operand.recipe = recipe;
+    const std::vector actual = multiply(rig, matrix, operand);
+    check_close(actual, expected_rounded_products(rig, matrix, rig.values_of(rig->fill(operand))));
+  }
+}
+
+GPU_TEST(recipes_are_followed, "a product follows its operand's recipe") {
+  for_each_matrix(rig, {{1, 9, 96}, {1, 9, 100}, {1, 9, 2304}, {1, 5, 14336}, {1, 3, 33024}},
+                  [&](Random& random, const Matrix& matrix, std::uint32_t) { check_recipe(rig, random, matrix); });
+}
+
+GPU_TEST(gating_is_fused, "gate and up in one step give the bits of two products and a recipe") {
+  for_each_matrix(
+      rig, {{1, 256, 96}, {1, 768, 2304}, {1, 256, 20480}}, [&](Random& random, const Matrix& gate, std::uint32_t) {
+        const Matrix up{random, *gate.format, gate.rows, gate.width};
+        const Matrix down{random, *gate.format, 9, gate.rows};
+        const float* const values = rig.upload(random_floats(random, gate.width));
+        Operand input = rig.blank_operand(1, gate.width);
+        input.recipe =
+            detail::Recipe::of(detail::Normalization{{const_cast<float*>(values), 1, gate.width}, nullptr, values, 1});
+        std::array products{product_of(rig, gate, 1), product_of(rig, up, 1)};
+        for (Product& product : products) product.bias = rig.upload(random_floats(random, gate.rows));
+
+        const Operand fused = rig.blank_operand(1, gate.rows);
+        REQUIRE(rig->multiply_gated(input, products[0], products[1], fused) == gate.format->rounds_activations());
+        if (!gate.format->rounds_activations()) return;
+        rig->multiply(input, products);
+        Operand apart = rig.blank_operand(1, gate.rows);
+        apart.recipe = detail::Recipe::of(detail::Gating{products[0].out, products[1].out});
+        CHECK(same_bits(multiply(rig, down, fused), multiply(rig, down, apart)));
+        CHECK(same_bits(rig.values_of(fused), rig.values_of(rig->fill(apart))));
+      });
+}
+
+}  // namespace
+}  // namespace ntx::test
