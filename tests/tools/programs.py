@@ -64,6 +64,7 @@ class Ntx:
 class LlamaCpp:
     def __init__(self, folder):
         self.folder = folder
+        self.perplexities = {}
 
     def run(self, tool, *arguments):
         return execute(self.folder / f"llama-{tool}", *arguments)
@@ -73,8 +74,12 @@ class LlamaCpp:
         return self.run("completion", "-m", model, "-p", prompt, "-n", count, *flags).stdout.decode()
 
     def perplexity(self, *arguments):
-        result = self.run("perplexity", "--no-warmup", *arguments)
-        return float(re.search(rb"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[1])
+        """Remembered, since several tests ask for the same."""
+        if arguments not in self.perplexities:
+            result = self.run("perplexity", "--no-warmup", *arguments)
+            found = re.search(rb"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)
+            self.perplexities[arguments] = float(found[1])
+        return self.perplexities[arguments]
 
     def last_logits(self, model, prompt, folder):
         """The prompt's tokens, and the logits that follow the last one."""
