@@ -13,7 +13,8 @@ def test_perplexity_agrees(ntx, llama_cpp, smollm, english_text, name, batch, co
     arguments = ["-m", smollm(name), "-f", english_text, "-c", context, "--chunks", chunks]
     ours = ntx.perplexity(*arguments, "-b", batch)
     # Its BLAS build multiplies whole chunks in floats, and token by token it rounds activations: ntx must match both.
-    for their_batch in {batch, context}:
+    # Its -b 8 gives the figures of its -b 1.
+    for their_batch in {1 if batch < context else batch, context}:
         theirs = llama_cpp.perplexity(*arguments, "-b", their_batch)
         print(f"{name}: ntx -b {batch} {ours:.4f}, llama.cpp -b {their_batch} {theirs:.4f} ({ours / theirs - 1:+.2%})")
         assert ours == pytest.approx(theirs, rel=TOLERANCES[name])
