@@ -201,8 +201,7 @@ std::vector<float> Engine<Q, T, I>::forward(std::span<const Row> rows) {
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 std::vector<ScoredToken> Engine<Q, T, I>::forward_best(std::span<const Row> rows, std::uint32_t count) {
-  const std::size_t vocabulary = placement().model.vocabulary;
-  const std::size_t tokens = state_->tokenizer ? std::min(state_->tokenizer->size(), vocabulary) : vocabulary;
+  const std::size_t tokens = state_->tokenizer ? state_->tokenizer->size() : placement().model.vocabulary;
   return state_->transformer.forward_best(rows, count, static_cast<std::uint32_t>(tokens));
 }
 

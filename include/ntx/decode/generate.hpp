@@ -113,7 +113,7 @@ Generation generate(Model& model, std::span<float> logits, std::span<const Token
     return text.empty() || on_text(text);
   };
   // A model may have more logits than its tokenizer has tokens, as padding.
-  const std::size_t tokens = std::min<std::size_t>(model.placement().model.vocabulary, tokenizer.size());
+  const std::size_t tokens = tokenizer.size();
   std::vector<Token> history{prompt.begin(), prompt.end()};
   std::vector<ScoredToken> best;
   const auto pass = [&](std::span<const Row> rows) {
