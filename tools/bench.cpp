@@ -1,6 +1,7 @@
 // ntx-bench: a model's speed, beside the machine's ceilings.
 #include <algorithm>
 #include <iostream>
+#include <optional>
 #include <random>
 #include <vector>
 
@@ -19,6 +20,13 @@ struct Workload {
   int repetitions = 3;
 };
 
+/// The means of a round of speculation.
+struct Round {
+  double guesses = 0;
+  double draft_seconds = 0;
+  double check_seconds = 0;
+};
+
 struct Result {
   Placement placement;
   std::vector<detail::Extent> on_disk;
@@ -27,12 +35,21 @@ struct Result {
   double load_seconds = 0;
   double prompt_rate = 0;
   double decode_rate = 0;
+  std::optional<Round> round;
   std::uint64_t peak_ram = 0;
 };
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+/// Ended by its callback, since a limit on the tokens would cut the last trees short.
+Round time_rounds(Engine<>& engine, std::span<const Token> prompt, int tokens) {
+  const Generation made = engine.generate(prompt, {.sampling = {.temperature = 0}, .ignore_end = true},
+                                          [&](std::string_view) { return tokens-- > 0; });
+  const auto rounds = static_cast<double>(std::max<std::size_t>(made.decode_passes, 1));
+  return {made.drafted / rounds, made.draft_seconds / rounds, (made.decode_seconds - made.draft_seconds) / rounds};
 }
 
 Result time_engine(const tool::EngineFlags& flags, Workload& work) {
@@ -68,6 +85,11 @@ Result time_engine(const tool::EngineFlags& flags, Workload& work) {
   }
   result.prompt_rate = median(prompt_rates);
   result.decode_rate = median(decode_rates);
+  if (flags.options.speculation.enabled() && work.decode > 0) {
+    const std::span prompt = all.first(std::max(work.prompt, 1));
+    time_rounds(engine, prompt, 1);  // Warms up.
+    result.round = time_rounds(engine, prompt, work.decode * work.repetitions);
+  }
   result.peak_ram = detail::peak_ram();
   for (const detail::Segment& segment : engine.segments()) {
     if (segment.data == nullptr && segment.matrix < result.placement.tensors.size())
@@ -87,6 +109,11 @@ void bench(tool::EngineFlags& flags, Workload work) {
   const double fraction = result.decode_rate * limit.seconds;
 
   if (flags.json) {
+    tool::Json round;
+    if (result.round)
+      round = {{"guesses", result.round->guesses},
+               {"draft_s", result.round->draft_seconds},
+               {"check_s", result.round->check_seconds}};
     tool::print_json({{"device", result.placement.device},
                       {"io", result.io},
                       {"prompt_tokens", work.prompt},
@@ -100,6 +127,8 @@ void bench(tool::EngineFlags& flags, Workload work) {
                       {"ceilings_gb_s", tool::to_json(ceilings)},
                       {"bytes", tool::to_json(result.placement.bytes)},
                       {"pass_bytes", tool::to_json(result.placement.pass_bytes)},
+                      {"round", round},
+                      {"skipped", tool::to_json(result.placement.skipped)},
                       {"load_s", result.load_seconds},
                       {"peak_ram", result.peak_ram}});
     return;
@@ -115,6 +144,11 @@ void bench(tool::EngineFlags& flags, Workload work) {
     std::cout << "decode    " << work.decode << " tokens at " << format_number(result.decode_rate) << " tok/s, "
               << format_number(100 * fraction) << "% of the limit\n";
   }
+  if (!result.round) return;
+  const auto [guesses, draft_seconds, check_seconds] = *result.round;
+  std::cout << "round     " << format_number(1e3 * draft_seconds) << " ms to draft and "
+            << format_number(1e3 * check_seconds) << " to check " << format_number(guesses) << " guesses: the time of "
+            << format_number((draft_seconds + check_seconds) * result.decode_rate) << " tokens\n";
 }
 
 }  // namespace
@@ -123,6 +157,7 @@ int main(int argc, char** argv) {
   CLI::App app{"Times a prompt of random tokens, then decoding after it, and measures the machine's ceilings.",
                "ntx-bench"};
   tool::EngineFlags flags{app};
+  flags.add_speculation(app);
   Workload work;
   app.add_option("-p,--n-prompt", work.prompt, "Tokens of prompt (default: 512, or what the context allows)")
       ->transform(tool::at_least(0));

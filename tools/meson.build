@@ -4,18 +4,18 @@ light = ['optimization=1']
 
 tool_common = static_library(
   'tool-common',
-  ['common/tool.cpp', 'common/read_text.cpp', 'common/options.cpp', 'common/report.cpp'],
+  ['common/tool.cpp', 'common/options.cpp', 'common/report.cpp', 'common/sampling_flags.cpp'],
   dependencies: tool_dependencies,
   override_options: light,
 )
 
-foreach name : ['bench', 'convert', 'perplexity', 'plan', 'run', 'synth', 'tokenize']
+foreach name : ['batch', 'bench', 'convert', 'perplexity', 'plan', 'run', 'synth', 'tokenize']
   executable(
     'ntx-' + name,
     name + '.cpp',
     dependencies: tool_dependencies,
     link_with: tool_common,
-    override_options: name in ['bench', 'plan', 'run'] ? light : [],
+    override_options: name in ['batch', 'bench', 'plan', 'run'] ? light : [],
     install: true,
   )
 endforeach

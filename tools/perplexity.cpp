@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "common/options.hpp"
+#include "common/report.hpp"
 
 namespace {
 
@@ -22,8 +23,10 @@ void measure(tool::EngineFlags& flags, const std::string& file, int chunks) {
     std::cerr << '[' << so_far.chunks << "] " << std::fixed << std::setprecision(4) << so_far.value << '\n';
   });
   if (flags.json) {
-    tool::print_json(
-        {{"perplexity", result.value}, {"chunks", result.chunks}, {"scored_tokens", result.scored_tokens}});
+    tool::print_json({{"perplexity", result.value},
+                      {"chunks", result.chunks},
+                      {"scored_tokens", result.scored_tokens},
+                      {"skipped", tool::to_json(engine.placement().skipped)}});
   } else {
     std::cout << "perplexity " << std::fixed << std::setprecision(4) << result.value << '\n';
   }

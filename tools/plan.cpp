@@ -1,5 +1,6 @@
 // ntx-plan: shows where a model would go, how fast it would run there, and what more memory would buy.
 #include <iostream>
+#include <optional>
 #include <vector>
 
 #include "common/options.hpp"
@@ -37,7 +38,17 @@ std::vector<Upgrade> upgrades(const Placement& placement, const tier::Auto& poli
   return found;
 }
 
-void print_json(const Placement& placement, const std::vector<Upgrade>& more) {
+/// The pass that the same budgets would give without a drafter, if there is one.
+std::optional<tier::PassTime> without_draft(const tool::EngineFlags& flags) {
+  if (!flags.options.speculation.enabled()) return std::nullopt;
+  Options plain = flags.options;
+  plain.speculation = {};
+  plain.remeasure = false;
+  plain.on_note = {};
+  return predict(preview<quant::All>(flags.model, plain, flags.policy(), flags.backend()));
+}
+
+void print_json(const Placement& placement, const std::vector<Upgrade>& more, std::optional<tier::PassTime> undrafted) {
   tool::Json list = tool::Json::array();
   for (const auto& [memory, bytes, time] : more) {
     list.push_back({{"memory", memory == tier::Tier::vram ? "vram" : "ram"},
@@ -56,10 +67,13 @@ void print_json(const Placement& placement, const std::vector<Upgrade>& more) {
                     {"speeds_gb_s", tool::to_json(placement.speeds)},
                     {"predicted_tok_s", 1 / time.seconds},
                     {"bottleneck", time.bottleneck},
+                    {"predicted_tok_s_without_draft", 1 / undrafted.value_or(time).seconds},
+                    {"draft_layers", placement.draft_layers},
+                    {"skipped", tool::to_json(placement.skipped)},
                     {"upgrades", list}});
 }
 
-void print_text(const Placement& placement, const std::vector<Upgrade>& more) {
+void print_text(const Placement& placement, const std::vector<Upgrade>& more, std::optional<tier::PassTime> undrafted) {
   const auto speed = [](const tier::PassTime& time) {
     return detail::concat(format_number(1 / time.seconds), " tok/s; the bottleneck is ", time.bottleneck, '\n');
   };
@@ -68,6 +82,11 @@ void print_text(const Placement& placement, const std::vector<Upgrade>& more) {
   if (placement.pass_bytes.disk == 0) speeds.disk = 0;
   tool::print_placement(std::cout, placement);
   std::cout << "speeds  " << tool::describe(speeds) << "\n\ndecode  " << speed(predict(placement));
+  if (undrafted) {
+    std::cout << "        that is without guesses. Given the draft's memory, it would be "
+              << format_number(1 / undrafted->seconds) << " tok/s,\n        so the draft must give "
+              << format_number(predict(placement).seconds / undrafted->seconds) << " tokens a pass to pay for it\n";
+  }
   for (const auto& [memory, bytes, time] : more) {
     std::cout << "with " << format_size(bytes) << " more " << (memory == tier::Tier::vram ? "VRAM: " : "RAM: ")
               << speed(time);
@@ -79,8 +98,9 @@ void print_text(const Placement& placement, const std::vector<Upgrade>& more) {
 int main(int argc, char** argv) {
   CLI::App app{"Shows a model's placement, predicted speed and bottleneck, without loading it.", "ntx-plan"};
   tool::EngineFlags flags{app};
+  flags.add_speculation(app);
   return tool::run(app, argc, argv, [&] {
     const Placement placement = preview<quant::All>(flags.model, flags.options, flags.policy(), flags.backend());
-    (flags.json ? print_json : print_text)(placement, upgrades(placement, flags.policy()));
+    (flags.json ? print_json : print_text)(placement, upgrades(placement, flags.policy()), without_draft(flags));
   });
 }

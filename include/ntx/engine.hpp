@@ -3,18 +3,16 @@
 
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "ntx/decode/generate.hpp"
+#include "ntx/batch/batch.hpp"
+#include "ntx/engine_state.hpp"
 #include "ntx/io/auto.hpp"
-#include "ntx/model/model_file.hpp"
-#include "ntx/model/transformer.hpp"
-#include "ntx/text/model_tokenizer.hpp"
+#include "ntx/speculate/generate.hpp"
 #include "ntx/tier/auto.hpp"
 
 namespace ntx {
@@ -39,6 +37,11 @@ class Engine {
   Generation generate(std::span<const Token> prompt, const GenerateOptions& options = {},
                       const TextCallback& on_text = {});
 
+  /// Continues many prompts, several in each pass, in the context that is free once sequence 0 is dropped. A request
+  /// that cannot be served gets a result with an error, and the others go on.
+  BatchProgress generate_batch(std::span<const BatchRequest> requests, const BatchCallback& on_results,
+                               const BatchOptions& options = {});
+
   /// One pass over at most batch() rows. Writes a vocabulary of logits for each row that wants them, in order.
   void forward(std::span<const Row> rows, std::span<float> logits);
   std::vector<float> forward(std::span<const Row> rows);
@@ -56,6 +59,9 @@ class Engine {
   std::uint32_t length(SequenceId sequence) const;
   /// Forgets all but a sequence's first `length` tokens.
   void truncate(SequenceId sequence, std::uint32_t length);
+  /// Replaces sequence `to` with the first `length` tokens of `from`, which take no more room. The lengths of one
+  /// pass's sequences can add up to eight times the context.
+  void share(SequenceId from, SequenceId to, std::uint32_t length);
   /// Makes the path to a row of the last pass the whole of its sequence, and forgets the other branches.
   void keep(std::size_t row);
 
@@ -74,84 +80,8 @@ class Engine {
   std::span<const detail::Segment> segments() const;
 
  private:
-  struct State;
+  using State = detail::EngineState<Quant, TierPolicy, IoBackend>;
   std::unique_ptr<State> state_;  // Threads and queues point into it, so it never moves.
-};
-
-template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
-struct Engine<Q, T, I>::State {
-  State(const std::filesystem::path& path, const Options& options, T tier_policy, I io_backend,
-        std::unique_ptr<detail::Device> given_gpu)
-      : policy{std::move(tier_policy)},
-        backend{std::move(io_backend)},
-        file{detail::ModelFile::open<Q>(backend, path)},
-        tokenizer{detail::model_tokenizer(std::exchange(file.header.metadata, {}), file.description.shape.vocabulary)},
-        gpu{given_gpu ? std::move(given_gpu)
-                      : detail::select_gpu(options.device, detail::gpu_obstacle(file.description), options.on_note)},
-        cpu{detail::make_cpu_device(options.threads)},
-        blueprint{plan(options)},
-        partner{make_partner(options)},
-        transformer{file.description, blueprint,     prepare(options),
-                    device(),         partner.get(), {options.on_note, options.on_progress}} {}
-
-  detail::Device& device() const { return gpu ? *gpu : *cpu; }
-
-  detail::Blueprint plan(const Options& options) const {
-    const detail::DeviceInfo& info = device().info();
-    const detail::Hardware hardware{info, gpu.get(), *cpu,
-                                    detail::resolve_budgets(options, info, detail::Excess::lowered)};
-    return file.plan(policy, hardware, options, detail::Measuring::if_needed);
-  }
-
-  /// Null if the CPU has no share.
-  std::unique_ptr<detail::CpuPartner> make_partner(const Options& options) {
-    Placement& placement = blueprint.placement;
-    bool shares = false;
-    for (std::uint32_t rows = 1; rows <= tier::Plan::most_shared_rows; rows *= 2)
-      shares |= placement.cpu_share(rows) > 0;
-    if (!shares) return nullptr;
-    auto made = std::make_unique<detail::CpuPartner>(*gpu, *cpu, blueprint.workspace.partner);
-    if (made->usable()) return made;
-    const std::string cause = "the CPU cannot share the work, since the GPU cannot reach pinned memory here";
-    if (options.cpu_share) throw DeviceError{cause};
-    options.on_note(cause);
-    placement.plan.cpu_shares = {};
-    return nullptr;
-  }
-
-  /// The last steps before loading.
-  I& prepare(const Options& options) {
-    for (const std::string& warning : tokenizer ? tokenizer->warnings() : std::span<const std::string>{})
-      options.on_note(warning);
-    options.on_plan({blueprint.placement, [this]() -> const Tokenizer& { return required_tokenizer(); }});
-
-    const MemoryUse& ram = blueprint.placement.ram;
-    if constexpr (io::Prepares<I>) backend.prepare({.spare_ram = ram.budget - ram.total()});
-    const std::size_t alignment = backend.alignment();
-    if (alignment == 0 || detail::page_bytes % alignment != 0) {
-      throw UsageError{
-          detail::concat("the backend's alignment, ", alignment, ", does not divide ", detail::page_bytes)};
-    }
-    if (device().info().kernels != detail::KernelFamily::cuda) return backend;
-    for (const detail::Weight& matrix : file.description.matrices) {
-      if (matrix.format->cuda.load != nullptr) matrix.format->cuda.load();
-    }
-    return backend;
-  }
-
-  const Tokenizer& required_tokenizer() const {
-    return detail::required_tokenizer(tokenizer, file.header.files.front());
-  }
-
-  T policy;
-  I backend;
-  detail::ModelFile file;
-  std::optional<Tokenizer> tokenizer;
-  std::unique_ptr<detail::Device> gpu;  // Null if the CPU does all the work.
-  std::unique_ptr<detail::HostDevice> cpu;
-  detail::Blueprint blueprint;
-  std::unique_ptr<detail::CpuPartner> partner;
-  detail::Transformer<I> transformer;
 };
 
 // The members are defined out of line, so that users of Engine<> do not compile them again.
@@ -184,12 +114,20 @@ Generation Engine<Q, T, I>::generate(std::string_view prompt, const GenerateOpti
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 Generation Engine<Q, T, I>::generate(std::span<const Token> prompt, const GenerateOptions& options,
                                      const TextCallback& on_text) {
-  return detail::generate(*this, logits(), prompt, options, on_text);
+  auto& speculator = state_->speculator;
+  return detail::generate(state_->transformer, tokenizer(), speculator ? &*speculator : nullptr, prompt, options,
+                          on_text);
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+BatchProgress Engine<Q, T, I>::generate_batch(std::span<const BatchRequest> requests, const BatchCallback& on_results,
+                                              const BatchOptions& options) {
+  return detail::generate_batch(state_->transformer, tokenizer(), requests, on_results, options);
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 void Engine<Q, T, I>::forward(std::span<const Row> rows, std::span<float> logits) {
-  state_->transformer.forward(rows, logits);
+  state_->transformer.forward(rows, logits, {});
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
@@ -202,13 +140,13 @@ std::vector<float> Engine<Q, T, I>::forward(std::span<const Row> rows) {
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 std::vector<ScoredToken> Engine<Q, T, I>::forward_best(std::span<const Row> rows, std::uint32_t count) {
   const std::size_t tokens = state_->tokenizer ? state_->tokenizer->size() : placement().model.vocabulary;
-  return state_->transformer.forward_best(rows, count, static_cast<std::uint32_t>(tokens));
+  return state_->transformer.forward_best(rows, count, static_cast<std::uint32_t>(tokens), {});
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 std::span<const float> Engine<Q, T, I>::feed(std::span<const Token> tokens, SequenceId sequence) {
   if (tokens.empty()) throw UsageError{"there are no tokens to feed"};
-  detail::feed(*this, tokens, sequence, [&](std::span<const Row> rows) { forward(rows, logits()); });
+  detail::feed(state_->transformer, tokens, sequence, [&](std::span<const Row> rows) { forward(rows, logits()); });
   return logits().first(placement().model.vocabulary);
 }
 
@@ -220,6 +158,11 @@ std::uint32_t Engine<Q, T, I>::length(SequenceId sequence) const {
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 void Engine<Q, T, I>::truncate(SequenceId sequence, std::uint32_t length) {
   state_->transformer.cache().truncate(sequence, length);
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+void Engine<Q, T, I>::share(SequenceId from, SequenceId to, std::uint32_t length) {
+  state_->transformer.cache().share(from, to, length);
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>

@@ -5,19 +5,23 @@
 #include <memory>
 #include <utility>
 
+#include "ntx/calibrate/choose_layers.hpp"
 #include "ntx/device/cuda/sizes.hpp"
-#include "ntx/model/model_file.hpp"
-#include "ntx/text/model_tokenizer.hpp"
+#include "ntx/speculate/draft_file.hpp"
 
 namespace ntx {
 
 /// Plans as an Engine would, without loading. Budgets that are given stand, with a note, where the machine has less. If
-/// the options describe a GPU and the machine has none, it plans for one like the RTX 4090.
+/// the options describe a GPU and the machine has none, it plans for one like the RTX 4090. Layers are
+/// chosen by the measurements that an engine kept, or else arbitrarily, with a note.
 template <quant::Quant Quant, tier::TierPolicy Policy, io::IoBackend Io>
 Placement preview(const std::filesystem::path& path, const Options& wanted, const Policy& policy, Io io) {
   const Options options = detail::checked(wanted);
-  const auto file = detail::ModelFile::open<Quant>(io, path);
-  static_cast<void>(detail::model_tokenizer(file.header.metadata, file.description.shape.vocabulary));  // Checks it.
+  auto file = detail::ModelFile::open<Quant>(io, path);
+  const auto found = detail::model_tokenizer(file.header.metadata, file.description.shape.vocabulary);
+  const auto tokenizer = [&]() -> const Tokenizer& {
+    return detail::required_tokenizer(found, file.header.files.front());
+  };
 
   const std::string obstacle = detail::gpu_obstacle(file.description);
   const bool described = (options.vram || options.speeds.link > 0 || options.speeds.gpu > 0) &&
@@ -37,7 +41,20 @@ Placement preview(const std::filesystem::path& path, const Options& wanted, cons
     hardware.budgets.vram = options.vram.value_or(gib(24));
     hardware.budgets.all_free_vram = false;
   }
-  return file.plan(policy, hardware, options, detail::Measuring::always).placement;
+  if (const std::filesystem::path& draft = options.speculation.draft_model; !draft.empty())
+    hardware.guest =
+        detail::DraftFile{Quant{}, draft, tokenizer(), detail::context_of(options, file.description.shape), hardware}
+            .memory();
+  SkippedLayers skipped;
+  if (options.skip.enabled() || options.speculation.self) {
+    detail::LayerStudy study{file.description, io, tokenizer(), options, nullptr};
+    const detail::LayerChoice choice{study, file.description.shape, options};
+    file.description = choice.apply(file.description);
+    skipped = choice.skipped;
+  }
+  Placement placement = file.plan(policy, hardware, options, detail::Measuring::always).placement;
+  placement.skipped = std::move(skipped);
+  return placement;
 }
 
 }  // namespace ntx

@@ -14,7 +14,7 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 /// Settings that leave the distribution as it is.
-constexpr Sampling plain{.temperature = 1, .top_k = 0, .top_p = 1, .min_p = 0};
+const Sampling plain{.temperature = 1, .top_k = 0, .top_p = 1, .min_p = 0};
 
 template <class Change>
 Sampling plain_but(const Change& change) {
@@ -132,7 +132,7 @@ TEST_CASE("over many tokens, the distribution is the one that a full sort gives"
 }
 
 TEST_CASE("the penalty falls once on each recent token") {
-  constexpr Sampling greedy{.temperature = 0, .repeat_penalty = 2, .repeat_last_n = 3};
+  const Sampling greedy{.temperature = 0, .repeat_penalty = 2, .repeat_last_n = 3};
   CHECK(sample(greedy, {3, 2, 0}, {0}) == 1);
   CHECK(sample(greedy, {3, 1, 0}, {0, 0, 0}) == 0);
   CHECK(sample(greedy, {-2, -3, -9}, {0}) == 1);
@@ -143,6 +143,21 @@ TEST_CASE("the penalty falls once on each recent token") {
   CHECK(sample({.temperature = 0, .repeat_penalty = 2, .repeat_last_n = 0}, {3, 2, 0}, {0}) == 0);
   CHECK(sample({.temperature = 0, .repeat_penalty = 0.25F}, {3, 2, 1}, {2}) == 2);
   CHECK_THROWS_AS(sample(greedy, {3, 2, 0}, {3}), UsageError);
+}
+
+TEST_CASE("OpenAI's penalties count the output alone, and a bias comes first") {
+  const auto after = [](Sampling sampling, const std::vector<Token>& history) {
+    sampling.temperature = 0;
+    return Sampler{sampling, 2}.sample(std::vector{3.0F, 2.0F, 0.0F}, history);
+  };
+  CHECK(after({.presence_penalty = 2}, {0, 0}) == 0);
+  CHECK(after({.presence_penalty = 1.1F}, {2, 2, 0}) == 1);
+  CHECK(after({.presence_penalty = 0.9F}, {2, 2, 0, 0, 0}) == 0);
+  CHECK(after({.frequency_penalty = 0.4F}, {0, 0, 0, 0}) == 0);
+  CHECK(after({.frequency_penalty = 0.4F}, {2, 2, 0, 0, 0}) == 1);
+  CHECK(after({.frequency_penalty = -2}, {0, 0, 2, 2}) == 2);
+  CHECK(after({.logit_bias = {{-100, 0}, {2.5F, 2}}}, {0, 0}) == 2);
+  CHECK(after({.repeat_penalty = 2, .logit_bias = {{5, 2}}}, {2, 2}) == 0);
 }
 
 TEST_CASE("a draw depends on the seed and the position, and not on earlier draws") {
@@ -183,6 +198,9 @@ TEST_CASE("settings out of range are refused by name") {
     CHECK_CONTAINS(error({.min_p = bad}), "min-p");
     CHECK_CONTAINS(error({.repeat_penalty = bad}), "repeat penalty");
   }
+  CHECK_CONTAINS(error({.presence_penalty = not_a_number}), "presence penalty");
+  CHECK_CONTAINS(error({.frequency_penalty = -3}), "frequency penalty");
+  CHECK_CONTAINS(error({.logit_bias = {{101, 0}}}), "logit bias");
   CHECK_CONTAINS(error({.top_p = 1.5F}), "not 1.5");
   CHECK_CONTAINS(error({.repeat_penalty = 0}), "more than 0");
   CHECK_CONTAINS(error({.repeat_last_n = -2}), "not -2");
@@ -195,21 +213,23 @@ TEST_CASE("the best few logits give the token that all of them give") {
   for (const float logit : logits) ranked.push_back({logit, static_cast<Token>(ranked.size())});
   std::ranges::sort(ranked, std::greater{}, &ScoredToken::logit);
 
-  for (const Sampling& sampling : {Sampling{},
-                                   {.temperature = 0},
-                                   {.temperature = 0, .repeat_penalty = 9},
-                                   {.top_k = 3, .repeat_penalty = 2, .repeat_last_n = 20},
-                                   {.repeat_penalty = 1.3F, .repeat_last_n = -1}}) {
+  for (const Sampling& sampling :
+       {Sampling{},
+        {.temperature = 0},
+        {.temperature = 0, .repeat_penalty = 9},
+        {.top_k = 3, .repeat_penalty = 2, .repeat_last_n = 20},
+        {.top_k = 2, .presence_penalty = 2, .frequency_penalty = 1, .logit_bias = {{-9, ranked[0].token}}},
+        {.repeat_penalty = 1.3F, .repeat_last_n = -1}}) {
     Sampler sampler{sampling};
     // What is drawn gets penalised, so later draws reach ever further down.
     for (std::vector<Token> history; history.size() < 100;) {
       const Token token = sampler.sample(logits, history);
-      CHECK(sampler.sample_best(std::span{ranked}.first(sampler.best_needed(history)), history) == token);
+      CHECK(sampler.sample_best(std::span{ranked}.first(sampler.best_needed(history.size())), history) == token);
       history.push_back(token);
     }
   }
-  CHECK(Sampler{{.top_k = 0}}.best_needed({}) == SIZE_MAX);
-  CHECK(Sampler{{.repeat_penalty = 0.5F}}.best_needed({}) == SIZE_MAX);
+  CHECK(Sampler{{.top_k = 0}}.best_needed(0) == SIZE_MAX);
+  CHECK(Sampler{{.repeat_penalty = 0.5F}}.best_needed(0) == SIZE_MAX);
   const auto from = [](const std::vector<ScoredToken>& best) { Sampler{{.top_k = 2}}.sample_best(best, {}); };
   CHECK_CONTAINS(test::error_of<UsageError>([&] { from({{1, 0}}); }), "only the best 1 logits");
   CHECK_CONTAINS(test::error_of([&] { from({{not_a_number, 7}, {1, 0}}); }), "token 7 is NaN");

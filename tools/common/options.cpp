@@ -2,25 +2,11 @@
 
 #include <charconv>
 #include <iostream>
-#include <limits>
 
 #include "common/progress_bar.hpp"
 #include "common/report.hpp"
 
 namespace ntx::tool {
-
-CLI::Validator at_least(int least) {
-  const auto check = [least](std::string& text) {
-    int value = 0;
-    const auto [rest, status] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (status != std::errc{} || *rest != '\0' || value < least) {
-      return detail::concat("'", text, "' is not a whole number from ", least, " to ", std::numeric_limits<int>::max());
-    }
-    text = std::to_string(value);
-    return std::string{};
-  };
-  return {check, ""};
-}
 
 EngineFlags::EngineFlags(CLI::App& app) {
   const auto add_size = [&](const std::string& flag, std::optional<std::uint64_t>& size, const char* help) {
@@ -83,11 +69,33 @@ EngineFlags::EngineFlags(CLI::App& app) {
   add_speed("--host-bw", options.speeds.host, "The speed at which the CPU reads RAM, likewise");
   add_speed("--disk-bw", options.speeds.disk, "The drive's speed, likewise");
   add_speed("--gpu-bw", options.speeds.gpu, "The speed at which the GPU reads VRAM, likewise");
-  app.add_flag("--remeasure", options.remeasure, "Measure this machine's speeds again");
+  app.add_flag("--remeasure", options.remeasure, "Measure this machine's speeds, and the layers, again");
+  app.add_option("--skip-layers", options.skip.count,
+                 "Lossy: leave out this many layers, those that change their input least")
+      ->transform(at_least(0));
+  app.add_option("--skip-threshold", options.skip.threshold,
+                 "Lossy: leave out the layers whose input and output have a greater cosine similarity");
+  app.add_option_function<std::string>(
+         "--calibrate", [this](const std::string& file) { options.calibration_text = read_text(file); },
+         "The text to measure layers on (default: a built-in one)")
+      ->type_name("FILE");
   app.add_flag("--json", json, "Print the result as one JSON value");
 
   options.on_note = [&app](std::string_view note) { std::cerr << app.get_name() << ": " << note << '\n'; };
   options.on_progress = ProgressBar{"loading"};
+}
+
+void EngineFlags::add_speculation(CLI::App& app) {
+  Speculation& speculation = options.speculation;
+  app.add_option("--draft-model", speculation.draft_model,
+                 "A small model with the same vocabulary, to guess tokens with")
+      ->type_name("FILE");
+  app.add_flag("--self-spec", speculation.self, "Guess tokens with the model's own resident layers");
+  app.add_flag("--lookup", speculation.lookup, "Guess tokens from the prompt and the output so far");
+  app.add_option("--draft-k", speculation.depth, "The depth of the tree of guesses (default: what pays)")
+      ->transform(at_least(0));
+  app.add_option("--draft-nodes", speculation.nodes, "The number of guesses in it (default: what pays)")
+      ->transform(at_least(0));
 }
 
 tier::Auto EngineFlags::policy() const {

@@ -15,6 +15,9 @@ class EngineFlags {
   EngineFlags(const EngineFlags&) = delete;
   EngineFlags& operator=(const EngineFlags&) = delete;
 
+  /// For tools that decode one text at a time.
+  void add_speculation(CLI::App& app);
+
   tier::Auto policy() const;
   io::Auto backend() const;
   /// Loads the model, and shows the plan and the progress on stderr. `check` may refuse before the long part.
@@ -28,8 +31,5 @@ class EngineFlags {
   std::string tier_ = "auto";
   std::string io_ = "auto";
 };
-
-/// For flags that count: CLI11 would wrap a negative number round, and read 0512 as octal.
-CLI::Validator at_least(int least);
 
 }  // namespace ntx::tool

@@ -17,6 +17,34 @@ void print_tier(std::ostream& out, const char* name, std::uint64_t bytes, std::u
   out << '\n';
 }
 
+std::string list(std::span<const std::uint32_t> numbers) {
+  std::string text;
+  for (const std::uint32_t number : numbers) text += detail::concat(text.empty() ? "" : " ", number);
+  return text;
+}
+
+void print_skipped(std::ostream& out, const SkippedLayers& skipped, std::uint32_t layers_left) {
+  if (skipped.layers.empty()) return;
+  out << "skip    lossy: " << skipped.layers.size() << " of " << skipped.layers.size() + layers_left
+      << " layers are left out";
+  out << (skipped.similarities.empty() ? "" : " (" + list(skipped.layers) + ")") << '\n';
+  if (!skipped.cost) return;
+  const auto [whole, perplexity, divergence, agreement, tokens] = *skipped.cost;
+  out << "        on " << tokens << " held-out tokens: perplexity " << format_number(whole) << " -> "
+      << format_number(perplexity)
+      << detail::concat(" (", std::showpos, std::fixed, std::setprecision(1), 100 * (perplexity / whole - 1), "%)")
+      << ", KL divergence " << format_number(divergence) << ", top-1 agreement " << format_number(100 * agreement)
+      << "%\n";
+}
+
+void print_draft(std::ostream& out, const Placement& placement) {
+  if (const std::size_t layers = placement.draft_layers.size(); layers > 0)
+    out << "draft   " << layers << " of the model's " << placement.model.layers << " layers, resident and whole\n";
+  if (placement.ram.draft == 0) return;
+  out << "draft   takes " << (placement.vram.draft > 0 ? format_size(placement.vram.draft) + " of VRAM and " : "")
+      << format_size(placement.ram.draft) << " of RAM\n";
+}
+
 }  // namespace
 
 void print_placement(std::ostream& out, const Placement& placement) {
@@ -27,6 +55,8 @@ void print_placement(std::ostream& out, const Placement& placement) {
       << model.architecture << ", " << model.layers << " layers, " << format_size(bytes.total()) << '\n'
       << "device  " << placement.device << "; context " << placement.context << " (KV cache "
       << format_size(placement.vram.kv_cache + placement.ram.kv_cache) << "), batch " << placement.batch << '\n';
+  print_skipped(out, placement.skipped, model.layers);
+  print_draft(out, placement);
   if (gpu) print_tier(out, "VRAM", bytes.vram, bytes.total(), &placement.vram);
   print_tier(out, "RAM", bytes.ram, bytes.total(), &placement.ram);
   print_tier(out, "disk", bytes.disk, bytes.total(), nullptr);
@@ -48,12 +78,31 @@ std::string describe(const tier::Speeds& speeds) {
          format_number(speeds.host_shared / 1e9);
 }
 
+std::string describe_guesses(const Generation& generation) {
+  return detail::concat(format_number(tokens_per_pass(generation)), " tokens a pass; ", generation.accepted, " of ",
+                        generation.drafted, " guesses accepted (",
+                        format_number(100 * rate(generation.accepted, generation.drafted)), "%)");
+}
+
+Json to_json(const SkippedLayers& skipped) {
+  if (skipped.layers.empty() && skipped.similarities.empty()) return nullptr;
+  Json json{{"lossy", !skipped.layers.empty()}, {"layers", skipped.layers}, {"similarities", skipped.similarities}};
+  if (!skipped.cost) return json;
+  const auto [whole, perplexity, divergence, agreement, tokens] = *skipped.cost;
+  json.update({{"whole_perplexity", whole},
+               {"perplexity", perplexity},
+               {"kl_divergence", divergence},
+               {"top1_agreement", agreement},
+               {"held_out_tokens", tokens}});
+  return json;
+}
+
 Json to_json(const tier::Bytes& bytes) { return {{"vram", bytes.vram}, {"ram", bytes.ram}, {"disk", bytes.disk}}; }
 
 Json to_json(const MemoryUse& memory) {
   return {{"budget", memory.budget},     {"total", memory.total()},   {"weights", memory.weights},
           {"kv_cache", memory.kv_cache}, {"scratch", memory.scratch}, {"ring", memory.ring},
-          {"runtime", memory.runtime}};
+          {"runtime", memory.runtime},   {"draft", memory.draft}};
 }
 
 Json to_json(const tier::Speeds& speeds) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/tool.hpp"
+#include "ntx/decode/generation.hpp"
 #include "ntx/model/placement.hpp"
 
 namespace ntx::tool {
@@ -14,6 +15,22 @@ void print_placement(std::ostream& out, const Placement& placement);
 /// Those that are not 0.
 std::string describe(const tier::Speeds& speeds);
 
+/// For people: how well a generation's guesses did.
+std::string describe_guesses(const Generation& generation);
+
+/// Zero if there are none.
+inline double rate(std::size_t count, double per) { return count > 0 ? static_cast<double>(count) / per : 0; }
+
+/// What the passes after the prompt sampled, an end token included.
+inline std::size_t decoded_tokens(const Generation& generation) {
+  return detail::left_after(generation.tokens.size() + (generation.finish == Finish::end_token ? 1 : 0), 1);
+}
+inline double tokens_per_pass(const Generation& generation) {
+  return rate(decoded_tokens(generation), generation.decode_passes);
+}
+
+/// Null unless layers were to be skipped.
+Json to_json(const SkippedLayers& skipped);
 Json to_json(const tier::Bytes& bytes);
 Json to_json(const MemoryUse& memory);
 Json to_json(const tier::Speeds& speeds);

@@ -1,7 +1,9 @@
 #include "common/tool.hpp"
 
 #include <cerrno>
+#include <charconv>
 #include <iostream>
+#include <limits>
 #include <new>
 
 #include "ntx/config.hpp"
@@ -31,6 +33,19 @@ int run(CLI::App& app, int argc, char** argv, const std::function<void()>& body)
   } catch (const std::exception& error) {
     return fail(error.what(), 1);
   }
+}
+
+CLI::Validator at_least(int least) {
+  const auto check = [least](std::string& text) {
+    int value = 0;
+    const auto [rest, status] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (status != std::errc{} || *rest != '\0' || value < least) {
+      return detail::concat("'", text, "' is not a whole number from ", least, " to ", std::numeric_limits<int>::max());
+    }
+    text = std::to_string(value);
+    return std::string{};
+  };
+  return {check, ""};
 }
 
 void print_json(const Json& value) { std::cout << value.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n'; }

@@ -7,6 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "ntx/text/text_file.hpp"
+
 namespace ntx::tool {
 
 using Json = nlohmann::ordered_json;
@@ -15,10 +17,12 @@ using Json = nlohmann::ordered_json;
 /// (UsageError included), and 1 for any other failure, whose message goes to stderr.
 int run(CLI::App& app, int argc, char** argv, const std::function<void()>& body);
 
+/// For flags that count: CLI11 would wrap a negative number round, and read 0512 as octal.
+CLI::Validator at_least(int least);
+
 /// Prints one JSON value on stdout. Invalid UTF-8 becomes U+FFFD.
 void print_json(const Json& value);
 
-/// The text of a file, or of stdin for "-", without a byte-order mark. UTF-16 with such a mark becomes UTF-8.
-std::string read_text(const std::filesystem::path& path);
+using detail::read_text;
 
 }  // namespace ntx::tool

@@ -11,6 +11,7 @@
 #include <limits>
 #include <numbers>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "ntx/core/error.hpp"
@@ -19,7 +20,7 @@
 
 namespace ntx {
 
-/// The steps apply in llama.cpp's order: penalty, top-k, top-p, min-p, temperature.
+/// The steps apply in llama.cpp's order: bias, penalties, top-k, top-p, min-p, temperature.
 struct Sampling {
   float temperature = 0.8F;  ///< 0 takes the highest logit, and the lowest id among equals.
   int top_k = 40;            ///< 0 or less keeps all.
@@ -28,57 +29,84 @@ struct Sampling {
   float repeat_penalty = 1;  ///< Divides the positive logits of recent tokens and multiplies the negative ones.
   int repeat_last_n = 64;    ///< How many tokens are recent; -1 for all.
   std::uint64_t seed = 0;
+  /// OpenAI's. The first is taken off the logit of a token that the output has, and the second for each time it has it.
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::vector<ScoredToken> logit_bias;  ///< Added to those tokens' logits.
 };
 
 /// The token depends only on the settings and on sample()'s arguments, so one sampler can serve the branches of a tree
 /// in any order, though from one thread at a time.
 class Sampler {
  public:
-  /// Throws UsageError for a setting out of range.
-  explicit Sampler(const Sampling& sampling) : sampling_{sampling} {
+  /// Histories start with a prompt of `prompt_tokens`. Throws UsageError for a setting out of range.
+  explicit Sampler(Sampling sampling, std::size_t prompt_tokens = 0)
+      : sampling_{std::move(sampling)}, prompt_tokens_{prompt_tokens} {
     const auto require = [](bool holds, const char* name, const char* range, auto value) {
       if (!holds) throw UsageError{detail::concat(name, " must be ", range, ", not ", value)};
     };
-    const auto [temperature, top_k, top_p, min_p, penalty, last_n, seed] = sampling;
+    const auto& [temperature, top_k, top_p, min_p, penalty, last_n, seed, presence, frequency, bias] = sampling_;
     require(temperature >= 0 && temperature < infinity, "the temperature", "0 or more", temperature);
     require(top_p >= 0 && top_p <= 1, "top-p", "between 0 and 1", top_p);
     require(min_p >= 0 && min_p <= 1, "min-p", "between 0 and 1", min_p);
     require(penalty > 0 && penalty < infinity, "the repeat penalty", "more than 0", penalty);
     require(last_n >= -1, "the number of tokens to penalise", "0 or more, or -1 for all", last_n);
+    require(std::abs(presence) <= 2, "the presence penalty", "between -2 and 2", presence);
+    require(std::abs(frequency) <= 2, "the frequency penalty", "between -2 and 2", frequency);
+    for (const auto [logit, token] : bias)
+      require(std::abs(logit) <= 100, "a logit bias", "between -100 and 100", logit);
   }
 
   /// `history` is every token so far, the prompt included; its size is the position. A logit of -infinity rules its
   /// token out. Throws Error if that leaves none, or if a logit is NaN or +infinity.
   Token sample(std::span<const float> logits, std::span<const Token> history) {
-    note_recent(history, logits.size());
+    note_adjusted(history, logits.size());
     gather_best(logits, std::min(kept(), logits.size()));
     return choose(history.size());
   }
 
-  /// How many of the highest logits decide the token after `history`. SIZE_MAX if any may.
-  std::size_t best_needed(std::span<const Token> history) const {
-    if (kept() == all || sampling_.repeat_penalty < 1) return all;
-    return kept() + penalised_part(history).size();
+  /// How many of the highest logits decide the token after a history of that length. SIZE_MAX if any may.
+  std::size_t best_needed(std::size_t length) const {
+    const bool raises =
+        sampling_.repeat_penalty < 1 || sampling_.presence_penalty < 0 || sampling_.frequency_penalty < 0 ||
+        std::ranges::any_of(sampling_.logit_bias, [](const ScoredToken& bias) { return bias.logit > 0; });
+    if (kept() == all || raises) return all;
+    return kept() + std::max(recent_count(length), output_count(length)) + sampling_.logit_bias.size();
   }
 
   /// The token that sample() gives, from at least best_needed() of the highest logits.
   Token sample_best(std::span<const ScoredToken> best, std::span<const Token> history) {
-    if (best.size() < best_needed(history))
+    if (best.size() < best_needed(history.size()))
       throw UsageError{detail::concat("cannot sample from only the best ", best.size(), " logits with these settings")};
-    note_recent(history, all);
-    candidates_.clear();
-    for (const Candidate& candidate : best) {
-      if (!(candidate.logit < infinity)) throw broken_logit(candidate);
-      if (candidate.logit == -infinity) continue;
-      const bool recent = std::ranges::binary_search(recent_, candidate.token);
-      candidates_.push_back({recent ? penalised(candidate.logit) : candidate.logit, candidate.token});
-    }
+    take_adjusted(best, history);
     if (candidates_.size() > kept()) keep_best(kept());
     return choose(history.size());
   }
 
+  /// For drafting: `best` are another model's logits. Returns them with the penalties, and with the noise that the draw
+  /// after `history` will have, so that they rank as that draw is likely to. They last until the next call.
+  std::span<const ScoredToken> foresee(std::span<const ScoredToken> best, std::span<const Token> history) {
+    // The filters drop many a token that has luck, which makes it count for less.
+    const bool filters = kept() != all || sampling_.top_p < 1 || sampling_.min_p > 0;
+    const double weight = sampling_.temperature * (filters ? 0.7 : 1);
+    take_adjusted(best, history);
+    if (weight == 0) return candidates_;
+    const detail::CounterRandom random{sampling_.seed, history.size()};
+    for (auto& [logit, token] : candidates_)
+      logit += static_cast<float>(weight * gumbel(random.bits(static_cast<std::uint64_t>(token))));
+    return candidates_;
+  }
+
  private:
   using Candidate = ScoredToken;
+
+  /// What becomes of a token's logit.
+  struct Adjustment {
+    Token token = 0;
+    bool recent = false;
+    std::uint32_t outputs = 0;
+    float bias = 0;
+  };
 
   static constexpr float infinity = std::numeric_limits<float>::infinity();
   static constexpr std::size_t all = std::numeric_limits<std::size_t>::max();
@@ -93,10 +121,25 @@ class Sampler {
     return sampling_.temperature == 0 ? 1 : sampling_.top_k > 0 ? static_cast<std::size_t>(sampling_.top_k) : all;
   }
 
-  std::span<const Token> penalised_part(std::span<const Token> history) const {
-    if (sampling_.repeat_penalty == 1) return {};
-    if (sampling_.repeat_last_n < 0) return history;
-    return history.last(std::min(history.size(), static_cast<std::size_t>(sampling_.repeat_last_n)));
+  /// How many of a history's last tokens the repeat penalty counts, and how many the other two do.
+  std::size_t recent_count(std::size_t length) const {
+    if (sampling_.repeat_penalty == 1) return 0;
+    return sampling_.repeat_last_n < 0 ? length : std::min(length, static_cast<std::size_t>(sampling_.repeat_last_n));
+  }
+  std::size_t output_count(std::size_t length) const {
+    const bool counts = sampling_.presence_penalty != 0 || sampling_.frequency_penalty != 0;
+    return counts && length > prompt_tokens_ ? length - prompt_tokens_ : 0;
+  }
+
+  void take_adjusted(std::span<const ScoredToken> best, std::span<const Token> history) {
+    note_adjusted(history, all);
+    candidates_.clear();
+    for (const auto [logit, token] : best) {
+      if (!(logit < infinity)) throw broken_logit({logit, token});
+      if (logit == -infinity) continue;
+      const Adjustment* const adjustment = find_adjustment(token);
+      candidates_.push_back({adjustment != nullptr ? adjusted(logit, *adjustment) : logit, token});
+    }
   }
 
   /// Chooses among the candidates that top-k left.
@@ -113,14 +156,33 @@ class Sampler {
     return draw(highest, detail::CounterRandom{sampling_.seed, position});
   }
 
-  void note_recent(std::span<const Token> history, std::size_t tokens) {
-    history = penalised_part(history);
-    recent_.assign(history.begin(), history.end());
-    std::ranges::sort(recent_);
-    recent_.erase(std::ranges::unique(recent_).begin(), recent_.end());
-    if (!recent_.empty() && (recent_.front() < 0 || static_cast<std::size_t>(recent_.back()) >= tokens)) {
-      throw UsageError{detail::concat("cannot sample: the history has a token outside the ", tokens, " logits")};
+  void note_adjusted(std::span<const Token> history, std::size_t tokens) {
+    adjustments_.clear();
+    for (const Token token : history.last(recent_count(history.size())))
+      adjustments_.push_back({.token = token, .recent = true});
+    for (const Token token : history.last(output_count(history.size())))
+      adjustments_.push_back({.token = token, .outputs = 1});
+    for (const auto [bias, token] : sampling_.logit_bias) adjustments_.push_back({.token = token, .bias = bias});
+    if (adjustments_.empty()) return;
+    std::ranges::stable_sort(adjustments_, {}, &Adjustment::token);
+    auto last = adjustments_.begin();
+    for (const Adjustment& next : std::span{adjustments_}.subspan(1)) {
+      if (next.token != last->token) {
+        *++last = next;
+      } else {
+        *last = {next.token, last->recent || next.recent, last->outputs + next.outputs, last->bias + next.bias};
+      }
     }
+    adjustments_.erase(last + 1, adjustments_.end());
+    if (adjustments_.front().token < 0 || static_cast<std::size_t>(adjustments_.back().token) >= tokens) {
+      throw UsageError{
+          detail::concat("cannot sample: the history or a bias has a token outside the ", tokens, " logits")};
+    }
+  }
+
+  const Adjustment* find_adjustment(Token token) const {
+    const auto found = std::ranges::lower_bound(adjustments_, token, {}, &Adjustment::token);
+    return found != adjustments_.end() && found->token == token ? &*found : nullptr;
   }
 
   /// Leaves the best `count` tokens in candidates_, in no order. This is the only pass over the logits: a bar rises as
@@ -135,13 +197,14 @@ class Sampler {
         const Candidate candidate{logits[index], static_cast<Token>(index)};
         if (candidate.logit <= bar) continue;
         if (!(candidate.logit < infinity)) throw broken_logit(candidate);
-        if (std::ranges::binary_search(recent_, candidate.token)) continue;
+        if (find_adjustment(candidate.token) != nullptr) continue;
         candidates_.push_back(candidate);
         if (candidates_.size() == 2 * count) bar = keep_best(count);
       }
     }
-    for (const Token token : recent_) {
-      if (logits[token] > -infinity) candidates_.push_back({penalised(logits[token]), token});
+    for (const Adjustment& adjustment : adjustments_) {
+      const Token token = adjustment.token;
+      if (logits[token] > -infinity) candidates_.push_back({adjusted(logits[token], adjustment), token});
     }
     if (candidates_.size() > count) keep_best(count);
   }
@@ -165,10 +228,12 @@ class Sampler {
                                 "; the model's weights are damaged, or its arithmetic overflowed")};
   }
 
-  float penalised(float logit) const {
+  float adjusted(float logit, const Adjustment& adjustment) const {
     constexpr float largest = std::numeric_limits<float>::max();
-    const float penalty = sampling_.repeat_penalty;
-    return std::clamp(logit > 0 ? logit / penalty : logit * penalty, -largest, largest);
+    logit += adjustment.bias;
+    if (adjustment.recent) logit = logit > 0 ? logit / sampling_.repeat_penalty : logit * sampling_.repeat_penalty;
+    if (adjustment.outputs > 0) logit -= sampling_.presence_penalty + adjustment.outputs * sampling_.frequency_penalty;
+    return std::clamp(logit, -largest, largest);
   }
 
   /// Returns the lowest logit kept.
@@ -207,6 +272,8 @@ class Sampler {
     candidates_.erase(last, candidates_.end());
   }
 
+  static double gumbel(std::uint64_t bits) { return -std::log(-std::log(detail::CounterRandom::uniform(bits))); }
+
   /// Takes the highest score after adding Gumbel noise, which is a draw from the softmax. Each token has noise of its
   /// own, so logits that differ by rounding, as between devices, give the same token except at a near-tie.
   Token draw(float highest, detail::CounterRandom random) const {
@@ -218,7 +285,7 @@ class Sampler {
       const std::uint64_t bits = random.bits(static_cast<std::uint64_t>(token));
       // The noise is below -log(1 - u), and the leading ones bound that. It spares nearly all the logarithms.
       if (score + (std::countl_one(bits) + 1) * std::numbers::ln2 < best) continue;
-      const double noisy = score - std::log(-std::log(detail::CounterRandom::uniform(bits)));
+      const double noisy = score + gumbel(bits);
       if (noisy > best) {
         best = noisy;
         winner = token;
@@ -228,7 +295,8 @@ class Sampler {
   }
 
   Sampling sampling_;
-  std::vector<Token> recent_;  // To be penalised: sorted, each once.
+  std::size_t prompt_tokens_;
+  std::vector<Adjustment> adjustments_;  // Sorted, each token once.
   std::vector<Candidate> candidates_;
 };
 

@@ -60,6 +60,10 @@ struct Description {
   MatrixId output = 0;
   MatrixId embedding = 0;
 
+  // Empty unless the model drafts for itself.
+  std::vector<std::uint32_t> draft_order;  ///< The layers, the most important first.
+  std::vector<float> mean_changes;         ///< [layer][width]: what each adds to the residual on average.
+
   MatrixId used_matrices() const { return output + 1; }
   AttentionShape attention(std::uint32_t cells, CacheType cache_type) const {
     return {shape.heads, shape.kv_heads, shape.head_size, rotated_pairs, pairing, cells, cache_type};

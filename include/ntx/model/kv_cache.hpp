@@ -30,14 +30,20 @@ struct Row {
 
 namespace detail {
 
-/// A sequence is a list of cells, so that keeping a branch or dropping a tail moves no keys or values.
+/// What a batch does with the branches of the one before.
+enum class Branches {
+  dropped,
+  kept,  ///< Its rows are numbered on from that one's, and may have those for parents.
+};
+
+/// A sequence is a list of cells, so that keeping a branch, dropping a tail or sharing a prefix moves no keys or
+/// values.
 class KvCache {
  public:
-  /// A batch's branches may be this deep on average.
-  static constexpr std::uint32_t branch_depth = 64;
-  static std::uint64_t most_listed(std::uint64_t cells, std::uint64_t batch) { return cells + batch * branch_depth; }
+  /// A batch lists the cells of each of its sequences, shared or not, and those of each of its branches.
+  static std::uint64_t most_listed(std::uint64_t cells, std::uint64_t batch) { return 8 * cells + 64 * batch; }
 
-  KvCache(std::uint32_t cells, std::uint32_t batch) : capacity_{cells}, most_listed_{most_listed(cells, batch)} {
+  KvCache(std::uint32_t cells, std::uint32_t batch) : most_listed_{most_listed(cells, batch)}, holders_(cells) {
     for (std::uint32_t cell = cells; cell-- > 0;) free_.push_back(cell);
     list_.reserve(most_listed_);
   }
@@ -52,12 +58,18 @@ class KvCache {
     return static_cast<std::uint32_t>(free_.size() + std::ranges::count(nodes_, Kind::branch, &Node::kind));
   }
 
+  /// The room for a batch that keeps the branches.
+  std::uint32_t unused_cells() const { return static_cast<std::uint32_t>(free_.size()); }
+
   /// Gives each row a cell. If it throws, the sequences are as they were.
-  void admit(std::span<const Row> rows) {
-    drop_branches([](const Node&) { return true; });
-    nodes_.clear();
+  void admit(std::span<const Row> rows, Branches branches = Branches::dropped) {
+    if (branches == Branches::dropped) {
+      drop_branches([](const Node&) { return true; });
+      nodes_.clear();
+    }
+    first_admitted_ = nodes_.size();
     if (rows.size() > free_.size()) {
-      throw UsageError{concat("the context is full: ", capacity_ - free_.size(), " of ", capacity_,
+      throw UsageError{concat("the context is full: ", holders_.size() - free_.size(), " of ", holders_.size(),
                               " tokens are held, and ", rows.size(), " more were given")};
     }
     try {
@@ -69,10 +81,10 @@ class KvCache {
     }
   }
 
-  /// Undoes admit().
+  /// Undoes admit(), and drops every branch.
   void retract() {
-    // Every branch forks from a trunk row of its batch, so it goes with that.
-    for (const Node& node : nodes_) {
+    drop_branches([](const Node&) { return true; });
+    for (const Node& node : std::span{nodes_}.subspan(first_admitted_)) {
       if (node.kind == Kind::trunk) truncate(node.sequence, node.position);
     }
     nodes_.clear();
@@ -87,11 +99,22 @@ class KvCache {
     drop_branches([&](const Node& node) { return node.sequence == sequence; });
     const auto found = sequences_.find(sequence);
     if (found == sequences_.end()) return;
-    for (auto& cells = found->second; cells.size() > length; cells.pop_back()) free_.push_back(cells.back());
+    for (auto& cells = found->second; cells.size() > length; cells.pop_back()) release(cells.back());
     if (length == 0) sequences_.erase(found);
     for (Node& node : nodes_) {
       if (node.sequence == sequence && node.position >= length) node.kind = Kind::dropped;
     }
+  }
+
+  /// Replaces `to` with the first `length` tokens of another sequence, which take no more room.
+  void share(SequenceId from, SequenceId to, std::uint32_t length) {
+    if (length > this->length(from)) {
+      throw UsageError{concat("sequence ", from, " has ", this->length(from), " tokens, so it cannot share ", length)};
+    }
+    truncate(to, from == to ? length : 0);
+    if (from == to || length == 0) return;
+    const std::vector<std::uint32_t>& source = sequences_[from];
+    for (const std::uint32_t cell : sequences_[to] = {source.begin(), source.begin() + length}) ++holders_[cell];
   }
 
   /// Makes the path to a row of the last batch its whole sequence.
@@ -124,7 +147,7 @@ class KvCache {
   void drop_branches(const Predicate& chosen) {
     for (Node& node : nodes_) {
       if (node.kind != Kind::branch || !chosen(node)) continue;
-      free_.push_back(node.cell);
+      release(node.cell);
       node.kind = Kind::dropped;
     }
   }
@@ -136,7 +159,7 @@ class KvCache {
     std::uint32_t position = end;
     bool extends = true;
     if (row.parent != Row::no_parent) {
-      if (parent >= nodes_.size() || nodes_[parent].sequence != row.sequence) {
+      if (parent >= nodes_.size() || nodes_[parent].sequence != row.sequence || nodes_[parent].kind == Kind::dropped) {
         throw refuse("its parent, ", row.parent, ", is no earlier row of its sequence");
       }
       position = nodes_[parent].position + 1;
@@ -145,39 +168,51 @@ class KvCache {
     if (row.position != position) throw refuse("its position is ", row.position, ", but ", position, " comes next");
     if (extends) sequences_[row.sequence].push_back(free_.back());
     nodes_.push_back({row.sequence, position, parent, free_.back(), extends ? Kind::trunk : Kind::branch});
+    holders_[free_.back()] = 1;
     free_.pop_back();
+  }
+
+  void release(std::uint32_t cell) {
+    if (--holders_[cell] == 0) free_.push_back(cell);
   }
 
   void list_cells() {
     list_.clear();
     views_.clear();
     std::map<SequenceId, std::uint32_t> starts;
-    for (const Node& node : nodes_) {
-      const auto listed = static_cast<std::uint32_t>(list_.size());
-      if (node.kind == Kind::trunk) {
-        const auto [start, is_new] = starts.try_emplace(node.sequence, listed);
-        if (is_new) list_.insert(list_.end(), sequences_[node.sequence].begin(), sequences_[node.sequence].end());
-        views_.push_back({node.cell, start->second, node.position + 1, 0, 0});
-      } else {
-        RowView view = views_[node.parent];
-        if (view.branch_first + view.branch_count != listed) {
-          for (std::uint32_t i = 0; i < view.branch_count; ++i) list_.push_back(list_[view.branch_first + i]);
-          view.branch_first = listed;
-        }
-        list_.push_back(node.cell);
-        views_.push_back({node.cell, view.trunk_first, view.trunk_count, view.branch_first, view.branch_count + 1});
-      }
+    for (std::size_t index = first_admitted_; index < nodes_.size(); ++index) {
+      const Node& node = nodes_[index];
+      const auto [start, is_new] = starts.try_emplace(node.sequence, static_cast<std::uint32_t>(list_.size()));
+      if (is_new) list_.insert(list_.end(), sequences_[node.sequence].begin(), sequences_[node.sequence].end());
+      RowView view{node.cell, start->second, node.position + 1, 0, 0};
+      if (node.kind == Kind::branch) list_branch(index, view);
+      views_.push_back(view);
       if (list_.size() > most_listed_) {
-        throw UsageError{concat("the batch's branches are more than ", branch_depth, " deep on average")};
+        throw UsageError{concat("the batch's sequences and branches add up to more than ", most_listed_, " tokens")};
       }
     }
   }
 
-  std::uint32_t capacity_;
+  void list_branch(std::size_t index, RowView& view) {
+    const Node& node = nodes_[index];
+    if (index > first_admitted_ && node.parent == index - 1 && nodes_[node.parent].kind == Kind::branch) {
+      view = {node.cell, view.trunk_first, views_.back().trunk_count, views_.back().branch_first,
+              views_.back().branch_count + 1};
+      return list_.push_back(node.cell);
+    }
+    view.branch_first = static_cast<std::uint32_t>(list_.size());
+    for (; nodes_[index].kind == Kind::branch; index = nodes_[index].parent, ++view.branch_count)
+      list_.push_back(nodes_[index].cell);
+    std::reverse(list_.begin() + view.branch_first, list_.end());
+    view.trunk_count -= view.branch_count;
+  }
+
   std::uint64_t most_listed_;
+  std::vector<std::uint32_t> holders_;  // How many sequences have each cell.
   std::vector<std::uint32_t> free_;
   std::map<SequenceId, std::vector<std::uint32_t>> sequences_;
-  std::vector<Node> nodes_;  // The rows of the last batch.
+  std::vector<Node> nodes_;  // The rows of the last batch, and of those whose branches it kept.
+  std::size_t first_admitted_ = 0;
   std::vector<RowView> views_;
   std::vector<std::uint32_t> list_;
 };

@@ -23,6 +23,7 @@ struct Hardware {
   Device* gpu = nullptr;  ///< Null if `device` is the CPU, or is only imagined.
   Device& cpu;
   Budgets budgets;
+  Budgets guest{};  ///< The part of them that is for something else than the model.
 };
 
 /// Speeds are measured for a model that overflows, since only its plan can depend on them, or else to predict.
@@ -66,17 +67,13 @@ struct ModelFile {
   }
 
  private:
-  static constexpr std::uint32_t usual_batch = 512;
   static constexpr std::uint32_t largest_default_batch = 4096;
 
   Planner planner_for(std::uint32_t batch, const Hardware& hardware, const Options& options) const {
-    return {description,
-            {header.header_bytes, drive_changes},
-            hardware.device,
-            hardware.cpu.info(),
-            options,
-            hardware.budgets,
-            batch};
+    return {description,     {header.header_bytes, drive_changes},
+            hardware.device, hardware.cpu.info(),
+            options,         hardware.budgets,
+            batch,           hardware.guest};
   }
 
   template <tier::TierPolicy Policy>
@@ -85,13 +82,13 @@ struct ModelFile {
     Planner planner = planner_for(batch, hardware, options);
     tier::Speeds measured = measure_channels(planner, hardware, options, measuring);
     const auto speeds = [&] { return tier::complete(options.speeds, tier::complete(measured, tier::typical_speeds)); };
-    tier::Plan plan = policy.plan(planner.tensors(), planner.budget(), speeds());
+    tier::Plan plan = planner.ask(policy, speeds());
     // Only its plan shows whether a policy uses the disk, whose reads need room and a measurement of their own.
     if (std::ranges::any_of(plan.ranges, [](const auto& r) { return r.tier == tier::Tier::disk && r.rows > 0; })) {
       planner.expect_disk_tier();
       const std::uint64_t ram = probe_room(planner, hardware).ram;
       if (ram > 0 && options.speeds.disk == 0) measured.disk = SpeedFinder{description, header, options}.disk(ram);
-      plan = policy.plan(planner.tensors(), planner.budget(), speeds());
+      plan = planner.ask(policy, speeds());
     }
     Blueprint blueprint = std::move(planner).adopt(std::move(plan));
     blueprint.placement.files = header.files;

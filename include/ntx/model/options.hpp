@@ -1,14 +1,17 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "ntx/core/host_limits.hpp"
 #include "ntx/device/select.hpp"
 #include "ntx/model/placement.hpp"
+#include "ntx/model/speculation.hpp"
 
 namespace ntx {
 
@@ -39,6 +42,11 @@ struct Options {
   tier::Speeds speeds;           ///< Those left at 0 are measured when they matter, once for each machine.
   bool remeasure = false;        ///< Replace the measurements that were kept.
   std::uint32_t logit_rows = 1;  ///< For Engine::logits() and forward_best(). They count against the RAM budget.
+  Speculation speculation;       ///< For generate(). It changes the speed, and not the tokens.
+  LayerSkip skip;
+  /// What layers are measured on, for `skip` and for drafting with them. By default a built-in text. The first
+  /// measurement of a model loads it once more, and is kept.
+  std::optional<std::string> calibration_text;
 
   std::function<void(std::string_view note)> on_note;                        ///< Hears of every fallback, and why.
   std::function<void(const Planned&)> on_plan;                               ///< Throw to refuse the plan.
@@ -48,6 +56,11 @@ struct Options {
 namespace detail {
 
 inline constexpr std::uint32_t usual_context = 4096;
+inline constexpr std::uint32_t usual_batch = 512;
+
+inline std::uint32_t context_of(const Options& options, const ModelShape& shape) {
+  return options.context > 0 ? options.context : std::min(usual_context, shape.trained_context);
+}
 
 /// Fills in the defaults that do not depend on the model, and refuses what can never work.
 inline Options checked(Options options) {
@@ -64,6 +77,14 @@ inline Options checked(Options options) {
   for (const double speed : {s.gpu, s.link, s.host, s.disk, s.link_shared, s.host_shared, s.host_row}) {
     if (!std::isfinite(speed) || speed < 0) throw UsageError{concat(speed, " is not a speed")};
   }
+  check(options.speculation, options.batch);
+  if (options.skip.count > 0 && options.skip.threshold)
+    throw UsageError{"skip layers by number or by threshold, not both"};
+  if (const double threshold = options.skip.threshold.value_or(1); !(threshold >= 0 && threshold <= 1)) {
+    throw UsageError{concat("the threshold for skipping layers must be from 0 to 1, not ", threshold)};
+  }
+  if (const std::uint32_t nodes = options.speculation.nodes.value_or(0); options.batch == 0 && nodes >= usual_batch)
+    options.batch = nodes + 1;
   if (options.threads == 0) options.threads = usable_cpus();
   if (!options.on_note) options.on_note = [](std::string_view) {};
   if (!options.on_plan) options.on_plan = [](const Planned&) {};

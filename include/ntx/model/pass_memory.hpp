@@ -31,6 +31,10 @@ class PassMemory {
       device.upload(Queue::compute, on_device<std::byte>(layout.vectors[id]), std::as_bytes(std::span{values}));
       device.finish(Queue::compute);
     }
+    if (model.mean_changes.empty()) return;
+    device.upload(Queue::compute, on_device<std::byte>(layout.mean_changes),
+                  std::as_bytes(std::span{model.mean_changes}));
+    device.finish(Queue::compute);
   }
 
   const WorkspaceLayout& layout() const { return layout_; }
@@ -46,6 +50,7 @@ class PassMemory {
   }
 
   const float* vector(VectorId id) const { return on_device<float>(layout_.vectors[id]); }
+  const float* mean_change(std::size_t layer) const { return on_device<float>(layout_.mean_changes) + layer * width_; }
   Activations residual(std::uint32_t rows) const { return {on_device<float>(layout_.residual), rows, width_, width_}; }
   Activations results(std::uint32_t rows, std::uint32_t width) const {
     return {on_device<float>(layout_.results), rows, width, width};

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "ntx/model/description.hpp"
+#include "ntx/model/layer_skip.hpp"
 #include "ntx/tier/cost.hpp"
 
 namespace ntx {
@@ -22,12 +22,14 @@ struct MemoryUse {
   std::uint64_t scratch = 0;
   std::uint64_t ring = 0;
   std::uint64_t runtime = 0;  ///< An estimate: the CUDA context, the program, the tokenizer and padding.
+  std::uint64_t draft = 0;    ///< All that a draft model takes.
 
-  std::uint64_t total() const { return weights + kv_cache + scratch + ring + runtime; }
+  std::uint64_t total() const { return weights + kv_cache + scratch + ring + runtime + draft; }
 };
 
 struct Placement {
-  ModelShape model;
+  ModelShape model;  ///< Without the layers that are skipped.
+  SkippedLayers skipped;
   std::vector<std::filesystem::path> files;
   std::string device;
   tier::Tier nearest = tier::Tier::vram;  ///< What the device computes on.
@@ -38,12 +40,14 @@ struct Placement {
   MemoryUse ram;
   tier::Bytes bytes;                  ///< All the weights, at their size in the file.
   tier::Bytes pass_bytes;             ///< The matrices, which every pass reads.
-  std::vector<tier::Tensor> tensors;  ///< What the tier policy was given, and what it returned.
+  std::vector<tier::Tensor> tensors;  ///< What the tier policy was given and returned, and the draft layers.
   tier::Budget budget;
   tier::Speeds speeds;
   tier::Plan plan;
   double drives_at_work = 1;              ///< On average, if the shards lie on several.
   std::optional<double> fixed_cpu_share;  ///< Overrides the plan's shares.
+  std::uint32_t tree_rows = 1;  ///< The most that a pass checks when it speculates, the last known token included.
+  std::vector<std::uint32_t> draft_layers;  ///< Those that draft for the model itself, ascending.
 
   /// The part of the RAM tier that the CPU multiplies at the GPU's side, in a pass of that many rows.
   double cpu_share(std::uint32_t rows) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ntx/model/budgets.hpp"
+#include "ntx/model/draft_layers.hpp"
 #include "ntx/model/options.hpp"
 #include "ntx/model/placement.hpp"
 #include "ntx/model/workspace.hpp"
@@ -29,19 +30,23 @@ struct Storage {
 
 class Planner {
  public:
+  static constexpr std::uint64_t program_bytes = mib(12);
+
+  /// A draft model takes `guest` out of the budgets.
   Planner(const Description& model, const Storage& storage, const DeviceInfo& device, const DeviceInfo& cpu,
-          const Options& options, const Budgets& budgets, std::uint32_t batch)
+          const Options& options, const Budgets& budgets, std::uint32_t batch, const Budgets& guest = {})
       : model_{model},
         gpu_{device.own_memory},
         budgets_{budgets},
         drive_changes_{storage.drive_changes},
-        context_{options.context > 0 ? options.context : std::min(usual_context, model.shape.trained_context)},
+        context_{context_of(options, model.shape)},
         batch_{std::min(batch, context_)},
-        workspace_{
-            model,
-            device,
-            cpu,
-            {context_, batch_, shared_rows(options), std::clamp(options.logit_rows, 1U, batch_), options.cache_type}} {
+        tree_rows_{std::min(most_tree_rows(options.speculation, gpu_), batch_)},
+        workspace_{model,
+                   device,
+                   cpu,
+                   {context_, batch_, shared_rows(options), std::clamp(options.logit_rows, tree_rows_, batch_),
+                    gpu_ ? tree_rows_ : 1, options.cache_type}} {
     if (options.cache_type == CacheType::q8_0 && model.shape.head_size % Operand::group != 0) {
       throw UsageError{
           concat("a Q8_0 KV cache needs heads of a multiple of 32, and this model's are ", model.shape.head_size)};
@@ -49,6 +54,7 @@ class Planner {
     placement_ = {.model = model.shape, .device = device.name, .nearest = gpu_ ? tier::Tier::vram : tier::Tier::ram};
     placement_.context = context_;
     placement_.batch = batch_;
+    placement_.tree_rows = tree_rows_;
     placement_.cache_type = options.cache_type;
     placement_.fixed_cpu_share = options.cpu_share;
     std::uint64_t widest_row = 0;
@@ -63,10 +69,11 @@ class Planner {
     }
     least_ring_ = std::max(Rings::least_bytes(widest_row), round_down(matrix_bytes_ / most_ring_turns, page_bytes));
 
-    MemoryUse& vram = placement_.vram = {.budget = budgets.vram};
+    MemoryUse& vram = placement_.vram = {.budget = budgets.vram, .draft = guest.vram};
     MemoryUse& ram =
         placement_.ram = {.budget = budgets.ram,
-                          .scratch = workspace_.host_bytes + workspace_.partner.operand + workspace_.partner.results};
+                          .scratch = workspace_.host_bytes + workspace_.partner.operand + workspace_.partner.results,
+                          .draft = guest.ram};
     MemoryUse& near = gpu_ ? vram : ram;
     near.weights = workspace_.vector_bytes();
     near.kv_cache = workspace_.kv_cache_bytes();
@@ -76,7 +83,8 @@ class Planner {
       vram.runtime = device.context_bytes + 3 * device.granule + page_bytes + model.matrices.size() * vram_padding;
     ram.runtime = program_bytes + header_copies * storage.header_bytes + cpu.host_bytes +
                   (gpu_ ? device.host_bytes : 0) + model.matrices.size() * ram_padding +
-                  bookkeeping_bytes_a_cell * KvCache::most_listed(context_, batch_) + chunk_list_bytes();
+                  bookkeeping_bytes_a_cell * KvCache::most_listed(context_, batch_) + chunk_list_bytes() +
+                  model.mean_changes.size() * sizeof(float);
   }
 
   std::span<const tier::Tensor> tensors() const { return placement_.tensors; }
@@ -113,6 +121,12 @@ class Planner {
     return {vram, ram - std::min(read_ahead(left_after(matrix_bytes_, vram + ram)), ram / 4 * 3), placement_.nearest};
   }
 
+  template <tier::TierPolicy Policy>
+  tier::Plan ask(const Policy& policy, const tier::Speeds& speeds) {
+    placement_.draft_layers = choose_draft_layers(model_.draft_order, tensors(), budget());
+    return plan_around(placement_.draft_layers, policy, tensors(), budget(), speeds);
+  }
+
   /// Throws a BudgetError, with the sizes that this plan needs, unless it fits.
   Blueprint adopt(tier::Plan plan) && {
     placement_.budget = budget();
@@ -137,9 +151,8 @@ class Planner {
   // What a range can take beyond its bytes: alignment, or the pages that enclose it in a mapping.
   static constexpr std::uint64_t vram_padding = segment_alignment;
   static constexpr std::uint64_t ram_padding = 2 * page_bytes;
-  static constexpr std::uint64_t program_bytes = mib(12);
   static constexpr std::uint64_t header_copies = 6;
-  static constexpr std::uint64_t bookkeeping_bytes_a_cell = 16;
+  static constexpr std::uint64_t bookkeeping_bytes_a_cell = 12;
   // A few milliseconds of the fastest link, and a deep queue for a drive. More would only displace weights.
   static constexpr std::uint64_t largest_ring = mib(128);
   // Below this, chunks are so small that their overhead costs far more than the weights that the ring displaces.
@@ -210,7 +223,8 @@ class Planner {
                           : concat("the ", name, " budget of ", format_size(memory.budget),
                                    " is too small: it takes at least ", flag, " ", needed_mib, "M");
       message += concat(" (weights ", format_size(memory.weights), ", KV cache ", format_size(memory.kv_cache),
-                        ", scratch ", format_size(memory.scratch), ", runtime ", format_size(memory.runtime), ")");
+                        ", scratch ", format_size(memory.scratch), ", runtime ", format_size(memory.runtime),
+                        memory.draft > 0 ? ", draft " + format_size(memory.draft) : "", ")");
     };
     check(placement_.vram, "VRAM", "--vram", budgets_.all_free_vram);
     check(placement_.ram, "RAM", "--ram", budgets_.all_free_ram);
@@ -225,6 +239,7 @@ class Planner {
   std::uint32_t drive_changes_;
   std::uint32_t context_;
   std::uint32_t batch_;
+  std::uint32_t tree_rows_;
   WorkspaceLayout workspace_;
   Placement placement_;
   std::uint64_t matrix_bytes_ = 0;

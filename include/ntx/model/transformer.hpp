@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "ntx/model/model.hpp"
 #include "ntx/model/pass_inputs.hpp"
 #include "ntx/model/pass_outputs.hpp"
 #include "ntx/model/planner.hpp"
@@ -16,7 +17,7 @@
 namespace ntx::detail {
 
 template <io::IoBackend Io>
-class Transformer {
+class Transformer final : public Model {
  public:
   /// Loads the model. Its arguments must outlive it.
   Transformer(const Description& model, const Blueprint& blueprint, Io& io, Device& device, CpuPartner* partner,
@@ -30,30 +31,29 @@ class Transformer {
         pipeline_{model.matrices, model.used_matrices(), blueprint.ranges, blueprint.rings, io, device, partner,
                   report} {}
 
-  KvCache& cache() { return cache_; }
-  const KvCache& cache() const { return cache_; }
+  KvCache& cache() override { return cache_; }
+  const Placement& placement() const override { return placement_; }
   const Pipeline<Io>& pipeline() const { return pipeline_; }
-  std::span<float> logits() { return memory_.logits(); }
+  std::span<float> logits() override { return memory_.logits(); }
 
-  /// Writes a vocabulary of logits for each row that wants them. If it throws, the sequences are as they were.
-  void forward(std::span<const Row> rows, std::span<float> logits) {
+  void forward(std::span<const Row> rows, std::span<float> logits, const PassOptions& options) override {
     check(rows);
     const std::size_t floats = std::size_t{count_wanted(rows)} * model_.shape.vocabulary;
     if (logits.size() < floats)
       throw UsageError{concat("the logits take ", floats, " floats, but there is room for ", logits.size())};
-    pass(rows, [&](const Operand& final) { outputs().send_all(final, logits); });
+    pass(rows, options, [&](const Operand& final) { outputs().send_all(final, logits); });
   }
 
-  /// As forward(), but returns only the `count` best of the first `tokens` logits.
-  std::vector<ScoredToken> forward_best(std::span<const Row> rows, std::uint32_t count, std::uint32_t tokens) {
+  std::vector<ScoredToken> forward_best(std::span<const Row> rows, std::uint32_t count, std::uint32_t tokens,
+                                        const PassOptions& options) override {
     check(rows);
     if (count == 0 || count > tokens) throw UsageError{concat("there are no best ", count, " of ", tokens, " tokens")};
     // Under every plan, though only some rank on the host.
     const std::size_t wanted = count_wanted(rows);
-    if (const std::size_t room = logits().size() / model_.shape.vocabulary; wanted > room)
-      throw UsageError{concat(wanted, " rows want logits, but Options::logit_rows is ", room)};
+    if (wanted > logit_rows())
+      throw UsageError{concat(wanted, " rows want logits, but Options::logit_rows is ", logit_rows())};
     std::vector<ScoredToken> best(wanted * count);
-    pass(rows, [&](const Operand& final) { outputs().send_best(final, tokens, best); });
+    pass(rows, options, [&](const Operand& final) { outputs().send_best(final, tokens, best); });
     return best;
   }
 
@@ -78,15 +78,16 @@ class Transformer {
 
   /// `project` multiplies the normed rows that want logits by the output matrix.
   template <class Project>
-  void pass(std::span<const Row> rows, const Project& project) {
+  void pass(std::span<const Row> rows, const PassOptions& options, const Project& project) {
     if (rows.empty()) return;
-    cache_.admit(rows);
+    cache_.admit(rows, options.branches);
     try {
       device_.attach();
-      pipeline_.start(placement_.cpu_share(static_cast<std::uint32_t>(rows.size())));
+      if (!options.route.drafts) pipeline_.start(placement_.cpu_share(static_cast<std::uint32_t>(rows.size())));
       const PassInputs inputs = sender_.send(rows, cache_, pipeline_);
       const std::uint32_t most_visible = std::ranges::max(cache_.views(), {}, &RowView::visible).visible();
-      inputs.rows == 1 ? run_one_row(inputs, most_visible) : run_layers(inputs, most_visible);
+      const bool usual = options.route.layers.empty() && !options.tap;
+      inputs.rows == 1 && usual ? run_one_row(inputs, most_visible) : run_layers(inputs, most_visible, options);
       const std::uint32_t wanted = count_wanted(rows);
       wanted > 0 ? project(normed(wanted, model_.output_norm, inputs.logit_rows)) : pipeline_.skip(model_.output);
       device_.finish(Queue::compute);
@@ -106,7 +107,7 @@ class Transformer {
     recording();
   }
 
-  void run_layers(const PassInputs& inputs, std::uint32_t most_visible) {
+  void run_layers(const PassInputs& inputs, std::uint32_t most_visible, const PassOptions& options = {}) {
     const ModelShape& shape = model_.shape;
     const WorkspaceLayout& layout = memory_.layout();
     const std::uint32_t rows = inputs.rows;
@@ -129,11 +130,17 @@ class Transformer {
     };
 
     device_.decode(*model_.matrices[model_.embedding].format, inputs.embeddings, residual);
-    auto* cache = memory_.on_device<std::byte>(layout.kv_cache);
-    for (const Layer& layer : model_.layers) {
+    const Route& route = options.route;
+    tap(options, 0, residual);
+    for (std::uint32_t index = 0; index < shape.layers; ++index) {
+      const Layer& layer = model_.layers[index];
+      if (!route.layers.empty() && !std::ranges::binary_search(route.layers, index)) {
+        route.drafts ? add_mean_change(index, residual) : let_pass(layer);
+        continue;
+      }
+      auto* const cache = memory_.on_device<std::byte>(layout.kv_cache + 2 * layout.layer_cache_bytes * index);
       attention.keys = {cache};
       attention.values = {cache + layout.layer_cache_bytes};
-      cache += 2 * layout.layer_cache_bytes;
 
       pipeline_.multiply(normed(rows, layer.attention_norm),
                          std::array{into(queries, layer.query), into(keys, layer.key), into(values, layer.value)});
@@ -143,7 +150,29 @@ class Transformer {
       const Operand gated =
           pipeline_.multiply_gated(normed(rows, layer.ffn_norm), into(gate, layer.gate), into(up, layer.up));
       pipeline_.multiply(gated, std::array{into(residual, layer.down, Store::add)});
+      tap(options, index + 1, residual);
     }
+  }
+
+  void let_pass(const Layer& layer) {
+    for (MatrixId matrix = layer.query.matrix; matrix <= layer.down.matrix; ++matrix) pipeline_.skip(matrix);
+  }
+
+  void add_mean_change(std::uint32_t layer, const Activations& residual) {
+    const Handover in_place{residual, residual, memory_.mean_change(layer)};
+    device_.hand_over({&in_place, 1});
+  }
+
+  void tap(const PassOptions& options, std::uint32_t layers_done, const Activations& residual) {
+    if (!options.tap) return;
+    std::vector<float> values(std::size_t{residual.rows} * residual.width);
+    const std::span bytes = std::as_writable_bytes(std::span{values});
+    auto* const on_device = reinterpret_cast<std::byte*>(residual.data);
+    device_.download(bytes.data(), bytes.size(), on_device, bytes.size(), bytes.size(), 1);
+    device_.finish(Queue::compute);
+    options.tap(layers_done, values);
+    device_.upload(Queue::compute, on_device, bytes);
+    device_.finish(Queue::compute);
   }
 
   /// The residual's rows, or those that `chosen` lists.

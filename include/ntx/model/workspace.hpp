@@ -44,13 +44,14 @@ struct Capacity {
   std::uint32_t batch = 0;
   std::uint32_t shared_rows = 0;  ///< The largest batch that the CPU may have a share of.
   std::uint32_t logit_rows = 0;
+  std::uint32_t ranked_rows = 1;  ///< How many rows' logits the device must have room to rank.
   CacheType cache_type = CacheType::f16;
 };
 
 /// Offsets into one allocation on the device, and one on the host.
 struct WorkspaceLayout {
   WorkspaceLayout(const Description& model, const DeviceInfo& info, const DeviceInfo& cpu, const Capacity& capacity) {
-    const auto [context, batch, shared_rows, logit_rows, cache_type] = capacity;
+    const auto [context, batch, shared_rows, logit_rows, ranked_rows, cache_type] = capacity;
     const AttentionShape attention_shape = model.attention(context, cache_type);
     const ModelShape& shape = model.shape;
     const std::uint64_t input_bytes = InputLayout{model, batch, KvCache::most_listed(context, batch)}.bytes;
@@ -59,7 +60,7 @@ struct WorkspaceLayout {
     // Room to rank one row's logits, in three aligned parts.
     const std::uint64_t ranking = shape.vocabulary + 2 * Ranking::most_on_device +
                                   Ranking::scratch_size(shape.vocabulary, Ranking::most_on_device) + segment_alignment;
-    result_floats = std::max(batch * widest_result, ranking);
+    result_floats = std::max(batch * widest_result, ranked_rows * ranking);
     layer_cache_bytes = round_up(attention_shape.cache_bytes(), segment_alignment);
 
     Carver device{segment_alignment};
@@ -71,6 +72,7 @@ struct WorkspaceLayout {
     attention = device.take(info.attention_scratch_bytes(attention_shape, batch));
     scratch_bytes = device.end() - inputs;
     for (const Weight& vector : model.vectors) vectors.push_back(device.take(vector.tensor.columns() * sizeof(float)));
+    mean_changes = device.take(model.mean_changes.size() * sizeof(float));
     device_bytes = device.end();
 
     const std::uint64_t embedding_row = model.matrices[model.embedding].tensor.row_bytes();
@@ -93,7 +95,7 @@ struct WorkspaceLayout {
   std::uint64_t inputs, residual, operand, attention, scratch_bytes;
   std::uint64_t results, result_floats;  ///< In turn: queries, keys and values; gate and up; a slice of the logits.
   std::vector<std::uint64_t> vectors;
-  std::uint64_t device_bytes;
+  std::uint64_t mean_changes, device_bytes;
 
   std::uint64_t host_inputs, logits, logit_floats, bounce, host_bytes;
   CpuPartner::Sizes partner;

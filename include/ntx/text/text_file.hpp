@@ -1,3 +1,6 @@
+// Users' text files, as UTF-8.
+#pragma once
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -5,21 +8,18 @@
 #include <bit>
 #include <cerrno>
 #include <cstddef>
+#include <filesystem>
 #include <string>
 #include <string_view>
 
-#include "common/tool.hpp"
 #include "ntx/core/error.hpp"
 #include "ntx/core/file.hpp"
 #include "ntx/text/utf8.hpp"
 
-namespace ntx::tool {
-namespace {
-
-using namespace std::string_view_literals;
+namespace ntx::detail {
 
 /// Reads to the end without asking for the size, which a pipe does not have.
-std::string read_all(int fd, const std::string& name) {
+inline std::string read_all(int fd, const std::string& name) {
   std::string bytes;
   std::array<char, 65536> buffer{};
   while (const ssize_t count = ::read(fd, buffer.data(), buffer.size())) {
@@ -28,16 +28,16 @@ std::string read_all(int fd, const std::string& name) {
     } else if (errno == EISDIR) {
       throw IoError{name + ": is a folder, not a file"};
     } else if (errno != EINTR) {
-      throw IoError{detail::concat(name, ": cannot read: ", detail::errno_text(errno))};
+      throw IoError{concat(name, ": cannot read: ", errno_text(errno))};
     }
   }
   return bytes;
 }
 
 /// `bytes` starts with the byte-order mark.
-std::string from_utf16(std::string_view bytes, std::endian order, const std::string& name) {
+inline std::string from_utf16(std::string_view bytes, std::endian order, const std::string& name) {
   const auto damaged = [&](std::size_t at) {
-    return FormatError{detail::concat(name, ": starts as UTF-16, but has half a character at byte ", at)};
+    return FormatError{concat(name, ": starts as UTF-16, but has half a character at byte ", at)};
   };
   const auto unit = [&](std::size_t at) -> char32_t {
     if (at + 2 > bytes.size()) throw damaged(at);
@@ -53,12 +53,13 @@ std::string from_utf16(std::string_view bytes, std::endian order, const std::str
       at += 2;
       code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
     }
-    detail::append_utf8(text, code);
+    append_utf8(text, code);
   }
   return text;
 }
 
-std::string without_byte_order_mark(std::string bytes, const std::string& name) {
+inline std::string without_byte_order_mark(std::string bytes, const std::string& name) {
+  using namespace std::string_view_literals;
   // UTF-32's little-endian mark starts like UTF-16's.
   if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
     throw FormatError{name + ": is UTF-32; save it as UTF-8"};
@@ -69,15 +70,14 @@ std::string without_byte_order_mark(std::string bytes, const std::string& name) 
   return bytes;
 }
 
-}  // namespace
-
-std::string read_text(const std::filesystem::path& path) {
+/// The text of a file, or of stdin for "-", without a byte-order mark. UTF-16 with such a mark becomes UTF-8.
+inline std::string read_text(const std::filesystem::path& path) {
   const bool is_stdin = path == "-";
   const std::string name = is_stdin ? "standard input" : path.string();
-  const detail::Descriptor file{is_stdin ? ::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                                         : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
-  if (!file) throw IoError{detail::concat(name, ": cannot open: ", detail::errno_text(errno))};
+  const Descriptor file{is_stdin ? ::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                 : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+  if (!file) throw IoError{concat(name, ": cannot open: ", errno_text(errno))};
   return without_byte_order_mark(read_all(file.get(), name), name);
 }
 
-}  // namespace ntx::tool
+}  // namespace ntx::detail

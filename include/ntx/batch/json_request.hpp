@@ -1,0 +1,102 @@
+// OpenAI's sampling fields.
+#pragma once
+
+#include <charconv>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "ntx/decode/generation.hpp"
+#include "ntx/gguf/metadata.hpp"
+
+namespace ntx::detail {
+
+/// A field of a request. Its getters throw a UsageError that names it.
+struct JsonField {
+  const std::string& key;
+  const nlohmann::json& value;
+
+  [[noreturn]] void fail(std::string_view cause) const { throw UsageError{concat("'", printable(key), "' ", cause)}; }
+
+  float number() const {
+    if (!value.is_number() || std::abs(value.get<double>()) > std::numeric_limits<float>::max())
+      fail("must be a number");
+    return value.get<float>();
+  }
+  /// 5.0 counts, since data frames write that.
+  int whole(int least) const {
+    const double number = value.is_number() ? value.get<double>() : std::nan("");
+    if (!(number >= least && number <= std::numeric_limits<int>::max()) || number != std::floor(number))
+      fail(concat("must be a whole number from ", least, " to ", std::numeric_limits<int>::max()));
+    return static_cast<int>(number);
+  }
+  bool boolean() const {
+    if (!value.is_boolean()) fail("must be true or false");
+    return value.get<bool>();
+  }
+  std::vector<std::string> strings() const {
+    if (value.is_string()) return {value.get<std::string>()};
+    if (!value.is_array() || !std::all_of(value.begin(), value.end(), [](const auto& one) { return one.is_string(); }))
+      fail("must be a string or a list of strings");
+    return value.get<std::vector<std::string>>();
+  }
+  std::vector<ScoredToken> biases() const {
+    if (!value.is_object()) fail("must be an object");
+    std::vector<ScoredToken> biases;
+    for (auto entry = value.begin(); entry != value.end(); ++entry) {
+      const std::string& name = entry.key();
+      Token token = 0;
+      const auto [rest, status] = std::from_chars(name.data(), name.data() + name.size(), token);
+      if (status != std::errc{} || rest != name.data() + name.size() || !entry->is_number())
+        fail("must give a number for each token id");
+      biases.push_back({JsonField{key, *entry}.number(), token});
+    }
+    return biases;
+  }
+};
+
+/// Returns false for a field that has nothing to do with sampling. Throws for one that cannot be honoured.
+inline bool apply_sampling_field(const JsonField& field, GenerateOptions& options) {
+  Sampling& sampling = options.sampling;
+  const auto& [key, value] = field;
+  if (key == "max_tokens" || key == "max_completion_tokens") {
+    options.max_tokens = field.whole(-1);
+  } else if (key == "temperature") {
+    sampling.temperature = field.number();
+  } else if (key == "top_p") {
+    sampling.top_p = field.number();
+  } else if (key == "top_k") {
+    sampling.top_k = field.whole(-1);
+  } else if (key == "min_p") {
+    sampling.min_p = field.number();
+  } else if (key == "presence_penalty") {
+    sampling.presence_penalty = field.number();
+  } else if (key == "frequency_penalty") {
+    sampling.frequency_penalty = field.number();
+  } else if (key == "repeat_penalty") {
+    sampling.repeat_penalty = field.number();
+  } else if (key == "repeat_last_n") {
+    sampling.repeat_last_n = field.whole(-1);
+  } else if (key == "logit_bias") {
+    sampling.logit_bias = field.biases();
+  } else if (key == "seed") {
+    if (!value.is_number_integer()) field.fail("must be a whole number of up to 64 bits");
+    sampling.seed = value.get<std::uint64_t>();
+  } else if (key == "stop") {
+    options.stop = field.strings();
+  } else if (key == "ignore_eos") {
+    options.ignore_end = field.boolean();
+  } else if (key == "n" || key == "best_of") {
+    if (field.whole(1) != 1) field.fail("can only be 1; repeat the request with another seed");
+  } else if (key == "echo" || key == "logprobs") {
+    if (value != false) field.fail("is not supported");
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace ntx::detail

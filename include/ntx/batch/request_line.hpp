@@ -1,0 +1,111 @@
+// The lines of a batch's input.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ntx/batch/json_request.hpp"
+#include "ntx/core/hash.hpp"
+
+namespace ntx {
+
+/// For the fields that a request leaves out.
+struct BatchDefaults {
+  GenerateOptions options;
+  /// Takes the place of the options' seed. By default a request's seed follows from its id, so that equal prompts get
+  /// different answers, and a resumed run the same ones.
+  std::optional<std::uint64_t> seed;
+};
+
+namespace detail {
+
+struct RequestLine {
+  std::size_t number = 0;
+  std::string id = "null";  ///< As JSON.
+  std::string digest;       ///< Of its fields, whatever their order and spacing.
+  std::variant<std::string, std::vector<Token>> prompt;
+  GenerateOptions options;
+  std::string error;
+};
+
+/// Calls `use(number, line)` for each line that is not blank.
+template <class Use>
+void for_each_line(std::string_view text, const Use& use) {
+  for (std::size_t number = 1; !text.empty(); ++number) {
+    std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    // Files that were joined keep their marks.
+    if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+    if (line.find_first_not_of(" \t\r") != std::string_view::npos) use(number, line);
+  }
+}
+
+inline nlohmann::json parse_request(std::string_view text) {
+  // The parser would take it for the end.
+  if (text.find('\0') != std::string_view::npos) throw UsageError{"is not valid JSON: it has a zero byte"};
+  try {
+    nlohmann::json request = nlohmann::json::parse(text);
+    if (!request.is_object()) throw UsageError{"is not a JSON object; each request takes one line"};
+    return request;
+  } catch (const nlohmann::json::exception& error) {
+    std::string_view cause = error.what();
+    const std::size_t column = cause.find("column ");
+    cause.remove_prefix(column != std::string_view::npos ? column : cause.find(' ') + 1);
+    throw UsageError{
+        concat("is not valid JSON: ", cause.substr(0, std::min<std::size_t>(cause.find("; last read"), 200)))};
+  }
+}
+
+inline void read_request(std::string_view text, const BatchDefaults& defaults, RequestLine& line) {
+  nlohmann::json request = parse_request(text);
+  const nlohmann::json& id = request["id"];
+  if (!id.is_string() && !id.is_number_integer()) throw UsageError{"'id' must be given, as a string or a whole number"};
+  line.id = id.dump();
+  if (request["prompt"].is_null()) throw UsageError{"'prompt' must be given"};
+  for (const char* ignored : {"model", "user", "metadata", "stream"}) request.erase(ignored);
+
+  line.options = defaults.options;
+  line.options.sampling.seed = defaults.seed.value_or(stable_hash(line.id) >> 32);
+  for (auto entry = request.cbegin(); entry != request.cend(); ++entry) {
+    const JsonField field{entry.key(), entry.value()};
+    if (field.value.is_null() || field.key == "id") continue;
+    if (field.key != "prompt") {
+      if (!apply_sampling_field(field, line.options))
+        field.fail("is not a field of a request; data of your own can go in 'metadata'");
+    } else if (field.value.is_string()) {
+      line.prompt = field.value.get<std::string>();
+    } else {
+      if (!field.value.is_array() ||
+          !std::all_of(entry->begin(), entry->end(), [](const auto& one) { return one.is_number(); }))
+        field.fail("must be a string or a list of token ids");
+      auto& tokens = line.prompt.emplace<std::vector<Token>>();
+      for (const nlohmann::json& token : field.value) tokens.push_back(JsonField{field.key, token}.whole(0));
+    }
+  }
+  line.digest = concat(std::hex, stable_hash(request.dump()));
+}
+
+inline std::vector<RequestLine> read_request_lines(std::string_view text, const BatchDefaults& defaults) {
+  std::vector<RequestLine> lines;
+  std::map<std::string, std::size_t> first_lines;
+  for_each_line(text, [&](std::size_t number, std::string_view content) {
+    RequestLine& line = lines.emplace_back(RequestLine{number});
+    try {
+      read_request(content, defaults, line);
+      if (const auto [first, is_new] = first_lines.try_emplace(line.id, number); !is_new)
+        throw UsageError{concat("has the same id as line ", first->second)};
+    } catch (const UsageError& error) {
+      line.error = error.what();
+    }
+  });
+  return lines;
+}
+
+}  // namespace detail
+}  // namespace ntx

@@ -1,0 +1,68 @@
+// What a generation is asked for, and what it gives.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "ntx/decode/sampler.hpp"
+
+namespace ntx {
+
+struct GenerateOptions {
+  int max_tokens = -1;  ///< Negative: until the model ends or the context is full.
+  Sampling sampling;
+  std::vector<std::string> stop;  ///< The text ends before the first of these.
+  bool ignore_end = false;        ///< Go on after an end token.
+  bool speculate = true;          ///< If the engine has a drafter.
+};
+
+enum class Finish { end_token, stop_string, max_tokens, context_full, cancelled };
+
+inline std::string_view to_string(Finish finish) {
+  constexpr std::array names{"end_token", "stop_string", "max_tokens", "context_full", "cancelled"};
+  return names.at(static_cast<std::size_t>(finish));
+}
+
+struct Generation {
+  std::string text;           ///< Valid UTF-8.
+  std::vector<Token> tokens;  ///< The new ones, without the end token that finished them.
+  Finish finish = Finish::max_tokens;
+  std::size_t prompt_tokens = 0;
+  std::size_t prompt_passes = 0;
+  std::size_t decode_passes = 0;
+  std::size_t drafted = 0;   ///< The guesses that passes checked.
+  std::size_t accepted = 0;  ///< Those that were right. The token that each pass adds by itself is not among them.
+  double prompt_seconds = 0;
+  double decode_seconds = 0;
+  double draft_seconds = 0;  ///< Part of decode_seconds.
+};
+
+/// Gets text as it is made, in whole characters. A function that returns a bool cancels by returning false.
+class TextCallback {
+ public:
+  TextCallback() = default;
+  template <std::invocable<std::string_view> Function>
+  TextCallback(Function function) {
+    if constexpr (std::same_as<std::invoke_result_t<Function&, std::string_view>, bool>) {
+      function_ = std::move(function);
+    } else {
+      function_ = [function = std::move(function)](std::string_view text) mutable {
+        function(text);
+        return true;
+      };
+    }
+  }
+
+  bool operator()(std::string_view text) const { return !function_ || function_(text); }
+
+ private:
+  std::function<bool(std::string_view)> function_;
+};
+
+}  // namespace ntx

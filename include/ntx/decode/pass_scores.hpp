@@ -1,0 +1,50 @@
+// The logits of a pass, or as few of them as sampling needs.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "ntx/decode/continuation.hpp"
+#include "ntx/device/ranking.hpp"
+#include "ntx/model/model.hpp"
+
+namespace ntx::detail {
+
+class PassScores {
+ public:
+  /// A model may have more logits than its tokenizer has `tokens`, as padding.
+  PassScores(Model& model, std::size_t tokens) : model_{model}, tokens_{tokens} {}
+
+  /// `needed` is the greatest Sampler::best_needed() of the rows.
+  void run(std::span<const Row> rows, std::size_t needed) {
+    const auto wanted = static_cast<std::size_t>(std::ranges::count(rows, true, &Row::wants_logits));
+    const bool planned = wanted <= model_.logit_rows();
+    count_ = planned && needed <= std::min<std::size_t>(tokens_, Ranking::most_on_device) ? needed : 0;
+    if (count_ > 0) {
+      best_ = model_.forward_best(rows, count_, tokens_, {});
+      return;
+    }
+    if (!planned) unplanned_.resize(wanted * vocabulary());
+    logits_ = planned ? model_.logits() : unplanned_;
+    model_.forward(rows, logits_, {});
+  }
+
+  /// `row` counts those that wanted logits.
+  Token sample(std::size_t row, Continuation& text) const {
+    if (count_ > 0) return text.sampler().sample_best(std::span{best_}.subspan(row * count_, count_), text.history());
+    return text.sampler().sample(logits_.subspan(row * vocabulary(), tokens_), text.history());
+  }
+
+ private:
+  std::size_t vocabulary() const { return model_.placement().model.vocabulary; }
+
+  Model& model_;
+  std::size_t tokens_;
+  std::size_t count_ = 0;  // Of each row in best_, or 0 if logits_ has them all.
+  std::vector<ScoredToken> best_;
+  std::span<float> logits_;
+  std::vector<float> unplanned_;
+};
+
+}  // namespace ntx::detail

@@ -1,0 +1,58 @@
+// A plan that keeps whole layers resident, so that the model can draft for itself.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "ntx/tier/plan.hpp"
+
+namespace ntx::detail {
+
+/// As many of `order`'s first layers as fit beside the output matrix, and at least one, ascending. A draft that had
+/// them all would be no faster than the model, so then it has three quarters.
+inline std::vector<std::uint32_t> choose_draft_layers(std::span<const std::uint32_t> order,
+                                                      std::span<const tier::Tensor> tensors,
+                                                      const tier::Budget& budget) {
+  if (order.empty()) return {};
+  std::vector<std::uint64_t> layer_bytes(order.size() + 1);
+  for (const tier::Tensor& tensor : tensors) layer_bytes[tensor.layer] += tensor.bytes();
+  const std::uint64_t room = budget.nearest == tier::Tier::vram ? budget.vram : budget.ram;
+  std::uint64_t bytes = layer_bytes.back();
+  std::vector<std::uint32_t> chosen;
+  for (const std::uint32_t layer : order) {
+    if ((bytes += layer_bytes[layer]) > room && !chosen.empty()) break;
+    chosen.push_back(layer);
+  }
+  if (chosen.size() == order.size()) chosen.resize(std::max<std::size_t>(order.size() * 3 / 4, 1));
+  std::ranges::sort(chosen);
+  return chosen;
+}
+
+/// Puts those layers and the output matrix where the device computes, and leaves the rest to the policy.
+template <tier::TierPolicy Policy>
+tier::Plan plan_around(std::span<const std::uint32_t> layers, const Policy& policy,
+                       std::span<const tier::Tensor> tensors, tier::Budget budget, const tier::Speeds& speeds) {
+  if (layers.empty()) return policy.plan(tensors, budget, speeds);
+  std::vector<tier::Range> kept;
+  std::vector<tier::Tensor> rest;
+  std::vector<std::uint32_t> indices;
+  std::uint64_t& room = budget.nearest == tier::Tier::vram ? budget.vram : budget.ram;
+  for (std::uint32_t index = 0; index < tensors.size(); ++index) {
+    const tier::Tensor& tensor = tensors[index];
+    if (index + 1 == tensors.size() || std::ranges::binary_search(layers, tensor.layer)) {
+      kept.push_back({index, 0, tensor.rows, budget.nearest});
+      room = left_after(room, tensor.bytes());
+    } else {
+      rest.push_back(tensor);
+      indices.push_back(index);
+    }
+  }
+  tier::Plan plan = rest.empty() ? tier::Plan{} : canonical_plan(policy.plan(rest, budget, speeds), rest);
+  for (tier::Range& range : plan.ranges) range.tensor = indices[range.tensor];
+  plan.ranges.insert(plan.ranges.end(), kept.begin(), kept.end());
+  return plan;
+}
+
+}  // namespace ntx::detail

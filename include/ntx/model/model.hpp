@@ -1,0 +1,71 @@
+// A loaded model as decoding sees it, whatever its policies.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "ntx/model/kv_cache.hpp"
+#include "ntx/model/placement.hpp"
+
+namespace ntx::detail {
+
+/// Which layers a pass goes through.
+struct Route {
+  std::span<const std::uint32_t> layers;  ///< Ascending. Empty for all.
+  /// They are the draft layers, which are resident, so the stream stays where it is; the others add their mean change.
+  /// Otherwise the others' weights go by unused.
+  bool drafts = false;
+};
+
+struct PassOptions {
+  Route route;
+  Branches branches = Branches::dropped;
+  /// Sees the rows' residual before the first layer and after each, and may change it.
+  std::function<void(std::uint32_t layers_done, std::span<float> residual)> tap;
+};
+
+/// If a pass throws, the sequences are as they were.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  /// Writes a vocabulary of logits for each row that wants them.
+  virtual void forward(std::span<const Row> rows, std::span<float> logits, const PassOptions& options) = 0;
+  /// As forward(), but returns only the `count` best of the first `tokens` logits.
+  virtual std::vector<ScoredToken> forward_best(std::span<const Row> rows, std::uint32_t count, std::uint32_t tokens,
+                                                const PassOptions& options) = 0;
+  virtual KvCache& cache() = 0;
+  virtual std::span<float> logits() = 0;
+  virtual const Placement& placement() const = 0;
+
+  std::size_t logit_rows() { return logits().size() / placement().model.vocabulary; }
+};
+
+/// Appends tokens to a sequence, by calling `pass` for a batch at a time. Only the last token wants logits. Returns the
+/// passes it took. If it throws, the sequence is as it was.
+inline std::size_t feed(Model& model, std::span<const Token> tokens, SequenceId sequence,
+                        const std::function<void(std::span<const Row>)>& pass) {
+  KvCache& cache = model.cache();
+  if (tokens.size() > cache.free_cells()) {
+    throw UsageError{concat("the context has room for ", cache.free_cells(), " more tokens, not ", tokens.size())};
+  }
+  const std::uint32_t start = cache.length(sequence);
+  std::vector<Row> rows;
+  std::size_t passes = 0;
+  try {
+    for (std::uint32_t done = 0; done < tokens.size(); ++passes) {
+      for (rows.clear(); done < tokens.size() && rows.size() < model.placement().batch; ++done) {
+        rows.push_back({tokens[done], start + done, sequence, Row::no_parent, done + 1 == tokens.size()});
+      }
+      pass(rows);
+    }
+  } catch (...) {
+    cache.truncate(sequence, start);
+    throw;
+  }
+  return passes;
+}
+
+}  // namespace ntx::detail

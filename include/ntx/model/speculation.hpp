@@ -1,0 +1,95 @@
+// Who guesses an engine's next tokens, and how many.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "ntx/core/error.hpp"
+#include "ntx/core/token.hpp"
+
+namespace ntx {
+
+class DraftTree;
+
+/// `propose` adds to the tree its guesses at what follows `history`, which is the prompt and the output so far. No
+/// guess can change the output. An optional `prepare(history)` is told of a long text that the next history will start
+/// with.
+template <class D>
+concept Drafter = std::move_constructible<D> && requires(D drafter, std::span<const Token> history, DraftTree& tree) {
+  drafter.propose(history, tree);
+};
+
+/// Any Drafter, or none. Copies share it.
+class AnyDrafter {
+ public:
+  AnyDrafter() = default;
+  template <class D>
+    requires(!std::same_as<D, AnyDrafter> && Drafter<D>)
+  AnyDrafter(D drafter) {
+    const auto held = std::make_shared<D>(std::move(drafter));
+    propose_ = [held](std::span<const Token> history, DraftTree& tree) { held->propose(history, tree); };
+    if constexpr (requires(std::span<const Token> history) { held->prepare(history); })
+      prepare_ = [held](std::span<const Token> history) { held->prepare(history); };
+  }
+
+  explicit operator bool() const { return static_cast<bool>(propose_); }
+  void propose(std::span<const Token> history, DraftTree& tree) const { propose_(history, tree); }
+  void prepare(std::span<const Token> history) const {
+    if (prepare_) prepare_(history);
+  }
+
+ private:
+  std::function<void(std::span<const Token>, DraftTree&)> propose_;
+  std::function<void(std::span<const Token>)> prepare_;
+};
+
+/// At most one of `draft_model`, `self` and `drafter`; `lookup` goes with any.
+struct Speculation {
+  static constexpr std::uint32_t most_depth = 64;
+  static constexpr std::uint32_t most_nodes = 4095;
+  static constexpr std::uint32_t widest_level = 16;  ///< The most nodes that a drafter continues at once.
+
+  std::filesystem::path draft_model;  ///< A small GGUF with the same vocabulary. It is resident, within the budgets.
+  bool self = false;                  ///< Keep the layers that matter most resident, whole, and draft with them.
+  AnyDrafter drafter;                 ///< One of your own.
+  bool lookup = false;                ///< Guess that the text goes on as it did where it last ended alike.
+  /// The tree's depth, and the number of its guesses. What is not given follows from measured times and acceptance.
+  std::optional<std::uint32_t> depth;
+  std::optional<std::uint32_t> nodes;
+
+  bool enabled() const { return !draft_model.empty() || self || drafter || lookup; }
+};
+
+namespace detail {
+
+/// Each row needs room for its logits, so there are no more than are likely to pay.
+inline std::uint32_t most_tree_rows(const Speculation& speculation, bool gpu) {
+  if (!speculation.enabled()) return 1;
+  if (speculation.nodes) return *speculation.nodes + 1;
+  const bool only_lookup = speculation.draft_model.empty() && !speculation.self && !speculation.drafter;
+  return std::max(speculation.depth.value_or(0) + 1, only_lookup ? 32U : gpu ? 256U : 64U);
+}
+
+inline void check(const Speculation& speculation, std::uint32_t batch) {
+  const auto& [draft_model, self, drafter, lookup, depth, nodes] = speculation;
+  if (int{!draft_model.empty()} + int{self} + int{static_cast<bool>(drafter)} > 1)
+    throw UsageError{"choose one drafter: a draft model, the model's own layers, or one of your own"};
+  if ((depth || nodes) && !speculation.enabled())
+    throw UsageError{"the tree has a depth or a size, but no drafter: give --draft-model, --lookup or --self-spec"};
+  if (depth > Speculation::most_depth)
+    throw UsageError{concat("a tree can be at most ", Speculation::most_depth, " deep")};
+  if (nodes > Speculation::most_nodes)
+    throw UsageError{concat("a tree can have at most ", Speculation::most_nodes, " nodes")};
+  if (const std::uint32_t least = nodes.value_or(depth.value_or(0)); batch > 0 && least >= batch)
+    throw UsageError{concat("a tree of ", least, " guesses needs a batch of ", least + 1, ", not ", batch)};
+}
+
+}  // namespace detail
+}  // namespace ntx

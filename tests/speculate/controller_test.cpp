@@ -1,0 +1,129 @@
+// The controller, on machines and drafters that are only formulas.
+#include "ntx/speculate/controller.hpp"
+
+#include <functional>
+#include <map>
+#include <random>
+
+#include "ntx/speculate/lookup.hpp"
+#include "support/support.hpp"
+
+using namespace ntx;
+using detail::Guesses;
+
+namespace {
+
+/// In passes of one row.
+struct Machine {
+  std::function<double(double rows)> pass;
+  double level = 0;
+  detail::PassTimes::Forecast forecast{};
+};
+
+const Machine streaming{[](double) { return 1.0; }, 0.004};
+const Machine resident{[](double rows) { return std::max(1.0, 0.6 + rows / 5); }, 0.1};
+/// A few rows have the CPU's help, and many all cost the same. The forecast is a little off.
+const Machine shared{[](double rows) { return std::min(2.5, 0.9 + rows / 10); }, 0.01,
+                     [](std::size_t rows) { return std::min(2.7, 0.88 + rows / 8.0); }};
+
+struct Outcome {
+  double speed_up = 0;
+  std::size_t usual_rows = 0;
+};
+
+/// The drafter claims the same for its four guesses every time. The first is right with probability `skill`, and each
+/// other with that share of what is left.
+Outcome simulate(const Machine& machine, double skill, std::size_t tokens, const Speculation& settings = {}) {
+  detail::Controller controller{settings, machine.forecast};
+  Guesses guesses;
+  std::mt19937 random{1};
+  std::map<std::size_t, int> sizes;
+  double time = 0;
+  std::size_t made = 0;
+  for (std::size_t missed = 0; made < tokens;) {
+    guesses.start(0);
+    controller.start(255, 1000);
+    double spent = 0;
+    const bool drafts = controller.can_afford(missed);
+    for (std::uint32_t depth = 0; drafts; ++depth) {
+      const auto level = controller.level(guesses, depth, spent);
+      if (level.empty()) break;
+      for (const Guesses::Node node : level) {
+        for (Token token = 0; token < 4; ++token)
+          guesses.add(node, token, std::array{0.8F, 0.1F, 0.05F, 0.02F}.at(token), detail::Guesser::drafter,
+                      controller.floor(guesses, node));
+      }
+      controller.time_level(level.size(), machine.level);
+      spent += machine.level;
+    }
+    const auto chosen = controller.choose(guesses, spent);
+    std::vector<Token> truth;
+    for (Guesses::Node at = Guesses::root; truth.empty() || std::ranges::count(chosen, at) > 0;
+         at = guesses.child(at, truth.back()))
+      truth.push_back(skill > 0 ? std::geometric_distribution<Token>{skill}(random) : 99);
+    const std::size_t rows = chosen.size() + 1;
+    guesses.observe(truth);
+    controller.settle(rows, machine.pass(rows), spent, truth.size());
+    missed = drafts ? 0 : missed + 1;
+    made += truth.size();
+    time += spent + machine.pass(rows);
+    ++sizes[rows];
+  }
+  return {made / time, std::ranges::max_element(sizes, {}, [](const auto& size) { return size.second; })->first};
+}
+
+/// The paths that lookup proposes, likeliest first, as text.
+std::vector<std::string> looked_up(std::string_view text, std::size_t count) {
+  const std::vector<Token> history{text.begin(), text.end()};
+  detail::Controller controller{{.nodes = count}};
+  controller.start(count, 100);
+  Guesses guesses;
+  guesses.start(history.back());
+  Sampler sampler{{}};
+  DraftTree tree{guesses, controller, detail::Guesser::lookup, sampler, history, 256};
+  detail::LookupDrafter::propose(history, tree);
+  std::vector<std::string> paths;
+  for (Guesses::Node node : guesses.likeliest(count)) {
+    for (paths.emplace_back(); node != Guesses::root; node = guesses[node].parent)
+      paths.back().insert(0, 1, static_cast<char>(guesses[node].token));
+  }
+  return paths;
+}
+
+}  // namespace
+
+TEST_CASE("a drafter that is sure and always wrong costs little, on every machine") {
+  for (const Machine& machine : {streaming, resident, shared, Machine{resident.pass, 1}}) {
+    INFO("a level costs ", machine.level);
+    CHECK(simulate(machine, 0, 128).speed_up > 0.95);
+    CHECK(simulate(machine, 0, 2000).speed_up > 0.98);
+  }
+}
+
+TEST_CASE("the tree is about as good as the best fixed one") {
+  for (const Machine& machine : {streaming, resident, shared}) {
+    for (const double skill : {0.6, 0.85}) {
+      double best = 1;
+      for (const std::uint32_t nodes : {1, 3, 7, 15, 31, 63, 127, 255})
+        best = std::max(best, simulate(machine, skill, 4000, {.nodes = nodes}).speed_up);
+      INFO("a level costs ", machine.level, ", and the skill is ", skill);
+      CHECK(simulate(machine, skill, 4000).speed_up > 0.92 * best);
+    }
+  }
+  CHECK(simulate(streaming, 0.7, 1000).usual_rows >= 128);
+  CHECK(simulate(resident, 0.7, 1000).usual_rows <= 8);
+}
+
+TEST_CASE("a fixed depth leaves the size to the controller") {
+  CHECK(simulate(streaming, 0.7, 500, {.depth = 4}).usual_rows > 32);
+  CHECK(simulate(resident, 0, 500, {.depth = 3}).usual_rows == 4);
+  CHECK(simulate(streaming, 0.7, 500, {.depth = 0}).usual_rows == 1);
+}
+
+TEST_CASE("lookup follows the longest match, and goes round a text that repeats") {
+  CHECK(looked_up("the cat sat; a hat off; the cat", 3) == std::vector<std::string>{" ", " s", " sa"});
+  CHECK(looked_up("xababab", 5).back() == "ababa");
+  CHECK(looked_up("a1 a2 a", 3) == std::vector<std::string>{"2", "2 ", "1"});
+  CHECK(looked_up("abc", 4).empty());
+  CHECK(looked_up("a", 4).empty());
+}

@@ -1,0 +1,1 @@
+suites += {'speculate': files('controller_test.cpp')}

@@ -1,0 +1,109 @@
+// ntx-batch: continues every prompt of a JSON Lines file, many at a time.
+#include <unistd.h>
+
+#include <iomanip>
+#include <iostream>
+
+#include "common/options.hpp"
+#include "common/report.hpp"
+#include "common/sampling_flags.hpp"
+#include "ntx/batch_file.hpp"
+
+namespace {
+
+using namespace ntx;
+
+struct Files {
+  std::string input;
+  std::string output;
+};
+
+std::string format_time(double seconds) {
+  const auto whole = static_cast<long>(std::min(seconds + 0.5, 1e9));
+  return detail::concat(whole / 3600, ':', std::setfill('0'), std::setw(2), whole / 60 % 60, ':', std::setw(2),
+                        whole % 60);
+}
+
+double token_rate(const BatchProgress& progress) { return tool::rate(progress.new_tokens, progress.seconds); }
+
+/// One line that is redrawn on a terminal; in a log, a line now and then.
+class ProgressLine {
+ public:
+  ~ProgressLine() { erase(); }
+
+  void show(const BatchProgress& progress) {
+    if (progress.seconds < next_) return;
+    next_ = progress.seconds + (on_terminal_ ? 0.2 : std::clamp(progress.seconds / 2, 1.0, 60.0));
+    erase();
+    std::cerr << progress.done << " of " << progress.requests << " done; " << tool::format_number(token_rate(progress))
+              << " tok/s; "
+              << (progress.seconds_left ? format_time(*progress.seconds_left) + " left" : "time left unknown")
+              << (on_terminal_ ? "" : "\n");
+  }
+
+ private:
+  void erase() const { std::cerr << (on_terminal_ ? "\r\033[K" : ""); }
+
+  bool on_terminal_ = ::isatty(STDERR_FILENO) == 1;
+  double next_ = 0;
+};
+
+void report(const BatchFileReport& result, const Engine<>& engine, bool json) {
+  const BatchProgress& progress = result.progress;
+  std::cerr << progress.done << " done in " << format_time(progress.seconds) << ", and " << result.earlier
+            << " before; " << progress.computed_prompt_tokens << " of " << progress.prompt_tokens
+            << " prompt tokens computed; " << progress.new_tokens << " new at "
+            << tool::format_number(token_rate(progress)) << " tok/s\n";
+  if (result.errors > 0)
+    std::cerr << "lines with errors: " << result.errors << ", first " << result.first_error << '\n';
+  if (!json) return;
+  tool::print_json({{"done", progress.done},
+                    {"earlier", result.earlier},
+                    {"errors", result.errors},
+                    {"prompt_tokens", progress.prompt_tokens},
+                    {"computed_prompt_tokens", progress.computed_prompt_tokens},
+                    {"tokens", progress.new_tokens},
+                    {"passes", progress.passes},
+                    {"seconds", progress.seconds},
+                    {"tok_s", token_rate(progress)},
+                    {"bytes", tool::to_json(engine.placement().bytes)},
+                    {"peak_ram", detail::peak_ram()}});
+}
+
+void run(const tool::EngineFlags& flags, const tool::SamplingFlags& sampling, const Files& files) {
+  if (flags.json && files.output == "-") throw UsageError{"--json and -o - would both write to stdout"};
+  sampling.check();
+  BatchFile batch{files.input, files.output, {sampling.options, sampling.seed}};
+  Engine<> engine = flags.load([&](const Planned& planned) {
+    planned.tokenizer();
+    for (const std::string& model : batch.earlier_models()) {
+      if (model != planned.placement.files.front().filename())
+        flags.options.on_note("the output has results from " + detail::printable(model) + ", which are kept");
+    }
+  });
+  const BatchFileReport result = [&] {
+    ProgressLine line;
+    return batch.run(engine, {flags.options.logit_rows, [&](const BatchProgress& progress) { line.show(progress); }});
+  }();
+  report(result, engine, flags.json);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  CLI::App app{
+      "Continues every prompt of a JSON Lines file, many at a time. The same command resumes a run that was stopped.",
+      "ntx-batch"};
+  tool::EngineFlags flags{app};
+  tool::SamplingFlags sampling{app};
+  app.get_option("--seed")->description("Seed of the requests that have none (-1: one that follows from each id)");
+  Files files;
+  app.add_option("-f,--file", files.input, "The requests; - reads stdin")->required()->type_name("FILE");
+  app.add_option("-o,--output", files.output, "Where the results are added; - is stdout")
+      ->required()
+      ->type_name("FILE");
+  app.add_option("--parallel", flags.options.logit_rows = 64, "The most sequences in one pass")
+      ->transform(tool::at_least(1))
+      ->capture_default_str();
+  return tool::run(app, argc, argv, [&] { run(flags, sampling, files); });
+}

@@ -1,0 +1,27 @@
+// The flags of every tool that makes text.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/tool.hpp"
+#include "ntx/decode/generation.hpp"
+
+namespace ntx::tool {
+
+class SamplingFlags {
+ public:
+  /// Adds the flags to `app`, which then parses into this object.
+  explicit SamplingFlags(CLI::App& app);
+  SamplingFlags(const SamplingFlags&) = delete;
+  SamplingFlags& operator=(const SamplingFlags&) = delete;
+
+  /// Throws for a value out of range, so that it shows before the model is loaded.
+  void check() const;
+
+  GenerateOptions options;
+  std::optional<std::uint64_t> seed;  ///< Nothing if the tool is to choose.
+};
+
+}  // namespace ntx::tool
