@@ -70,14 +70,15 @@ void report(const BatchFileReport& result, const Engine<>& engine, bool json) {
                     {"peak_ram", detail::peak_ram()}});
 }
 
-void run(const tool::EngineFlags& flags, const tool::SamplingFlags& sampling, const Files& files) {
+void run(tool::EngineFlags& flags, const tool::SamplingFlags& sampling, const Files& files) {
   if (flags.json && files.output == "-") throw UsageError{"--json and -o - would both write to stdout"};
   sampling.check();
   BatchFile batch{files.input, files.output, {sampling.options, sampling.seed}};
+  flags.options.callers_ram = batch.ram_needed();
   Engine<> engine = flags.load([&](const Planned& planned) {
     planned.tokenizer();
     for (const std::string& model : batch.earlier_models()) {
-      if (model != planned.placement.files.front().filename())
+      if (model != detail::model_label(planned.placement))
         flags.options.on_note("the output has results from " + detail::printable(model) + ", which are kept");
     }
   });

@@ -36,9 +36,22 @@ class BatchFile {
                                        "; remove that result, or write to another file")};
     }
     earlier_models_ = records.models;
+    output_bytes_ = content.size();
   }
 
-  /// The names of the model files that gave the output's results before.
+  /// About the RAM that it takes while it runs, for Options::callers_ram.
+  std::uint64_t ram_needed() const {
+    constexpr std::uint64_t upkeep = 1024;  // Of a line.
+    std::uint64_t bytes = 3 * output_bytes_;
+    for (const detail::RequestLine& line : lines_) {
+      // A text is held with its tokens, at about two bytes to a token.
+      const auto* const text = std::get_if<std::string>(&line.prompt);
+      bytes += upkeep + (text != nullptr ? 3 * text->size() : 3 * sizeof(Token) * std::get<1>(line.prompt).size());
+    }
+    return bytes;
+  }
+
+  /// The models that gave the output's results before.
   const std::set<std::string>& earlier_models() const { return earlier_models_; }
 
   /// Serves each request that has no result yet. Those that had an error are tried again.
@@ -47,7 +60,7 @@ class BatchFile {
     engine.truncate(0, 0);
     BatchFileReport report;
     const Work work = resume(engine.tokenizer(), engine.free_context(), report);
-    const std::string model = engine.placement().files.front().filename().string();
+    const std::string model = detail::model_label(engine.placement());
     const auto write = [&](std::span<const BatchResult> results) {
       std::string text;
       for (const auto& [index, generation, error] : results) {
@@ -82,6 +95,7 @@ class BatchFile {
     if (!line.error.empty()) throw UsageError{line.error};
     const auto* const text = std::get_if<std::string>(&line.prompt);
     BatchRequest request{text != nullptr ? tokenizer.encode(*text) : std::get<1>(line.prompt), line.options};
+    request.prompt.shrink_to_fit();
     static_cast<void>(detail::start_request(request, tokenizer, room));
     return request;
   }
@@ -105,6 +119,7 @@ class BatchFile {
       }
     }
     if (records.whole_bytes < content.size()) journal_.cut(records.whole_bytes);
+    if (records.whole_bytes > 0 && content[records.whole_bytes - 1] != '\n') journal_.append("\n");
     write_errors(errors, records);
     return work;
   }
@@ -129,6 +144,7 @@ class BatchFile {
   std::vector<detail::RequestLine> lines_;
   detail::Journal journal_;
   std::set<std::string> earlier_models_;
+  std::uint64_t output_bytes_ = 0;
 };
 
 }  // namespace ntx

@@ -42,7 +42,6 @@ struct EngineState {
 
   Policy policy;
   Io backend;
-  bool backend_prepared = false;
   ModelFile file;
   std::optional<Tokenizer> tokenizer;
   std::unique_ptr<Device> gpu;  // Null if the CPU does all the work.
@@ -65,7 +64,7 @@ struct EngineState {
       draft_file.emplace(Quant{}, path, required_tokenizer(), context_of(options, file.description.shape), hardware);
     const SkippedLayers skipped =
         options.skip.enabled() || options.speculation.self ? choose_layers(options, hardware) : SkippedLayers{};
-    if (draft_file) hardware.guest = draft_file->memory();
+    if (draft_file) hardware.draft = draft_file->memory();
     Blueprint made = file.plan(policy, hardware, options, Measuring::if_needed);
     made.placement.skipped = skipped;
     return made;
@@ -111,7 +110,6 @@ struct EngineState {
 
   /// The last steps before loading.
   Io& prepare(const Blueprint& planned) {
-    if (std::exchange(backend_prepared, true)) return backend;
     const MemoryUse& ram = planned.placement.ram;
     if constexpr (io::Prepares<Io>) backend.prepare({.spare_ram = ram.budget - ram.total()});
     const std::size_t alignment = backend.alignment();

@@ -42,7 +42,7 @@ Placement preview(const std::filesystem::path& path, const Options& wanted, cons
     hardware.budgets.all_free_vram = false;
   }
   if (const std::filesystem::path& draft = options.speculation.draft_model; !draft.empty())
-    hardware.guest =
+    hardware.draft =
         detail::DraftFile{Quant{}, draft, tokenizer(), detail::context_of(options, file.description.shape), hardware}
             .memory();
   SkippedLayers skipped;

@@ -112,7 +112,7 @@ TEST_CASE("cuda: each text of a batch is as it would be alone, but for near-ties
   int ties = 0;
   for (std::size_t index = 0; index < requests.size(); ++index)
     ties += near_ties(engine, requests[index].prompt, requests[index].options.sampling,
-                      served.results[index].generation.tokens, 0.03F);
+                      served.results[index].generation.tokens);
   MESSAGE(ties, " near-ties in ", served.progress.new_tokens, " tokens");
 }
 

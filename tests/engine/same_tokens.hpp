@@ -2,32 +2,44 @@
 #pragma once
 
 #include <algorithm>
+#include <random>
 
 #include "harness.hpp"
 
 namespace ntx::test {
 
-/// Decodes `tokens` one by one. Each must be what sampling gives there, or would be if it and the winner were off by
-/// `slack` standard deviations of the logits. Returns how many such near-ties there were.
+/// Whether sampling gives `token` from some logits that are each within 3% of their standard deviation of these. A
+/// filter's cut can tie too, so it may take more than the two tokens to move.
+inline bool is_near_tie(Sampler& sampler, std::span<const float> logits, std::span<const Token> history, Token token) {
+  double squares = 0;
+  for (const float logit : logits) squares += logit * logit;
+  const auto nudge = static_cast<float>(0.03 * std::sqrt(squares / logits.size()));
+  std::mt19937 random{1};
+  std::vector<float> moved(logits.size());
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    std::ranges::transform(logits, moved.begin(),
+                           [&](float logit) { return logit + (random() % 2 == 0 ? nudge : -nudge); });
+    if (sampler.sample(moved, history) == token) return true;
+  }
+  return false;
+}
+
+/// Decodes `tokens` one by one. Each must be what sampling gives there, or a near-tie. Returns how many of those.
 inline int near_ties(Engine<>& engine, std::vector<Token> history, const Sampling& sampling,
-                     std::span<const Token> tokens, float slack) {
+                     std::span<const Token> tokens) {
   Sampler sampler{sampling, history.size()};
   engine.truncate(0, 0);
-  std::span<const float> row = engine.feed(history);
+  std::span<const float> logits = engine.feed(history);
   int ties = 0;
   for (const Token token : tokens) {
-    std::vector<float> logits{row.begin(), row.end()};
     if (const Token plain = sampler.sample(logits, history); plain != token) {
-      double squares = 0;
-      for (const float logit : logits) squares += logit * logit;
-      const auto nudge = static_cast<float>(slack * std::sqrt(squares / logits.size()));
-      logits[token] += nudge;
-      logits[plain] -= nudge;
-      CHECK(sampler.sample(logits, history) == token);
+      INFO("seed ", sampling.seed, ": the logit is ", logits[token], ", and that of plain decoding's token ",
+           logits[plain]);
+      CHECK(is_near_tie(sampler, logits, history, token));
       ++ties;
     }
     history.push_back(token);
-    row = engine.feed({&token, 1});
+    logits = engine.feed({&token, 1});
   }
   return ties;
 }

@@ -121,7 +121,7 @@ TEST_CASE("cuda: every drafter gives the tokens of plain decoding, but for near-
       std::size_t accepted = 0;
       for (unsigned seed = 0; seed < 24; ++seed) {
         const Generation guessed = engine.generate(prompt_of(seed), options_of(seed));
-        ties += near_ties(plain, prompt_of(seed), some_sampling(seed), guessed.tokens, 0.03F);
+        ties += near_ties(plain, prompt_of(seed), some_sampling(seed), guessed.tokens);
         tokens += guessed.tokens.size();
         accepted += guessed.accepted;
       }

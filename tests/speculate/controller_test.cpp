@@ -120,6 +120,15 @@ TEST_CASE("a fixed depth leaves the size to the controller") {
   CHECK(simulate(streaming, 0.7, 500, {.depth = 0}).usual_rows == 1);
 }
 
+TEST_CASE("no level is wider than the pass, whose room a model's own layers share") {
+  Guesses guesses;
+  guesses.start(0);
+  for (Token token = 0; token < 20; ++token) guesses.add(Guesses::root, token, 0.05F, detail::Guesser::drafter, 0);
+  detail::Controller fixed{{.depth = 2, .nodes = 3}};
+  fixed.start(3, 100);
+  CHECK(fixed.level(guesses, 1, 0).size() == 3);
+}
+
 TEST_CASE("lookup follows the longest match, and goes round a text that repeats") {
   CHECK(looked_up("the cat sat; a hat off; the cat", 3) == std::vector<std::string>{" ", " s", " sa"});
   CHECK(looked_up("xababab", 5).back() == "ababa");

@@ -61,7 +61,7 @@ def requests(count, tokens=8):
 def test_each_result_is_what_ntx_run_gives(ntx, tiny, job):
     fields = [
         {"temperature": 0},
-        {"temperature": 0.7, "top_p": 0.5, "seed": 5},
+        {"temperature": 0.7, "top_p": 0.5, "seed": 5.0},
         {"presence_penalty": 1.5, "frequency_penalty": 0.5, "top_k": 0, "min_p": 0, "stop": None},
         {"stop": "e", "n": 1, "model": "any", "metadata": {"page": 3}},
         {},
@@ -166,7 +166,13 @@ def test_a_mended_line_loses_its_error_and_added_lines_are_served(job):
 
 def test_other_files_are_never_overwritten(ntx, job):
     job.write(requests(2))
-    for content in ["my notes", "my notes\n", job.input.read_text(), job.input.read_text().splitlines()[0]]:
+    for content in [
+        "my notes",
+        "my notes\n",
+        "{'my': 1}",
+        job.input.read_text(),
+        job.input.read_text().splitlines()[0],
+    ]:
         job.output.write_text(content)
         assert "line 1 is not a batch's output" in job.error()
         assert job.output.read_text() == content
@@ -198,6 +204,29 @@ def test_a_write_that_fails_leaves_whole_records(job):
     assert 0 < len(job.records()) < 50
     job.run()
     assert len(job.records()) == 50
+
+
+def test_a_whole_record_without_its_line_break_is_kept(job):
+    job.write(requests(1))
+    job.run()
+    job.output.write_bytes(job.output.read_bytes().rstrip())
+    job.write(requests(2)[1:])
+    job.run()
+    assert sorted(record["id"] for record in job.records()) == ["r0", "r1"]
+
+
+def test_lossy_results_say_so(ntx, job):
+    job.write(requests(1))
+    job.run("--skip-layers", 1)
+    assert "lossy" in job.records()[0]["model"]
+    assert b"has results from tiny.gguf (lossy" in execute(ntx.path("batch"), *job.flags).stderr
+
+
+def test_the_input_and_the_samplers_stay_within_the_budget(ntx, smollm, job):
+    long = [{"id": n, "prompt": "Some words. " * 600, "max_tokens": 0} for n in range(1000)]
+    job.write([*long, *({"id": f"s{n}", "prompt": "a", "max_tokens": 2, "top_k": 0} for n in range(64))])
+    summary = ntx.json("batch", "-m", smollm("Q4_0"), *job.flags[2:], "-c", 2048, "--ram", "180M")
+    assert summary["errors"] == 0 and summary["peak_ram"] <= 180 << 20
 
 
 def test_pipes_and_progress(ntx, tiny):

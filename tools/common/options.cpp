@@ -89,7 +89,8 @@ void EngineFlags::add_speculation(CLI::App& app) {
   Speculation& speculation = options.speculation;
   app.add_option("--draft-model", speculation.draft_model,
                  "A small model with the same vocabulary, to guess tokens with")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->check([](const std::string& name) { return name.empty() ? "the file's name is empty" : ""; });
   app.add_flag("--self-spec", speculation.self, "Guess tokens with the model's own resident layers");
   app.add_flag("--lookup", speculation.lookup, "Guess tokens from the prompt and the output so far");
   app.add_option("--draft-k", speculation.depth, "The depth of the tree of guesses (default: what pays)")

@@ -33,6 +33,13 @@ struct JsonField {
       fail(concat("must be a whole number from ", least, " to ", std::numeric_limits<int>::max()));
     return static_cast<int>(number);
   }
+  /// A negative number wraps round.
+  std::uint64_t bits() const {
+    if (value.is_number_integer()) return value.get<std::uint64_t>();
+    const double number = value.is_number() ? value.get<double>() : std::nan("");
+    if (!(std::abs(number) <= 0x1p53) || number != std::floor(number)) fail("must be a whole number of up to 64 bits");
+    return static_cast<std::uint64_t>(static_cast<std::int64_t>(number));
+  }
   bool boolean() const {
     if (!value.is_boolean()) fail("must be true or false");
     return value.get<bool>();
@@ -83,8 +90,7 @@ inline bool apply_sampling_field(const JsonField& field, GenerateOptions& option
   } else if (key == "logit_bias") {
     sampling.logit_bias = field.biases();
   } else if (key == "seed") {
-    if (!value.is_number_integer()) field.fail("must be a whole number of up to 64 bits");
-    sampling.seed = value.get<std::uint64_t>();
+    sampling.seed = field.bits();
   } else if (key == "stop") {
     options.stop = field.strings();
   } else if (key == "ignore_eos") {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ntx/batch/request_line.hpp"
+#include "ntx/model/placement.hpp"
 
 namespace ntx::detail {
 
@@ -23,6 +24,13 @@ inline std::string record_line(const RequestLine& request, nlohmann::ordered_jso
 
 inline std::string error_record(const RequestLine& request, const std::string& error) {
   return record_line(request, {{"error", concat("line ", request.number, ": ", error)}});
+}
+
+/// What made a result, for people.
+inline std::string model_label(const Placement& placement) {
+  const std::size_t skipped = placement.skipped.layers.size();
+  return placement.files.front().filename().string() +
+         (skipped > 0 ? concat(" (lossy, layers skipped: ", skipped, ")") : "");
 }
 
 inline std::string result_record(const RequestLine& request, const Generation& result, const std::string& model) {
@@ -45,14 +53,15 @@ struct Records {
 
   /// Throws unless all of `content` is a batch's output, but for a torn last line.
   Records(std::string_view content, const std::string& name) : whole_bytes{content.rfind('\n') + 1} {
+    const std::string_view tail = content.substr(whole_bytes);
+    constexpr std::string_view start = R"({"id":)";
+    const bool may_be_torn = whole_bytes > 0 || tail.starts_with(start) || start.starts_with(tail);
+    if (!may_be_torn || nlohmann::json::accept(tail)) whole_bytes = content.size();
     for_each_line(content.substr(0, whole_bytes),
                   [&](std::size_t number, std::string_view text) { read(text, number, name); });
-    // A torn line may be the only one.
-    const std::string_view tail = content.substr(whole_bytes);
-    if (lines.empty() && !tail.empty() && (tail.front() != '{' || nlohmann::json::accept(tail))) parse(tail, 1, name);
   }
 
-  std::size_t whole_bytes;
+  std::size_t whole_bytes;  ///< The last of these lines may lack its line break.
   std::vector<Line> lines;
   std::map<std::string, std::string> digests;  ///< Of the requests that have results, by id.
   std::set<std::string> models;

@@ -65,7 +65,7 @@ inline nlohmann::json parse_request(std::string_view text) {
 inline void read_request(std::string_view text, const BatchDefaults& defaults, RequestLine& line) {
   nlohmann::json request = parse_request(text);
   const nlohmann::json& id = request["id"];
-  if (!id.is_string() && !id.is_number_integer()) throw UsageError{"'id' must be given, as a string or a whole number"};
+  if (!id.is_string() && !id.is_number()) throw UsageError{"'id' must be given, as a string or a number"};
   line.id = id.dump();
   if (request["prompt"].is_null()) throw UsageError{"'prompt' must be given"};
   for (const char* ignored : {"model", "user", "metadata", "stream"}) request.erase(ignored);

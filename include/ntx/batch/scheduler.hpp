@@ -196,6 +196,7 @@ class Scheduler {
       job.error = error.what();
       return;
     }
+    job.text.sampler().shrink();
     job.text.take(token);
     if (!job.text.finished() && job.text.history().size() > capacity_) job.text.finish(Finish::context_full);
   }

@@ -21,18 +21,19 @@ namespace ntx::detail {
 using LoadWhole = std::function<Model&(std::uint32_t tokens)>;
 
 /// One device does all the arithmetic, so that the measurements repeat.
-inline Blueprint plan_for_study(const ModelFile& file, Hardware hardware, const Options& options,
+inline Blueprint plan_for_study(const ModelFile& file, const Hardware& hardware, const Options& options,
                                 std::uint32_t tokens) {
   const ModelShape& shape = file.description.shape;
   const std::uint64_t logit_rows = hardware.budgets.ram / 8 / (shape.vocabulary * sizeof(float));
+  // Two copies of the residual, and the mean changes.
+  const std::uint64_t sums = (tokens + 2 * std::uint64_t{shape.layers}) * shape.width * sizeof(double);
   const Options study{.context = tokens,
                       .batch = tokens,
                       .threads = options.threads,
                       .cpu_share = hardware.device.own_memory ? std::optional{0.0} : std::nullopt,
                       .speeds = tier::typical_speeds,
-                      .logit_rows = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(logit_rows, 2, tokens))};
-  // Two copies of the residual, and the sums.
-  hardware.guest = {.ram = (tokens + 2 * std::uint64_t{shape.layers}) * shape.width * sizeof(double)};
+                      .logit_rows = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(logit_rows, 2, tokens)),
+                      .callers_ram = options.callers_ram + sums};
   return file.plan(tier::Adaptive{}, hardware, checked(study), Measuring::if_needed);
 }
 
@@ -113,8 +114,12 @@ class LayerStudy {
       const std::size_t length = pieces_.fitted.front().size();
       try {
         whole_ = &load_(static_cast<std::uint32_t>(2 * length));
-      } catch (const BudgetError&) {
-        if (length <= Pieces::shortest) throw;
+      } catch (const BudgetError& error) {
+        if (length <= Pieces::shortest) {
+          const std::string_view cause = error.what();
+          throw BudgetError{concat("cannot measure the layers: ", cause.substr(0, cause.rfind(". "))),
+                            error.vram_needed, error.ram_needed};
+        }
         pieces_ = {text_, tokenizer_, length / 2};
       }
     }

@@ -83,6 +83,9 @@ class Sampler {
     return choose(history.size());
   }
 
+  /// Frees its scratch, which without top-k is as large as the vocabulary.
+  void shrink() { candidates_ = std::vector<Candidate>{}; }
+
   /// For drafting: `best` are another model's logits. Returns them with the penalties, and with the noise that the draw
   /// after `history` will have, so that they rank as that draw is likely to. They last until the next call.
   std::span<const ScoredToken> foresee(std::span<const ScoredToken> best, std::span<const Token> history) {

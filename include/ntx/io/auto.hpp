@@ -85,6 +85,7 @@ class Auto {
 
  private:
   void bypass_page_cache() {
+    automatic_ = false;
     try {
       choice_ = Uring{};
     } catch (const IoError& refusal) {

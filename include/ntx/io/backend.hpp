@@ -27,7 +27,7 @@ struct Read {
 };
 
 /// - `open` adds a file and returns its size.
-/// - `alignment` is a power of two, at most 4096. It may change until the last `open` and `prepare`.
+/// - `alignment` is a power of two, at most 4096. It may change until the last `open` and the last `prepare`.
 /// - `submit` starts a read and returns a ticket of any movable type.
 /// - `wait` returns once that read is whole, or throws. Either way the backend is done with its buffer.
 /// - `writes_device_memory` says whether `into` may lie in the GPU's memory.
@@ -50,7 +50,7 @@ struct Usage {
   std::uint64_t spare_ram = 0;  ///< What the RAM budget leaves for the page cache.
 };
 
-/// Optional: is told how it will be used, after the last `open`.
+/// Optional: is told how it will be used, after the last `open` and before each load. Measuring layers makes two.
 template <class B>
 concept Prepares = requires(B backend, const Usage& usage) { backend.prepare(usage); };
 

@@ -23,7 +23,7 @@ struct Hardware {
   Device* gpu = nullptr;  ///< Null if `device` is the CPU, or is only imagined.
   Device& cpu;
   Budgets budgets;
-  Budgets guest{};  ///< The part of them that is for something else than the model.
+  Budgets draft{};  ///< The part of them that a draft model takes.
 };
 
 /// Speeds are measured for a model that overflows, since only its plan can depend on them, or else to predict.
@@ -73,7 +73,7 @@ struct ModelFile {
     return {description,     {header.header_bytes, drive_changes},
             hardware.device, hardware.cpu.info(),
             options,         hardware.budgets,
-            batch,           hardware.guest};
+            batch,           hardware.draft};
   }
 
   template <tier::TierPolicy Policy>

@@ -39,10 +39,11 @@ struct Options {
   /// tier policy chooses one for each size. At 0, results are those of a resident model with the same batch, to the
   /// bit.
   std::optional<double> cpu_share;
-  tier::Speeds speeds;           ///< Those left at 0 are measured when they matter, once for each machine.
-  bool remeasure = false;        ///< Replace the measurements that were kept.
-  std::uint32_t logit_rows = 1;  ///< For Engine::logits() and forward_best(). They count against the RAM budget.
-  Speculation speculation;       ///< For generate(). It changes the speed, and not the tokens.
+  tier::Speeds speeds;            ///< Those left at 0 are measured when they matter, once for each machine.
+  bool remeasure = false;         ///< Replace the measurements that were kept.
+  std::uint32_t logit_rows = 1;   ///< For Engine::logits() and forward_best(). They count against the RAM budget.
+  std::uint64_t callers_ram = 0;  ///< What the program takes of the RAM budget for data of its own.
+  Speculation speculation;        ///< For generate(). It changes the speed, and not the tokens.
   LayerSkip skip;
   /// What layers are measured on, for `skip` and for drafting with them. By default a built-in text. The first
   /// measurement of a model loads it once more, and is kept.
@@ -85,6 +86,8 @@ inline Options checked(Options options) {
   }
   if (const std::uint32_t nodes = options.speculation.nodes.value_or(0); options.batch == 0 && nodes >= usual_batch)
     options.batch = nodes + 1;
+  if (options.calibration_text && !options.skip.enabled() && !options.speculation.self && options.on_note)
+    options.on_note("the calibration text is not used, since no layers are skipped or draft");
   if (options.threads == 0) options.threads = usable_cpus();
   if (!options.on_note) options.on_note = [](std::string_view) {};
   if (!options.on_plan) options.on_plan = [](const Planned&) {};

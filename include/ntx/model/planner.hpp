@@ -32,9 +32,9 @@ class Planner {
  public:
   static constexpr std::uint64_t program_bytes = mib(12);
 
-  /// A draft model takes `guest` out of the budgets.
+  /// A draft model takes its part out of the budgets.
   Planner(const Description& model, const Storage& storage, const DeviceInfo& device, const DeviceInfo& cpu,
-          const Options& options, const Budgets& budgets, std::uint32_t batch, const Budgets& guest = {})
+          const Options& options, const Budgets& budgets, std::uint32_t batch, const Budgets& draft = {})
       : model_{model},
         gpu_{device.own_memory},
         budgets_{budgets},
@@ -69,11 +69,11 @@ class Planner {
     }
     least_ring_ = std::max(Rings::least_bytes(widest_row), round_down(matrix_bytes_ / most_ring_turns, page_bytes));
 
-    MemoryUse& vram = placement_.vram = {.budget = budgets.vram, .draft = guest.vram};
+    MemoryUse& vram = placement_.vram = {.budget = budgets.vram, .draft = draft.vram};
     MemoryUse& ram =
         placement_.ram = {.budget = budgets.ram,
                           .scratch = workspace_.host_bytes + workspace_.partner.operand + workspace_.partner.results,
-                          .draft = guest.ram};
+                          .draft = draft.ram};
     MemoryUse& near = gpu_ ? vram : ram;
     near.weights = workspace_.vector_bytes();
     near.kv_cache = workspace_.kv_cache_bytes();
@@ -81,7 +81,7 @@ class Planner {
     // The workspace, the weights and the ring are each rounded up to a granule.
     if (gpu_)
       vram.runtime = device.context_bytes + 3 * device.granule + page_bytes + model.matrices.size() * vram_padding;
-    ram.runtime = program_bytes + header_copies * storage.header_bytes + cpu.host_bytes +
+    ram.runtime = program_bytes + options.callers_ram + header_copies * storage.header_bytes + cpu.host_bytes +
                   (gpu_ ? device.host_bytes : 0) + model.matrices.size() * ram_padding +
                   bookkeeping_bytes_a_cell * KvCache::most_listed(context_, batch_) + chunk_list_bytes() +
                   model.mean_changes.size() * sizeof(float);

@@ -48,7 +48,8 @@ class Controller {
     if (ranked.size() >= most_nodes_) floor_ = std::max(floor_, guesses[ranked[most_nodes_ - 1]].path);
     std::vector<Node> frontier;
     for (const Node node : ranked) {
-      if (guesses[node].depth == depth && frontier.size() < Speculation::widest_level) frontier.push_back(node);
+      if (guesses[node].depth == depth && frontier.size() < std::min(Speculation::widest_level, most_nodes_))
+        frontier.push_back(node);
     }
 
     std::size_t width = 0;

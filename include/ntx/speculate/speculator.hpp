@@ -35,11 +35,12 @@ class Speculator {
         tokens_{tokens},
         drafter_{std::move(drafter)},
         lookup_{settings.lookup},
+        guesses_any_{settings.depth != 0U && settings.nodes != 0U},
         controller_{settings, forecast_for(model.placement())} {}
 
   void begin(std::span<const Token> prompt) {
     controller_.renew_credit();
-    let_read(prompt, prompt.size());
+    if (guesses_any_) let_read(prompt, prompt.size());
   }
 
   /// Sequence 0 holds all of the history but its last token, and has room for that.
@@ -132,6 +133,7 @@ class Speculator {
   std::size_t tokens_;
   AnyDrafter drafter_;
   bool lookup_;
+  bool guesses_any_;
   Controller controller_;
   Guesses guesses_;
   std::vector<Row> rows_;
