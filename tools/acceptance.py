@@ -65,7 +65,7 @@ def main() -> None:
     runs: list[list[Run]] = [[] for _ in variants]
     for seed, (kind, question) in enumerate(PROMPTS):
         for flags, results in zip(variants, runs, strict=True):
-            results.append(generate(arguments.program, shared + shlex.split(flags), kind, question, seed))
+            results.append(generate(arguments.program.resolve(), shared + shlex.split(flags), kind, question, seed))
 
     plain = runs[0]
     print(f"plain: {rate(plain):.2f} tok/s")
