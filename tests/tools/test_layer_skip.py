@@ -1,7 +1,6 @@
 """Layer skip on a real model, against transformers with the same layers taken out."""
 
 import copy
-import json
 
 import numpy as np
 import pytest
@@ -58,7 +57,7 @@ def pruned(whole, skipping):
     return lambda tokens: model(tokens, use_cache=False).logits
 
 
-def test_the_most_similar_layers_are_skipped(whole, pieces, skipping):
+def test_each_layers_similarity(whole, pieces, skipping):
     similarities = []
 
     def note(_, arguments, output):
@@ -69,7 +68,6 @@ def test_the_most_similar_layers_are_skipped(whole, pieces, skipping):
     for hook in hooks:
         hook.remove()
     assert skipping["skipped"]["similarities"] == pytest.approx(similarities, abs=2e-4)
-    assert skipping["skipped"]["layers"] == sorted(np.argsort(similarities)[-3:])
 
 
 def test_the_cost_is_that_on_the_held_out_piece(whole, pruned, pieces, skipping):
@@ -100,13 +98,14 @@ def test_skipped_layers_take_no_memory(ntx, flags, skipping):
     assert fewer["skipped"] == skipping["skipped"]
 
 
-def test_a_threshold_takes_the_layers_above_it_from_what_was_kept(ntx, flags, skipping):
-    third, fourth = sorted(skipping["skipped"]["similarities"], reverse=True)[2:4]
-    more = ["--skip-threshold", (third + fourth) / 2, "-p", "a", "-n", 1, "--json"]
-    result = execute(ntx.path("run"), *flags, *more)
-    assert json.loads(result.stdout)["skipped"] == skipping["skipped"]
-    assert b"measuring" not in result.stderr
-    assert all(word in result.stderr for word in (b"lossy", b"perplexity", b"KL divergence", b"top-1 agreement"))
+def test_a_threshold_takes_the_layers_above_it(ntx, flags, skipping):
+    similarities = skipping["skipped"]["similarities"]
+    third, fourth = sorted(similarities, reverse=True)[2:4]
+    command = [*flags, "--skip-threshold", (third + fourth) / 2, "-p", "a", "-n", 1]
+    assert ntx.json("run", *command)["skipped"]["layers"] == sorted(np.argsort(similarities)[-3:])
+    again = execute(ntx.path("run"), *command).stderr
+    assert b"measuring" not in again
+    assert all(word in again for word in (b"lossy", b"perplexity", b"KL divergence", b"top-1 agreement"))
 
 
 def test_what_cannot_work_is_refused(ntx, flags, skipping, tmp_path):

@@ -35,6 +35,7 @@ struct LayerChoice {
         throw Error{"a threshold needs the layers' measurements: run the model once with it"};
       skipped.similarities = measured.value_or(std::vector<double>{});
       choose_skipped(or_assumed(measured), skip, options);
+      if (skip.count > 0) try_least_harmful(study);
       if (!skipped.layers.empty()) skipped.cost = study.cost(skipped.layers);
     }
     if (options.speculation.self) {
@@ -72,6 +73,18 @@ struct LayerChoice {
     skipped.layers = highest_first(similarities);
     skipped.layers.resize(count);
     std::ranges::sort(skipped.layers);
+  }
+
+  /// A late layer can turn its input by little and still matter much, and the trial misses what a layer does for later
+  /// tokens. Each ranking is far better on some models, so both are tried.
+  void try_least_harmful(LayerStudy& study) {
+    const LayerStudy::Numbers harms = study.harms();
+    if (!harms) return;
+    std::vector<std::uint32_t> layers = highest_first(*harms);
+    layers.erase(layers.begin(), layers.end() - static_cast<std::ptrdiff_t>(skipped.layers.size()));
+    std::ranges::sort(layers);
+    if (layers != skipped.layers && study.divergence(layers) < study.divergence(skipped.layers))
+      skipped.layers = layers;
   }
 
   std::vector<double> importances_;

@@ -1,6 +1,7 @@
 // A model's layers on one text: remembered, or measured now.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <span>
@@ -59,18 +60,27 @@ class LayerStudy {
   Numbers changes() {
     return remembered("changes", std::size_t{shape_.layers} * shape_.width, [&] { return effects().changes; });
   }
+  /// How much each layer is missed where its mean change stands in for it, as in a draft, or where nothing does.
   Numbers importances() {
-    return remembered("importances", shape_.layers, [&] {
-      ImportanceTrial trial{whole(), effects().changes, final_weights_};
-      for (const Piece& piece : pieces_.fitted) trial.run(piece);
-      return trial.importances();
+    return remembered("importances", shape_.layers, [&] { return run_trial(effects().changes); });
+  }
+  Numbers harms() {
+    return remembered("harms", shape_.layers,
+                      [&] { return run_trial(std::vector<double>(std::size_t{shape_.layers} * shape_.width)); });
+  }
+
+  /// On two of the pieces that are not held out, for choosing between sets.
+  std::optional<double> divergence(std::span<const std::uint32_t> skipped) {
+    const Numbers numbers = remembered("divergence" + without(skipped), 1, [&] {
+      Model& model = whole();
+      return std::vector{
+          measure_skip_cost(model, skipped, std::array{pieces_.fitted.front(), pieces_.fitted.back()}).kl_divergence};
     });
+    return numbers ? std::optional{numbers->front()} : std::nullopt;
   }
 
   std::optional<SkipCost> cost(std::span<const std::uint32_t> skipped) {
-    std::string subject = "cost without";
-    for (const std::uint32_t layer : skipped) subject += concat(' ', layer);
-    const Numbers numbers = remembered(subject, 5, [&] {
+    const Numbers numbers = remembered("cost" + without(skipped), 5, [&] {
       Model& model = whole();
       const auto [before, after, divergence, agreement, tokens] = measure_skip_cost(model, skipped, pieces_.held_out);
       return std::vector{before, after, divergence, agreement, static_cast<double>(tokens)};
@@ -105,6 +115,18 @@ class LayerStudy {
       options_.on_note(concat("cannot keep what was measured of the layers: ", error.what()));
     }
     return numbers;
+  }
+
+  static std::string without(std::span<const std::uint32_t> skipped) {
+    std::string text = " without";
+    for (const std::uint32_t layer : skipped) text += concat(' ', layer);
+    return text;
+  }
+
+  std::vector<double> run_trial(std::span<const double> stand_ins) {
+    ImportanceTrial trial{whole(), stand_ins, final_weights_};
+    for (const Piece& piece : pieces_.fitted) trial.run(piece);
+    return trial.importances();
   }
 
   /// Small budgets get shorter pieces.

@@ -12,10 +12,10 @@
 
 namespace ntx {
 
-/// Lossy. It takes the layers whose output is most like their input, by cosine similarity. Give one of the two.
+/// Lossy. Give one of the two.
 struct LayerSkip {
-  std::uint32_t count = 0;
-  std::optional<double> threshold;  ///< Every layer that is more similar than this.
+  std::uint32_t count = 0;          ///< That many layers, chosen by measurement.
+  std::optional<double> threshold;  ///< Every layer whose input and output have a greater cosine similarity.
 
   bool enabled() const { return count > 0 || threshold; }
 };
