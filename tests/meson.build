@@ -12,8 +12,10 @@ foreach folder : ['core', 'quant', 'io', 'gguf', 'tier', 'device', 'stream', 'mo
   subdir(folder)
 endforeach
 
+suite_programs = {}
 foreach name, sources : suites
   suite = executable('test-' + name, sources, dependencies: test_dep, override_options: ['optimization=1'])
+  suite_programs += {name: suite}
   test(name, suite, suite: 'unit', timeout: 600, env: {'NTX_CACHE': meson.current_build_dir() / 'cache'})
   if name == 'engine' and with_cuda
     variables = {'NTX_CACHE': meson.current_build_dir() / 'cache', 'NTX_CUDA_ISA': 'sm_80'}
@@ -23,4 +25,5 @@ endforeach
 
 if get_option('tools')
   subdir('tools')
+  subdir('nvme')
 endif

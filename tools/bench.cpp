@@ -25,6 +25,7 @@ struct Round {
   double guesses = 0;
   double draft_seconds = 0;
   double check_seconds = 0;
+  double speed_up = 0;  ///< Over plain decoding by the same engine.
 };
 
 struct Result {
@@ -44,12 +45,21 @@ double median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
-/// Ended by its callback, since a limit on the tokens would cut the last trees short.
+/// Plain decoding goes before and after, so that a machine's drift cancels. The callback ends each text, since a limit
+/// on the tokens would cut the last trees short.
 Round time_rounds(Engine<>& engine, std::span<const Token> prompt, int tokens) {
-  const Generation made = engine.generate(prompt, {.sampling = {.temperature = 0}, .ignore_end = true},
-                                          [&](std::string_view) { return tokens-- > 0; });
+  const auto generate = [&](bool speculate, int left) {
+    const GenerateOptions options{.sampling = {.temperature = 0}, .ignore_end = true, .speculate = speculate};
+    return engine.generate(prompt, options, [&](std::string_view) { return left-- > 0; });
+  };
+  const Generation before = generate(false, (tokens + 1) / 2);
+  const Generation made = generate(true, tokens);
+  const Generation after = generate(false, (tokens + 1) / 2);
+  const double plain =
+      tool::rate(before.decode_passes + after.decode_passes, before.decode_seconds + after.decode_seconds);
   const auto rounds = static_cast<double>(std::max<std::size_t>(made.decode_passes, 1));
-  return {made.drafted / rounds, made.draft_seconds / rounds, (made.decode_seconds - made.draft_seconds) / rounds};
+  return {made.drafted / rounds, made.draft_seconds / rounds, (made.decode_seconds - made.draft_seconds) / rounds,
+          plain > 0 ? tool::rate(tool::decoded_tokens(made), made.decode_seconds) / plain : 0};
 }
 
 Result time_engine(const tool::EngineFlags& flags, Workload& work) {
@@ -85,11 +95,8 @@ Result time_engine(const tool::EngineFlags& flags, Workload& work) {
   }
   result.prompt_rate = median(prompt_rates);
   result.decode_rate = median(decode_rates);
-  if (flags.options.speculation.enabled() && work.decode > 0) {
-    const std::span prompt = all.first(std::max(work.prompt, 1));
-    time_rounds(engine, prompt, 1);  // Warms up.
-    result.round = time_rounds(engine, prompt, work.decode * work.repetitions);
-  }
+  if (flags.options.speculation.enabled() && work.decode > 0)
+    result.round = time_rounds(engine, all.first(std::max(work.prompt, 1)), work.decode * work.repetitions);
   result.peak_ram = detail::peak_ram();
   for (const detail::Segment& segment : engine.segments()) {
     if (segment.data == nullptr && segment.matrix < result.placement.tensors.size())
@@ -103,8 +110,11 @@ void bench(tool::EngineFlags& flags, Workload work) {
   if (flags.options.context == 0 && needed > 4096) flags.options.context = needed;
   const Result result = time_engine(flags, work);
   tier::Speeds ceilings = tool::measure_memory_ceilings(result.placement, detail::checked(flags.options).threads);
+  // A bound drive has no files to read plainly, so the plan's measurement through the backend must do.
   if (!result.on_disk.empty())
-    ceilings.disk = tool::measure_disk_ceiling(result.placement, result.on_disk, result.direct_reads);
+    ceilings.disk = flags.reads_paths()
+                        ? tool::measure_disk_ceiling(result.placement, result.on_disk, result.direct_reads)
+                        : result.placement.speeds.disk;
   const tier::PassTime limit = tool::shortest_pass(result.placement, ceilings);
   const double fraction = result.decode_rate * limit.seconds;
 
@@ -113,7 +123,8 @@ void bench(tool::EngineFlags& flags, Workload work) {
     if (result.round)
       round = {{"guesses", result.round->guesses},
                {"draft_s", result.round->draft_seconds},
-               {"check_s", result.round->check_seconds}};
+               {"check_s", result.round->check_seconds},
+               {"speed_up", result.round->speed_up}};
     tool::print_json({{"device", result.placement.device},
                       {"io", result.io},
                       {"prompt_tokens", work.prompt},
@@ -145,10 +156,11 @@ void bench(tool::EngineFlags& flags, Workload work) {
               << format_number(100 * fraction) << "% of the limit\n";
   }
   if (!result.round) return;
-  const auto [guesses, draft_seconds, check_seconds] = *result.round;
+  const auto [guesses, draft_seconds, check_seconds, speed_up] = *result.round;
   std::cout << "round     " << format_number(1e3 * draft_seconds) << " ms to draft and "
             << format_number(1e3 * check_seconds) << " to check " << format_number(guesses) << " guesses: the time of "
-            << format_number((draft_seconds + check_seconds) * result.decode_rate) << " tokens\n";
+            << format_number((draft_seconds + check_seconds) * result.decode_rate) << " tokens; "
+            << format_number(speed_up) << " times plain decoding\n";
 }
 
 }  // namespace

@@ -9,8 +9,9 @@ tool_common = static_library(
   override_options: light,
 )
 
-foreach name : ['batch', 'bench', 'convert', 'perplexity', 'plan', 'run', 'synth', 'tokenize']
-  executable(
+programs = {}
+foreach name : ['batch', 'bench', 'convert', 'nvme', 'perplexity', 'plan', 'run', 'synth', 'tokenize']
+  program = executable(
     'ntx-' + name,
     name + '.cpp',
     dependencies: tool_dependencies,
@@ -18,4 +19,5 @@ foreach name : ['batch', 'bench', 'convert', 'perplexity', 'plan', 'run', 'synth
     override_options: name in ['batch', 'bench', 'plan', 'run'] ? light : [],
     install: true,
   )
+  programs += {name: program}
 endforeach

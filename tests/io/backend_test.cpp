@@ -6,6 +6,7 @@
 
 #include "io/fixture.hpp"
 #include "io/mock_cufile.hpp"
+#include "io/soft_nvme.hpp"
 #include "ntx/io/auto.hpp"
 
 using namespace ntx;
@@ -35,8 +36,38 @@ struct CuFileToDevice : CuFileToHost {
   }
 };
 
+/// Puts each file on a drive in software, and opens its map.
+struct SoftNvme : private std::unique_ptr<test::SoftMachine>, io::Nvme {
+  SoftNvme() : unique_ptr{std::make_unique<test::SoftMachine>()}, Nvme{get()->backend()} {}
+
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): as above.
+  std::uint64_t open(const std::filesystem::path& path) { return Nvme::open(get()->store(get()->place(path))); }
+};
+
+std::filesystem::path folder_from(const char* variable) {
+  return std::getenv(variable) != nullptr ? std::getenv(variable) : "";
+}
+
+/// In the guest of tests/nvme, whose drive has the same files, with maps of the same names.
+struct BoundNvme : io::Nvme {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): as above.
+  std::uint64_t open(const std::filesystem::path& path) {
+    return Nvme::open(std::filesystem::is_regular_file(path) ? folder_from("NTX_TEST_NVME_MAPS") / path.filename()
+                                                             : path);
+  }
+};
+
+std::filesystem::path write_sparse(const std::filesystem::path& path) {
+  std::ofstream{path}.close();
+  std::filesystem::resize_file(path, gib(4) + 5);
+  std::ofstream{path, std::ios::app} << "beyond";
+  return path;
+}
+
 template <class Backend>
 bool can_run() {
+  // The suite of guests runs this one, or says that it was skipped.
+  if (std::same_as<Backend, BoundNvme>) return !folder_from("NTX_TEST_NVME_MAPS").empty();
   constexpr bool needs_uring =
       std::same_as<Backend, io::Uring> || std::same_as<Backend, AutoUring> || std::same_as<Backend, test::FaultyUring>;
   return !needs_uring || test::uring_works();
@@ -83,9 +114,28 @@ TYPE_TO_STRING(CuFileToHost);
 TYPE_TO_STRING(CuFileToDevice);
 TYPE_TO_STRING(io::Auto);
 TYPE_TO_STRING(AutoUring);
+TYPE_TO_STRING(SoftNvme);
+TYPE_TO_STRING(BoundNvme);
+
+TEST_CASE("writes the files for a bound drive" * doctest::skip()) {
+  const std::filesystem::path folder = folder_from("NTX_TEST_NVME_FILES");
+  std::ofstream{folder / "first"} << test::ReadFixture::content();
+  std::ofstream{folder / "second"} << "short";
+  write_sparse(folder / "sparse");
+  const detail::Descriptor file{::open((folder / "reserved").c_str(), O_CREAT | O_WRONLY, 0644)};
+  CHECK(::fallocate(file.get(), 0, kib(100), kib(900)) == 0);
+  CHECK(::pwrite(file.get(), "middle", 6, 500000) == 6);
+}
+
+TEST_CASE("holes and unwritten extents are zeros on a bound drive") {
+  if (!can_run<BoundNvme>()) return;
+  io::Nvme backend;
+  REQUIRE(backend.open(folder_from("NTX_TEST_NVME_MAPS") / "reserved") == kib(1000));
+  CHECK(read(backend, 0, 0, kib(1000)) == std::string(kib(1000), '\0').replace(500000, 6, "middle"));
+}
 
 TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Uring, CuFileToHost, CuFileToDevice, io::Auto,
-                   AutoUring) {
+                   AutoUring, SoftNvme, BoundNvme) {
   if (!can_run<Backend>()) return;
   const test::ReadFixture fixture;
   const auto& folder = fixture.folder;
@@ -113,13 +163,11 @@ TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Uring,
     CHECK(fixture.buffer_holds_file());
   }
   SUBCASE("reads past 4 GiB") {
-    const auto sparse = folder.write("sparse", "");
-    std::filesystem::resize_file(sparse, gib(4) + 5);
-    std::ofstream{sparse, std::ios::app} << "beyond";
-    CHECK(backend.open(sparse) == gib(4) + 11);
+    CHECK(backend.open(write_sparse(folder / "sparse")) == gib(4) + 11);
     CHECK(read(backend, 1, gib(4) + 5, 6) == "beyond");
   }
   SUBCASE("names the file and offset of a read that comes up short, and goes on") {
+    if (!io::reads_paths(backend)) return;  // Nothing can truncate a file on a bound drive.
     std::filesystem::resize_file(path, 10000);
     const std::string message = test::error_of<IoError>([&] { read(backend, 0, 8192, 8192); });
     CHECK_CONTAINS(message, path.string() + ": cannot read at offset 10000: the file was truncated");
@@ -157,8 +205,7 @@ TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Uring,
   }
   SUBCASE("writes nothing after it is destroyed with reads in flight") {
     {
-      Backend doomed;
-      doomed.open(path);
+      Backend doomed = std::move(backend);
       const auto first = doomed.submit({0, 0, buffer.span().first(4096)});
       doomed.submit({0, 4096, buffer.span().subspan(4096)});
       doomed.wait(first);

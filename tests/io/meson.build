@@ -7,7 +7,8 @@ cufile_mock = custom_target(
 
 suites += {
   'io': [
-    files('auto_test.cpp', 'backend_test.cpp', 'cufile_test.cpp', 'drive_test.cpp', 'faults.cpp', 'uring_test.cpp'),
+    files('auto_test.cpp', 'backend_test.cpp', 'cufile_test.cpp', 'drive_test.cpp', 'faults.cpp'),
+    files('nvme_test.cpp', 'uring_test.cpp'),
     cufile_mock,
   ],
 }

@@ -43,7 +43,9 @@ EngineFlags::EngineFlags(CLI::App& app) {
     options.cache_type = name == "q8_0" ? CacheType::q8_0 : CacheType::f16;
   };
 
-  app.add_option("-m,--model", model, "A GGUF file, or any of its shards")->required()->type_name("FILE");
+  app.add_option("-m,--model", model, "A GGUF file, or any of its shards; with --io nvme, its map")
+      ->required()
+      ->type_name("FILE");
   add_size("--vram", options.vram, "All that ntx may take of VRAM, such as 24G (default: what is free)");
   add_size("--ram", options.ram, "All that ntx may take of RAM (default: what is available)");
   app.add_option("-c,--ctx-size", options.context, "Tokens of context (default: 4096, or the model's if smaller)")
@@ -61,7 +63,7 @@ EngineFlags::EngineFlags(CLI::App& app) {
   app.add_option("--tier", tier_, "How to place the weights")
       ->check(CLI::IsMember({"auto", "adaptive", "resident", "streaming"}));
   app.add_option("--io", io_, "How to read the files")
-      ->check(CLI::IsMember({"auto", "pread", "mmap", "uring", "cufile"}));
+      ->check(CLI::IsMember({"auto", "pread", "mmap", "uring", "cufile", "nvme", "nvme-gpu"}));
   app.add_option_function<std::string>("--cpu-share", set_share,
                                        "The part of the RAM tier that the CPU multiplies beside the GPU")
       ->type_name("auto|0..1");
@@ -70,8 +72,7 @@ EngineFlags::EngineFlags(CLI::App& app) {
   add_speed("--disk-bw", options.speeds.disk, "The drive's speed, likewise");
   add_speed("--gpu-bw", options.speeds.gpu, "The speed at which the GPU reads VRAM, likewise");
   app.add_flag("--remeasure", options.remeasure, "Measure this machine's speeds, and the layers, again");
-  app.add_option("--skip-layers", options.skip.count,
-                 "Lossy: leave out this many layers, those that change their input least")
+  app.add_option("--skip-layers", options.skip.count, "Lossy: leave out this many layers, those that matter least")
       ->transform(at_least(0));
   app.add_option("--skip-threshold", options.skip.threshold,
                  "Lossy: leave out the layers whose input and output have a greater cosine similarity");
@@ -110,6 +111,7 @@ io::Auto EngineFlags::backend() const {
   if (io_ == "mmap") return io::Mmap{};
   if (io_ == "uring") return io::Uring{};
   if (io_ == "cufile") return io::CuFile{};
+  if (!reads_paths()) return io::Nvme{{.gpu_driven = io_ == "nvme-gpu"}};
   return {};
 }
 

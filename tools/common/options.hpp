@@ -20,6 +20,7 @@ class EngineFlags {
 
   tier::Auto policy() const;
   io::Auto backend() const;
+  bool reads_paths() const { return !io_.starts_with("nvme"); }
   /// Loads the model, and shows the plan and the progress on stderr. `check` may refuse before the long part.
   Engine<> load(const std::function<void(const Planned&)>& check) const;
 

@@ -37,10 +37,10 @@ class Pages {
     }
   }
 
-  /// The start of a file that is open for writing. Empty if it cannot be mapped.
-  static Pages writable(const Descriptor& file, std::size_t bytes) {
+  /// Part of a file that is open for writing. Empty if it cannot be mapped.
+  static Pages writable(const Descriptor& file, std::size_t bytes, std::uint64_t offset = 0) {
     Pages pages;
-    pages.map(bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get());
+    pages.map(bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), offset);
     return pages;
   }
 
@@ -54,9 +54,9 @@ class Pages {
     void operator()(std::byte* address) const { ::munmap(address, bytes); }
   };
 
-  bool map(std::size_t bytes, int protection, int flags, int fd) {
+  bool map(std::size_t bytes, int protection, int flags, int fd, std::uint64_t offset = 0) {
     if (bytes == 0) return true;
-    void* const address = ::mmap(nullptr, bytes, protection, flags, fd, 0);
+    void* const address = ::mmap(nullptr, bytes, protection, flags, fd, static_cast<off_t>(offset));
     if (address == MAP_FAILED) return false;
     memory_ = {static_cast<std::byte*>(address), Unmap{bytes}};
     return true;

@@ -35,6 +35,7 @@ inline std::string_view describe_foreign_file(std::string_view start) {
   if (start.size() > 8 && start.substr(4, 5) == std::string_view{"\0\0\0\0{", 5}) {
     return "is a safetensors file, not GGUF; run ntx-convert on its folder";
   }
+  if (start.starts_with("ntx nvme map ")) return "is an NVMe map, which is read with --io nvme (io::Nvme)";
   if (start.starts_with("PK\3\4")) return "is a ZIP archive or a PyTorch checkpoint, not GGUF";
   if (start.starts_with("\x1f\x8b")) return "is compressed with gzip; unpack it first";
   if (start.find_first_not_of('\0') == std::string_view::npos) {

@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "ntx/io/cufile.hpp"
+#include "ntx/io/drive.hpp"
 #include "ntx/io/mmap.hpp"
+#include "ntx/io/nvme.hpp"
 #include "ntx/io/page_cache.hpp"
 #include "ntx/io/pread.hpp"
 #include "ntx/io/uring.hpp"
@@ -20,7 +22,7 @@ namespace ntx::io {
 /// io_uring cannot be had.
 class Auto {
  public:
-  using Choice = std::variant<Pread, Mmap, Uring, CuFile>;
+  using Choice = std::variant<Pread, Mmap, Uring, CuFile, Nvme>;
 
   Auto() : choice_{Pread{PageCache::use}}, automatic_{true} {}
   template <std::convertible_to<Choice> Backend>
@@ -54,6 +56,16 @@ class Auto {
   std::span<const std::byte> mapping(FileId file) const {
     const Mmap* mapped = std::get_if<Mmap>(&choice_);
     return mapped != nullptr ? mapped->mapping(file) : std::span<const std::byte>{};
+  }
+
+  std::string drive(FileId file) const {
+    return std::visit([&](const auto& backend) { return detail::drive_of(backend, file, paths_.at(file)); }, choice_);
+  }
+  bool reads_paths() const {
+    return std::visit([](const auto& backend) { return io::reads_paths(backend); }, choice_);
+  }
+  std::uint64_t ram_bytes() const {
+    return std::visit([](const auto& backend) { return io::ram_bytes(backend); }, choice_);
   }
 
   void register_buffer(std::span<std::byte> buffer, Memory memory) {

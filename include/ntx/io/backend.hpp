@@ -72,6 +72,27 @@ concept Maps = requires(B backend, FileId file) {
 
 // Optional: `drive(file)` names the drive that holds a file, as a string. Files on different drives are read at once.
 
+/// Optional: `reads_paths()` is false if a path only stands for the data. The drive is then measured through the
+/// backend.
+template <IoBackend B>
+bool reads_paths(const B& backend) {
+  if constexpr (requires { backend.reads_paths(); }) {
+    return backend.reads_paths();
+  } else {
+    return true;
+  }
+}
+
+/// Optional: `ram_bytes()` is what it holds once the files are open, which counts against the budget.
+template <IoBackend B>
+std::uint64_t ram_bytes(const B& backend) {
+  if constexpr (requires { backend.ram_bytes(); }) {
+    return backend.ram_bytes();
+  } else {
+    return 0;
+  }
+}
+
 /// The backend's optional `describe()`: its name and what it chose, for people.
 template <IoBackend B>
 std::string describe(const B& backend) {

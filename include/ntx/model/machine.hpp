@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <fstream>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -27,6 +28,12 @@ inline std::string processor_name() {
   return {};
 }
 
+/// For files that only the backend can reach. Empty for others.
+struct BackendDrives {
+  std::function<std::string(io::FileId)> name;
+  std::function<double(const DiskProbe&, std::span<const Extent>)> measure;
+};
+
 class SpeedFinder {
  public:
   SpeedFinder(const Description& model, const gguf::Header& header, const Options& options)
@@ -47,15 +54,17 @@ class SpeedFinder {
   }
 
   /// That of the drive with the largest file.
-  double disk(std::uint64_t ram) const {
+  double disk(std::uint64_t ram, const BackendDrives& drives) const {
     const auto largest = std::ranges::max_element(header_.file_sizes);
     const Extent whole{static_cast<io::FileId>(largest - header_.file_sizes.begin()), 0, *largest};
     const std::filesystem::path& path = header_.files[whole.file];
     struct stat status{};
-    if (::stat(path.c_str(), &status) != 0) throw IoError{concat(path.string(), ": ", errno_text(errno))};
+    if (!drives.name && ::stat(path.c_str(), &status) != 0)
+      throw IoError{concat(path.string(), ": ", errno_text(errno))};
     const DiskProbe probe{.readers = 32, .ram = ram, .most_seconds = 0.7};
-    const std::string key = concat("drive ", status.st_dev, "; ", std::bit_floor(std::min(whole.bytes, gib(4))),
-                                   " bytes in pieces of ", probe.piece_bytes());
+    const std::string key =
+        concat("drive ", drives.name ? drives.name(whole.file) : concat(status.st_dev), "; ",
+               std::bit_floor(std::min(whole.bytes, gib(4))), " bytes in pieces of ", probe.piece_bytes());
     // From all over the file, like the disk tier itself. A stride prime to the count visits each stretch once.
     constexpr std::uint64_t stretches = 1024;
     const std::uint64_t stretch = ceil_div(whole.bytes, stretches);
@@ -65,7 +74,10 @@ class SpeedFinder {
       if (start < whole.bytes)
         samples.push_back({whole.file, start, std::min({stretch, whole.bytes - start, mib(16)})});
     }
-    return remembered(key, [&] { return tier::Speeds{.disk = probe.measure(header_.files, samples)}; }).disk;
+    const auto measure = [&] {
+      return drives.measure ? drives.measure(probe, samples) : probe.measure(header_.files, samples);
+    };
+    return remembered(key, [&] { return tier::Speeds{.disk = measure()}; }).disk;
   }
 
  private:

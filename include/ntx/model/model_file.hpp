@@ -34,6 +34,8 @@ struct ModelFile {
   gguf::Header header;
   Description description;  ///< Points into `formats`.
   std::uint32_t drive_changes = 0;
+  std::uint64_t backend_bytes = 0;
+  BackendDrives backend_drives{};  ///< Points to the backend.
 
   template <quant::Quant Quant, io::IoBackend Io>
   static ModelFile open(Io& io, const std::filesystem::path& path) {
@@ -42,6 +44,11 @@ struct ModelFile {
     file.description = describe_model(file.header, file.formats);
     // Reads into VRAM have no room to run far ahead.
     if (!io.writes_device_memory()) file.drive_changes = file.count_drive_changes(io);
+    file.backend_bytes = io::ram_bytes(io);
+    if (io::reads_paths(io)) return file;
+    file.backend_drives = {
+        [&io, paths = file.header.files](io::FileId id) { return drive_of(io, id, paths[id]); },
+        [&io](const DiskProbe& probe, std::span<const Extent> extents) { return probe.measure_through(io, extents); }};
     return file;
   }
 
@@ -70,7 +77,7 @@ struct ModelFile {
   static constexpr std::uint32_t largest_default_batch = 4096;
 
   Planner planner_for(std::uint32_t batch, const Hardware& hardware, const Options& options) const {
-    return {description,     {header.header_bytes, drive_changes},
+    return {description,     {header.header_bytes, drive_changes, backend_bytes},
             hardware.device, hardware.cpu.info(),
             options,         hardware.budgets,
             batch,           hardware.draft};
@@ -87,7 +94,8 @@ struct ModelFile {
     if (std::ranges::any_of(plan.ranges, [](const auto& r) { return r.tier == tier::Tier::disk && r.rows > 0; })) {
       planner.expect_disk_tier();
       const std::uint64_t ram = probe_room(planner, hardware).ram;
-      if (ram > 0 && options.speeds.disk == 0) measured.disk = SpeedFinder{description, header, options}.disk(ram);
+      if (ram > 0 && options.speeds.disk == 0)
+        measured.disk = SpeedFinder{description, header, options}.disk(ram, backend_drives);
       plan = planner.ask(policy, speeds());
     }
     Blueprint blueprint = std::move(planner).adopt(std::move(plan));

@@ -26,6 +26,7 @@ struct Blueprint {
 struct Storage {
   std::uint64_t header_bytes = 0;   ///< Stands for the memory that the metadata and the tokenizer take.
   std::uint32_t drive_changes = 0;  ///< How often a round of the layers goes from one drive to another.
+  std::uint64_t backend_bytes = 0;
 };
 
 class Planner {
@@ -81,8 +82,8 @@ class Planner {
     // The workspace, the weights and the ring are each rounded up to a granule.
     if (gpu_)
       vram.runtime = device.context_bytes + 3 * device.granule + page_bytes + model.matrices.size() * vram_padding;
-    ram.runtime = program_bytes + options.callers_ram + header_copies * storage.header_bytes + cpu.host_bytes +
-                  (gpu_ ? device.host_bytes : 0) + model.matrices.size() * ram_padding +
+    ram.runtime = program_bytes + options.callers_ram + storage.backend_bytes + header_copies * storage.header_bytes +
+                  cpu.host_bytes + (gpu_ ? device.host_bytes : 0) + model.matrices.size() * ram_padding +
                   bookkeeping_bytes_a_cell * KvCache::most_listed(context_, batch_) + chunk_list_bytes() +
                   model.mean_changes.size() * sizeof(float);
   }

@@ -1,17 +1,18 @@
-// Measures a drive, without the pipeline or a backend in the way.
+// Measures a drive, without the pipeline in the way.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <bit>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "ntx/core/stopwatch.hpp"
 #include "ntx/core/thread_pool.hpp"
 #include "ntx/io/direct_file.hpp"
-#include "ntx/io/read_range.hpp"
+#include "ntx/stream/read_queue.hpp"
 
 namespace ntx::detail {
 
@@ -53,6 +54,34 @@ struct DiskProbe {
         bytes += part.bytes;
       }
     });
+    return static_cast<double>(bytes) / clock.seconds();
+  }
+
+  /// The same through a backend, for a drive that only it can reach.
+  template <io::IoBackend Io>
+  double measure_through(Io& io, std::span<const Extent> extents) const {
+    const std::uint64_t slot_bytes = enclosing_bytes(piece_bytes());
+    const Pages buffers{readers * slot_bytes};
+    const auto unregister = [&io, &buffers](const Pages*) {
+      if constexpr (io::RegistersBuffers<Io>) io.unregister_buffer(buffers.span());
+    };
+    if constexpr (io::RegistersBuffers<Io>) io.register_buffer(buffers.span(), io::Memory::host);
+    const std::unique_ptr<const Pages, decltype(unregister)> registered{&buffers, unregister};
+
+    ReadQueue<Io> reads{io};
+    std::uint64_t started = 0;
+    std::uint64_t bytes = 0;
+    const Stopwatch clock;
+    for (const Extent& extent : extents) {
+      for (std::uint64_t skip = 0; skip < extent.bytes && (bytes == 0 || clock.seconds() < most_seconds);
+           skip += piece_bytes()) {
+        if (reads.size() == readers) reads.finish();
+        const Extent part{extent.file, extent.offset + skip, std::min(piece_bytes(), extent.bytes - skip)};
+        reads.start(part, buffers.data() + started++ % readers * slot_bytes);
+        bytes += part.bytes;
+      }
+    }
+    while (reads.size() > 0) reads.finish();
     return static_cast<double>(bytes) / clock.seconds();
   }
 };

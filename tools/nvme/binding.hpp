@@ -1,0 +1,115 @@
+// The steps that give a drive to vfio-pci, and those that give it back.
+#pragma once
+
+#include <pwd.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "ntx/core/stopwatch.hpp"
+#include "nvme/devices.hpp"
+
+namespace ntx::tool::nvme {
+
+struct Step {
+  std::string text;
+  std::function<void()> take;
+};
+
+inline void write_file(const fs::path& path, const std::string& text, int flags = 0) {
+  const detail::Descriptor file{::open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0644)};
+  if (!file || ::write(file.get(), text.data(), text.size()) != static_cast<ssize_t>(text.size()))
+    throw IoError{concat(path.string(), ": cannot write: ", detail::errno_text(errno))};
+}
+
+inline Step write_step(const fs::path& path, const std::string& line) {
+  return {concat("echo ", line.empty() ? "" : line + " ", "> ", path.string()), [=] { write_file(path, line + '\n'); }};
+}
+
+/// How a drive was before it was bound. It lies in /run, since a reboot undoes the binding too.
+struct SavedState {
+  static constexpr std::string_view version = "ntx nvme binding 1";
+
+  static fs::path path_for(const PciDevice& drive) { return "/run/ntx/nvme-" + drive.address; }
+
+  static SavedState of(const PciDevice& drive) {
+    const std::string name = first_line(drive.folder() / "driver_override");
+    return {drive.driver(), name == "(null)" ? "" : name};
+  }
+  /// Nothing if it is missing or damaged.
+  static std::optional<SavedState> load(const PciDevice& drive) {
+    std::ifstream file{path_for(drive)};
+    std::string first;
+    SavedState state;
+    const bool whole =
+        std::getline(file, first) && std::getline(file, state.driver) && std::getline(file, state.driver_override);
+    return whole && first == version ? std::optional{state} : std::nullopt;
+  }
+  void store(const PciDevice& drive) const {
+    fs::create_directories(path_for(drive).parent_path());
+    write_file(path_for(drive), concat(version, '\n', driver, '\n', driver_override, '\n'), O_CREAT | O_TRUNC);
+  }
+
+  std::string driver = "nvme";
+  std::string driver_override;
+};
+
+inline fs::path group_node(const PciDevice& drive) { return "/dev/vfio/" + drive.group(); }
+
+inline Step probe_step(const PciDevice& drive, const std::string& driver) {
+  Step step = write_step("/sys/bus/pci/drivers_probe", drive.address);
+  step.take = [=, probe = step.take] {
+    probe();
+    // The kernel's driver starts in the background, and finds the namespaces later still.
+    const detail::Stopwatch clock;
+    const auto arrived = [&] {
+      return drive.driver() == driver && (driver != "nvme" || !block_devices_of(drive).empty());
+    };
+    while (!arrived() && clock.seconds() < 10) std::this_thread::sleep_for(std::chrono::milliseconds{50});
+    if (drive.driver() != driver) throw IoError{concat(driver, " did not take ", drive.address, "; dmesg may say why")};
+  };
+  return step;
+}
+
+/// Whoever can open the group can read and write the whole drive.
+inline Step grant_step(const PciDevice& drive, const std::string& user) {
+  const passwd* const account = ::getpwnam(user.c_str());
+  if (account == nullptr) throw UsageError{"--user: there is no user '" + user + "'"};
+  const auto give = [node = group_node(drive), id = account->pw_uid] {
+    if (::chown(node.c_str(), id, static_cast<gid_t>(-1)) != 0)
+      throw IoError{concat(node.string(), ": cannot change its owner: ", detail::errno_text(errno))};
+  };
+  return {concat("chown ", user, ' ', group_node(drive).string(), "  # which gives them the whole drive"), give};
+}
+
+inline std::vector<Step> binding_steps(const PciDevice& drive) {
+  return {{"save its present driver in " + SavedState::path_for(drive).string(),
+           [=] { SavedState::of(drive).store(drive); }},
+          write_step(drive.folder() / "driver_override", "vfio-pci"),
+          write_step(drive.folder() / "driver/unbind", drive.address),
+          probe_step(drive, "vfio-pci")};
+}
+
+/// From wherever a binding got to. Without a saved state, the drive goes to the kernel's usual driver.
+inline std::vector<Step> restoring_steps(const PciDevice& drive) {
+  const std::optional<SavedState> saved = SavedState::load(drive);
+  const SavedState state = saved.value_or(SavedState{});
+  std::vector<Step> steps;
+  if (SavedState::of(drive).driver_override != state.driver_override)
+    steps.push_back(write_step(drive.folder() / "driver_override", state.driver_override));
+  if (drive.driver() == "vfio-pci") {
+    // Unbinding would block until its user has gone.
+    if (!detail::Descriptor{::open(group_node(drive).c_str(), O_RDONLY | O_CLOEXEC)} && errno == EBUSY)
+      throw Error{drive.address + ": a program is using it; end that first"};
+    steps.push_back(write_step(drive.folder() / "driver/unbind", drive.address));
+  }
+  if (drive.driver() == "vfio-pci" || drive.driver().empty()) steps.push_back(probe_step(drive, state.driver));
+  if (const fs::path path = SavedState::path_for(drive); saved)
+    steps.push_back({"rm " + path.string(), [=] { fs::remove(path); }});
+  return steps;
+}
+
+}  // namespace ntx::tool::nvme
