@@ -138,6 +138,7 @@ void bind_drive(const Arguments& arguments) {
   if (!announce(title, steps, arguments, !arguments.yes && !steps.empty())) return;
   if (!bound) require_ready(drive);  // It may have been mounted while the question stood.
   try {
+    const std::vector<detail::Descriptor> claims = claim(drive);
     for (const Step& step : steps) step.take();
   } catch (const std::exception& error) {
     if (bound) throw;
@@ -153,13 +154,19 @@ void restore(const Arguments& arguments) {
   // Another program's VFIO device is left alone, unless it is named.
   if (arguments.target.empty()) std::erase_if(drives, [](const PciDevice& drive) { return !SavedState::load(drive); });
   if (drives.empty()) std::cout << "ntx-nvme has bound no drive.\n";
+  std::string failures;
   for (const PciDevice& drive : drives) {
-    const std::vector<Step> steps = restoring_steps(drive);
-    if (!announce(drive.address + (steps.empty() ? " is not bound." : " goes back to the kernel:"), steps, arguments,
-                  false))
-      continue;
-    for (const Step& step : steps) step.take();
+    try {
+      const std::vector<Step> steps = restoring_steps(drive);
+      if (!announce(drive.address + (steps.empty() ? " is not bound." : " goes back to the kernel:"), steps, arguments,
+                    false))
+        continue;
+      for (const Step& step : steps) step.take();
+    } catch (const Error& error) {
+      failures += concat(failures.empty() ? "" : "\n", error.what());
+    }
   }
+  if (!failures.empty()) throw Error{failures};
 }
 
 }  // namespace

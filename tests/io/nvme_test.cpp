@@ -49,7 +49,7 @@ void check_every_geometry(const io::NvmeOptions& options) {
     CHECK(drive.written_buffers.contains(bench.buffer.data()));
     CHECK((drive.chains > 0) == (limit == 0 || limit == 10));
     CHECK(drive.wraps >= 2);
-    CHECK(drive.starts == 1);
+    CHECK(drive.starts.load() == 1);
     CHECK(drive.shutdowns == 1);
     if (limit == 1 && !options.gpu_driven) CHECK(drive.most_outstanding == 255);
   }
@@ -120,19 +120,24 @@ TEST_CASE("an NVMe drive that misbehaves") {
     CHECK_CONTAINS(message, "unrecovered read error: the medium is damaged (NVMe status 0x281)");
     bench.drive.bad_sector = test::SoftDrive::none;
   }
-  SUBCASE("is reset when it loses a command") {
+  SUBCASE("is reset and asked again when it loses a command, or has a fatal error") {
     bench.drive.reads_to_lose = 1;
-    CHECK_CONTAINS(bench.read_error(nvme), "a read took more than 0.5 s");
-  }
-  SUBCASE("is reset after a fatal error") {
+    CHECK(bench.reads_whole_file(nvme));
     bench.drive.fatal = true;
-    CHECK_CONTAINS(bench.read_error(nvme), "fatal error");
+    CHECK(bench.reads_whole_file(nvme));
+    CHECK(bench.drive.starts.load() == 3);
+  }
+  SUBCASE("is asked again only once") {
+    bench.drive.reads_to_lose = 100000;
+    CHECK_CONTAINS(bench.read_error(nvme), "a read took more than 0.5 s");
+    bench.drive.reads_to_lose = 0;
   }
   SUBCASE("fails every read if it does not come back") {
     bench.drive.refuses_to_start = true;
     bench.drive.fatal = true;
-    CHECK_CONTAINS(bench.read_error(nvme), "fatal error");
-    CHECK_CONTAINS(bench.read_error(nvme), "did not become ready within 1 s");
+    for (int round = 0; round < 2; ++round)
+      CHECK_CONTAINS(bench.read_error(nvme),
+                     "fatal error; then drive 0000:01:00.0: it did not become ready within 1 s");
     CHECK_CONTAINS(error_of<IoError>([&] { bench.opened(); }), "did not become ready");
     return;
   }

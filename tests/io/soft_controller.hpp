@@ -39,7 +39,7 @@ struct SoftDrive {
   std::size_t most_outstanding = 0;
   std::size_t chains = 0;
   std::size_t wraps = 0;
-  int starts = 0;
+  std::atomic<int> starts = 0;
   int shutdowns = 0;
   std::set<const std::byte*> written_buffers;  ///< The starts of the mappings that reads went to.
 };

@@ -6,9 +6,10 @@ import re
 import shutil
 import subprocess
 import tempfile
+import zlib
 from pathlib import Path
 
-MODULES = ["nvme", "ext4", "crc32c_generic", "vfio-pci", "vfio_iommu_type1", "md-mod"]
+MODULES = ["nvme", "ext4", "crc32c_generic", "vfio-pci", "vfio_iommu_type1", "md-mod", "loop"]
 
 
 class UnavailableError(Exception):
@@ -22,7 +23,7 @@ def output_of(*command, **options):
 def fetch_kernel():
     """Debian's, unpacked in the cache and never installed."""
     cache = os.environ.get("NTX_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ntx"
-    folder = Path(cache) / "guest-kernel"
+    folder = Path(cache) / f"guest-kernel-{zlib.crc32(' '.join(MODULES).encode()):x}"
     if folder.is_dir():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,7 @@
 # A drive with a damaged sector, and drives that must not be bound.
 busy=$(disk busy)
 gives 1 "modprobe" ntx-nvme check
-load vfio_pci vfio_iommu_type1 md_mod
+load vfio_pci vfio_iommu_type1 md_mod loop
 
 mount -r "$(disk model)p1" /mnt && cp /mnt/model.gguf.map /maps && umount /mnt
 gives 0 "gives it back" ntx-nvme bind -y /maps/model.gguf.map
@@ -27,6 +27,22 @@ rm /etc/fstab
 mkdir /boot && mount "${plain}p1" /boot
 gives 1 "is mounted on /boot, and holds the root or boot file system" ntx-nvme bind -y "$plain"
 umount /boot
+losetup -o 1048576 /dev/loop0 "$plain"
+gives 1 "is behind /dev/loop0" ntx-nvme bind -y "$plain"
+losetup -d /dev/loop0
+exec 7<"${plain}p1"
+gives 1 "p1 is open in process 1" ntx-nvme bind -y "$plain"
+exec 7<&-
+echo "secret ${plain}p1 /dev/urandom swap" >/etc/crypttab
+gives 1 "/etc/crypttab has it" ntx-nvme bind -y "$plain"
+rm /etc/crypttab
+
+# An attempt by hand has left an override behind.
+echo vfio-pci >/sys/bus/pci/devices/0000:00:06.0/driver_override
+gives 0 "gives it back" ntx-nvme bind -y "$plain"
+gives 0 "goes back" ntx-nvme restore 00:06.0
+plain=$(disk plain)
+
 echo md9 >/sys/module/md_mod/parameters/new_array
 echo none >/sys/block/md9/md/metadata_version
 cat "/sys/class/block/${plain##*/}p1/dev" >/sys/block/md9/md/new_dev

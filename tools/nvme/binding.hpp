@@ -29,6 +29,11 @@ inline Step write_step(const fs::path& path, const std::string& line) {
   return {concat("echo ", line.empty() ? "" : line + " ", "> ", path.string()), [=] { write_file(path, line + '\n'); }};
 }
 
+inline std::string override_of(const PciDevice& drive) {
+  const std::string name = first_line(drive.folder() / "driver_override");
+  return name == "(null)" ? "" : name;
+}
+
 /// How a drive was before it was bound. It lies in /run, since a reboot undoes the binding too.
 struct SavedState {
   static constexpr std::string_view version = "ntx nvme binding 1";
@@ -36,8 +41,8 @@ struct SavedState {
   static fs::path path_for(const PciDevice& drive) { return "/run/ntx/nvme-" + drive.address; }
 
   static SavedState of(const PciDevice& drive) {
-    const std::string name = first_line(drive.folder() / "driver_override");
-    return {drive.driver(), name == "(null)" ? "" : name};
+    // An override for another driver would keep this one from coming back.
+    return {drive.driver(), override_of(drive) == drive.driver() ? drive.driver() : ""};
   }
   /// Nothing if it is missing or damaged.
   static std::optional<SavedState> load(const PciDevice& drive) {
@@ -70,6 +75,11 @@ inline Step probe_step(const PciDevice& drive, const std::string& driver) {
     };
     while (!arrived() && clock.seconds() < 10) std::this_thread::sleep_for(std::chrono::milliseconds{50});
     if (drive.driver() != driver) throw IoError{concat(driver, " did not take ", drive.address, "; dmesg may say why")};
+    if (!arrived())
+      throw IoError{drive.address + " shows no namespace; dmesg may say why, and a power cycle may bring it back"};
+    // Opening a disk waits for the scan of its partitions.
+    for (const BlockDevice& block : block_devices_of(drive))
+      static_cast<void>(detail::Descriptor{::open(block.node().c_str(), O_RDONLY | O_CLOEXEC)});
   };
   return step;
 }
@@ -78,6 +88,12 @@ inline Step probe_step(const PciDevice& drive, const std::string& driver) {
 inline Step grant_step(const PciDevice& drive, const std::string& user) {
   const passwd* const account = ::getpwnam(user.c_str());
   if (account == nullptr) throw UsageError{"--user: there is no user '" + user + "'"};
+  for (const fs::path& entry : entries_of(drive.folder() / "iommu_group/devices")) {
+    if (const PciDevice other{entry.filename()}; other.address != drive.address && other.driver() == "vfio-pci")
+      throw Error{"--user would give away " + other.address + " too, which is in the same IOMMU group"};
+  }
+  if (drive.driver() == "vfio-pci" && !SavedState::load(drive))
+    throw Error{"--user: " + drive.address + " was bound by something else"};
   const auto give = [node = group_node(drive), id = account->pw_uid] {
     if (::chown(node.c_str(), id, static_cast<gid_t>(-1)) != 0)
       throw IoError{concat(node.string(), ": cannot change its owner: ", detail::errno_text(errno))};
@@ -98,7 +114,7 @@ inline std::vector<Step> restoring_steps(const PciDevice& drive) {
   const std::optional<SavedState> saved = SavedState::load(drive);
   const SavedState state = saved.value_or(SavedState{});
   std::vector<Step> steps;
-  if (SavedState::of(drive).driver_override != state.driver_override)
+  if (override_of(drive) != state.driver_override)
     steps.push_back(write_step(drive.folder() / "driver_override", state.driver_override));
   if (drive.driver() == "vfio-pci") {
     // Unbinding would block until its user has gone.

@@ -34,8 +34,10 @@ inline std::uint64_t number_in(const fs::path& path) {
 
 /// Sorted. None if the folder is missing.
 inline std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::error_code missing;
-  std::vector<fs::path> entries{fs::directory_iterator{folder, missing}, fs::directory_iterator{}};
+  std::vector<fs::path> entries;
+  std::error_code gone;
+  for (fs::directory_iterator entry{folder, gone}; !gone && entry != fs::directory_iterator{}; entry.increment(gone))
+    entries.push_back(entry->path());
   std::ranges::sort(entries);
   return entries;
 }

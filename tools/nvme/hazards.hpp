@@ -36,6 +36,20 @@ inline bool is_system_folder(const std::string& folder) {
   return folder == "/" || folder == "/efi" || folder == "/boot" || folder.starts_with("/boot/");
 }
 
+/// A virtual machine or a running dd makes no claim that the kernel would show.
+inline std::vector<std::string> processes_with(const BlockDevice& block) {
+  std::vector<std::string> found;
+  for (const fs::path& process : entries_of("/proc")) {
+    const auto is_it = [&](const fs::path& file) {
+      return link_name(file) == block.name() && names_device(file, block);
+    };
+    if (std::ranges::any_of(entries_of(process / "fd"), is_it))
+      found.push_back(concat("process ", process.filename().string(), " (",
+                             detail::nvme::tidy_label(first_line(process / "comm")), ")"));
+  }
+  return found;
+}
+
 /// What the kernel is doing with it now.
 inline std::vector<std::string> uses_of(const BlockDevice& block) {
   std::vector<std::string> uses;
@@ -61,6 +75,11 @@ inline std::vector<std::string> uses_of(const BlockDevice& block) {
                                                           : "another device";
     uses.push_back(concat("belongs to ", owner, " (", holder.filename().string(), ")"));
   }
+  for (const fs::path& other : entries_of("/sys/block")) {
+    if (names_device(first_line(other / "loop/backing_file"), block))
+      uses.push_back("is behind /dev/" + other.filename().string());
+  }
+  for (const std::string& process : processes_with(block)) uses.push_back("is open in " + process);
   // The kernel knows of more: mounts in containers, other members of a btrfs or ZFS pool.
   if (uses.empty() && !detail::Descriptor{::open(block.node().c_str(), O_RDONLY | O_EXCL | O_CLOEXEC)} &&
       errno == EBUSY)
@@ -95,7 +114,22 @@ inline std::vector<std::string> roles_of(const BlockDevice& block) {
     if (std::ranges::count(names, words[0]) > 0 || names_device(words[0], block))
       roles.push_back("holds the root or boot file system: /etc/fstab has it for " + words[1]);
   }
+  for (const auto& words : read_table("/etc/crypttab")) {
+    if (words.size() > 1 && !words[0].starts_with('#') &&
+        (std::ranges::count(names, words[1]) > 0 || names_device(words[1], block)))
+      roles.emplace_back("belongs to dm-crypt: /etc/crypttab has it");
+  }
   return roles;
+}
+
+/// Keeps the drive from being mounted while they live.
+inline std::vector<detail::Descriptor> claim(const PciDevice& drive) {
+  std::vector<detail::Descriptor> claims;
+  for (const BlockDevice& block : block_devices_of(drive)) {
+    if (!block.is_partition() && !claims.emplace_back(::open(block.node().c_str(), O_RDONLY | O_EXCL | O_CLOEXEC)))
+      throw IoError{concat(block.node(), ": cannot claim it: ", detail::errno_text(errno))};
+  }
+  return claims;
 }
 
 /// Empty only if it is known to be safe.

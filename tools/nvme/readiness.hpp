@@ -52,7 +52,7 @@ inline Finding check_memlock() {
   rlimit limit{};
   if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0)
     throw IoError{"cannot read the limit on locked memory: " + detail::errno_text(errno)};
-  if (::geteuid() == 0) return {"memlock", true, "root has no limit; other users need " + format_size(wanted)};
+  if (::geteuid() == 0) return {"memlock", true, "root has no limit; for another user, run this as them too"};
   if (limit.rlim_cur >= wanted) return {"memlock", true, "enough"};
   return {"memlock", false,
           concat("only ", format_size(limit.rlim_cur), ", so reads would be copied or refused; raise it to ",

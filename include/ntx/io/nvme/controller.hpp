@@ -70,9 +70,9 @@ class Controller {
   /// Why no command can complete any more. Null if they can.
   const char* fault() const {
     const std::uint32_t status = at(Register::status);
-    return status == ~0U           ? "it does not answer; it may have been removed"
-           : (status & fatal) != 0 ? "it reports a fatal error"
-                                   : nullptr;
+    if (status == ~0U) return "it does not answer; it may have been removed";
+    if ((status & fatal) != 0) return "it reports a fatal error";
+    return running_ && (status & ready) == 0 ? "it was reset, as by a suspend" : nullptr;
   }
 
   Identity identify(std::uint32_t space) {
@@ -119,7 +119,6 @@ class Controller {
 
   /// After this the drive writes to no memory, even if it does not obey.
   void halt() noexcept {
-    running_ = false;
     for (const bool politely : {true, false}) {
       try {
         politely ? disable() : port_.allow_dma(false);
@@ -185,7 +184,13 @@ class Controller {
     }
   }
 
-  void disable() const {
+  void disable() {
+    running_ = false;
+    // The result is undefined while it is still starting. One that never gets there has nothing to lose.
+    const Stopwatch clock;
+    while ((at(Register::configuration) & 1) != 0 && (at(Register::status) & (ready | fatal)) == 0 &&
+           clock.seconds() < ready_seconds_)
+      pause_between_polls();
     at(Register::configuration) = enabled & ~1U;
     await("reset", ready_seconds_, [&] {
       const std::uint32_t status = at(Register::status);
@@ -194,12 +199,13 @@ class Controller {
   }
 
   void run(const AdminCommand& command, const std::string& what) {
-    admin_.push(command, ++admin_commands_ % admin_depth);
+    const auto id = static_cast<std::uint16_t>(++admin_commands_ % admin_depth);
+    admin_.push(command, id);
     admin_.ring();
     Completion completion;
     await(what, timeout_, [&] {
       if (const char* const cause = fault()) throw error(concat("cannot ", what, ": ", cause));
-      return admin_.pop(completion);
+      return admin_.pop(completion) && completion.id == id;
     });
     if (completion.status != 0) throw error(concat("cannot ", what, ": ", describe_status(completion.status)));
   }

@@ -24,6 +24,7 @@ struct Run {
   std::uint64_t start = 0;  ///< In bytes, from the start of the namespace.
   std::span<std::byte> into;
   std::size_t owner = 0;
+  bool retried = false;
 };
 
 /// One thread at a time may use it.
@@ -61,6 +62,7 @@ class Drive {
   void add_buffer(std::span<std::byte> buffer) {
     try {
       windows_.emplace_back(*port_, buffer, Access::drive_writes);
+      copy_cause_.clear();
     } catch (const IoError& error) {
       copy_cause_ = error.what();
     }
@@ -119,8 +121,8 @@ class Drive {
       if (!direct && free_bounces_.empty()) return;
       const auto bytes = static_cast<std::uint32_t>(
           std::min<std::size_t>({run.into.size(), controller_.most_bytes(), direct ? run.into.size() : bounce_bytes}));
-      Slot& slot =
-          slots_[id] = {{run.space, run.start, run.into.first(bytes), run.owner}, std::nullopt, clock_.seconds()};
+      Slot& slot = slots_[id] = {
+          {run.space, run.start, run.into.first(bytes), run.owner, run.retried}, std::nullopt, clock_.seconds()};
       if (!direct) {
         slot.bounce = free_bounces_.back();
         free_bounces_.pop_back();
@@ -167,24 +169,22 @@ class Drive {
     if (waited > timeout_) throw controller_.error(concat("a read took more than ", timeout_, " s"));
   }
 
-  /// What the GPU could not finish, the CPU tries again. Otherwise all reads fail, and the next get a fresh controller.
+  /// The reads in flight get one more try on a fresh controller, from the CPU. If any has had that, all fail.
   void recover(const std::string& cause, const Report& report) {
     controller_.halt();
     submitter_.reset();
+    if (std::exchange(on_gpu_, false)) gpu_obstacle_ = cause;
+    bool hopeless = false;
     for (Slot& slot : slots_) {
-      if (!slot.part.into.empty()) backlog_.push_front(release(slot));
+      if (!slot.part.into.empty()) hopeless |= std::exchange(backlog_.emplace_front(release(slot)).retried, true);
     }
-    if (std::exchange(on_gpu_, false)) {
-      gpu_obstacle_ = cause;
-    } else {
-      fail_backlog(report, cause);
-    }
+    if (hopeless) fail_backlog(report, cause);
     try {
       controller_.start();
       submitter_ = std::make_unique<HostSubmitter>(controller_.queue());
     } catch (const Error& error) {
       controller_.halt();
-      dead_ = error.what();
+      dead_ = concat(cause, "; then ", error.what());
     }
   }
 

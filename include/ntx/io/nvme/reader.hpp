@@ -55,6 +55,8 @@ class Reader {
   void add_buffer(std::span<std::byte> buffer) {
     const std::scoped_lock lock{drives_mutex_};
     for (const auto& [name, drive] : drives_) drive->add_buffer(buffer);
+    // A read through a wrong mapping reports success, so the new one must prove itself.
+    for (MappedFile& file : files_) file.verified.assign(file.verified.size(), false);
   }
   void remove_buffer(std::span<std::byte> buffer) {
     const std::scoped_lock lock{drives_mutex_};

@@ -44,11 +44,11 @@ class VfioPort final : public Port {
   std::span<std::byte> registers() override { return registers_.span(); }
 
   std::uint64_t map(std::span<std::byte> memory, Access access) override {
-    // Above 4 GiB, clear of the window for interrupts, with a page between neighbours to catch an overrun.
+    // Above 4 GiB, clear of the window for interrupts, aligned for huge pages, and with a gap to catch an overrun.
     std::uint64_t address = gib(4);
     for (const auto& [start, bytes] : mapped_) {
       if (address + memory.size() + page_bytes <= start) break;
-      address = start + bytes + page_bytes;
+      address = round_up(start + bytes + page_bytes, mib(2));
     }
     // Mapped for reading alone, a fresh page would be the kernel's shared page of zeros, and stay that for the drive.
     for (std::size_t at = 0; access == Access::drive_reads && at < memory.size(); at += page_bytes) memory[at] = {};
