@@ -79,8 +79,7 @@ class BatchFile {
     std::vector<const detail::RequestLine*> lines;
   };
 
-  static const std::filesystem::path& other_than(const std::filesystem::path& input,
-                                                 const std::filesystem::path& output) {
+  static std::filesystem::path other_than(const std::filesystem::path& input, const std::filesystem::path& output) {
     if (std::error_code ignored; output != "-" && std::filesystem::equivalent(input, output, ignored))
       throw UsageError{output.string() + ": the output cannot be the input"};
     return output;

@@ -205,7 +205,7 @@ TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Uring,
   }
   SUBCASE("writes nothing after it is destroyed with reads in flight") {
     {
-      Backend doomed = std::move(backend);
+      Backend doomed = std::move(backend);  // NOLINT(bugprone-use-after-move): each subcase has its own.
       const auto first = doomed.submit({0, 0, buffer.span().first(4096)});
       doomed.submit({0, 4096, buffer.span().subspan(4096)});
       doomed.wait(first);

@@ -57,16 +57,14 @@ void check_every_geometry(const io::NvmeOptions& options) {
 
 /// Around each size at which the pointers change their meaning, from the start of a page and from its middle.
 void check_every_list(const io::NvmeOptions& options) {
-  for (const std::uint64_t lead : {8, 3}) {
+  for (const std::uint64_t lead : {8192, 3}) {
     for (const std::uint64_t pages : {1, 2, 3, 512, 513, 514, 1023, 1024}) {
       INFO(pages, " pages after ", lead, " sectors");
       Bench bench;
       bench.drive.transfer_limit = 0;
       io::Nvme nvme = bench.backend(options);
-      const std::vector<std::uint64_t> sectors =
-          pages == 1024 && lead == 8 ? std::vector{8 * pages}
-                                     : std::vector{lead, 8 * pages - lead % 8, 8192 - lead / 8 * 8 - 8 * pages + 8192};
-      nvme.open(bench.store(bench.place(bench.path, sectors)));
+      // The second extent touches that many pages. A lead of 1,024 pages leaves it a whole piece.
+      nvme.open(bench.store(bench.place(bench.path, {lead, 8 * pages - lead % 8, 8192})));
       nvme.register_buffer(bench.buffer.span(), io::Memory::host);
       CHECK(bench.reads_whole_file(nvme));
     }

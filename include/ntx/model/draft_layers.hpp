@@ -22,7 +22,8 @@ inline std::vector<std::uint32_t> choose_draft_layers(std::span<const std::uint3
   std::uint64_t bytes = layer_bytes.back();
   std::vector<std::uint32_t> chosen;
   for (const std::uint32_t layer : order) {
-    if ((bytes += layer_bytes[layer]) > room && !chosen.empty()) break;
+    bytes += layer_bytes[layer];
+    if (bytes > room && !chosen.empty()) break;
     chosen.push_back(layer);
   }
   if (chosen.size() == order.size()) chosen.resize(std::max<std::size_t>(order.size() * 3 / 4, 1));

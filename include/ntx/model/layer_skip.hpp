@@ -66,7 +66,11 @@ inline Description without_layers(const Description& whole, std::span<const std:
   model.shape.layers = static_cast<std::uint32_t>(model.layers.size());
   take_vector(model.output_norm);
   take_matrix(model.output);
-  whole.embedding == whole.output ? void(model.embedding = model.output) : take_matrix(model.embedding);
+  if (whole.embedding == whole.output) {
+    model.embedding = model.output;
+  } else {
+    take_matrix(model.embedding);
+  }
   return model;
 }
 

@@ -98,7 +98,8 @@ class Guesses {
         odds_[nodes_[node].kind()].observe(nodes_[node].claimed(), nodes_[node].token == token);
       if (const Node best = best_child(at); best != root && nodes_[best].claims[0] > 0)
         first_choice_ += ((nodes_[best].token == token ? 1.0F : 0.0F) - first_choice_) / std::min(++choices_, 50.0F);
-      if ((at = child(at, token)) == root) return;
+      at = child(at, token);
+      if (at == root) return;
     }
   }
 

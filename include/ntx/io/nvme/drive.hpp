@@ -133,7 +133,8 @@ class Drive {
                         run.space->space, bytes / sector, bytes, static_cast<std::uint16_t>(id)});
       ++outstanding_;
       run.start += bytes;
-      if ((run.into = run.into.subspan(bytes)).empty()) backlog_.pop_front();
+      run.into = run.into.subspan(bytes);
+      if (run.into.empty()) backlog_.pop_front();
     }
   }
 

@@ -156,7 +156,8 @@ class Reader {
     if (!failure.empty() && !entry.failure)
       entry.failure = std::make_exception_ptr(
           piece.source->read_error(piece.offset + (part.into.data() - piece.into.data()), failure));
-    if ((entry.missing -= part.into.size()) == 0) finish(entry);
+    entry.missing -= part.into.size();
+    if (entry.missing == 0) finish(entry);
   }
 
   void finish(Active& entry) {
