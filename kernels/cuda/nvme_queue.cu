@@ -4,6 +4,7 @@
 #include "ntx/core/pages.hpp"
 #include "ntx/device/cuda/launch.cuh"
 #include "ntx/io/nvme/submitter.hpp"
+#include "release.cuh"
 
 namespace ntx::detail::nvme {
 namespace {
@@ -70,12 +71,12 @@ class Registration {
   }
 
  private:
-  struct Release {
+  struct Unregister {
     void operator()(std::byte* memory) const { static_cast<void>(cudaHostUnregister(memory)); }
   };
 
   std::span<std::byte> memory_;
-  std::unique_ptr<std::byte, Release> owner_;
+  std::unique_ptr<std::byte, Unregister> owner_;
   std::byte* on_gpu_ = nullptr;
 };
 
@@ -128,11 +129,6 @@ class GpuSubmitter final : public Submitter {
   }
 
  private:
-  struct Release {
-    void operator()(cudaStream_t stream) const { static_cast<void>(cudaStreamDestroy(stream)); }
-    void operator()(cudaEvent_t event) const { static_cast<void>(cudaEventDestroy(event)); }
-  };
-
   Mailbox& mailbox() const { return *reinterpret_cast<Mailbox*>(pages_.data()); }
 
   /// The thread sleeps meanwhile.
@@ -148,8 +144,8 @@ class GpuSubmitter final : public Submitter {
   Pages pages_{round_up(sizeof(Mailbox), page)};
   std::vector<Registration> mapped_;
   Mailbox* mailbox_on_gpu_ = nullptr;
-  std::unique_ptr<CUstream_st, Release> stream_;
-  std::unique_ptr<CUevent_st, Release> finished_;
+  std::unique_ptr<CUstream_st, cuda::Release> stream_;
+  std::unique_ptr<CUevent_st, cuda::Release> finished_;
 };
 
 }  // namespace

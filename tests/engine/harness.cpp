@@ -125,13 +125,4 @@ std::vector<float> reference_logits(const std::filesystem::path& path, std::span
   return logits;
 }
 
-bool has_gpu() {
-  try {
-    return detail::make_cuda_device() != nullptr;
-  } catch (const DeviceError& error) {
-    skip_device("cuda", error.what());
-    return false;
-  }
-}
-
 }  // namespace ntx::test

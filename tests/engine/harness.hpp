@@ -10,7 +10,7 @@
 
 #include "ntx/convert/llama.hpp"
 #include "ntx/ntx.hpp"
-#include "support/support.hpp"
+#include "support/gpu.hpp"
 
 namespace ntx::test {
 
@@ -20,9 +20,6 @@ std::filesystem::path model_file(const std::string& type, const convert::LlamaSh
 
 /// Every row's logits for a text, in double precision and straight from the paper.
 std::vector<float> reference_logits(const std::filesystem::path& path, std::span<const Token> tokens);
-
-/// False, after saying why, if there is none. Not for doctest::skip, which asks before the kernels are registered.
-bool has_gpu();
 
 /// Keeps an engine from measuring.
 inline constexpr tier::Speeds given_speeds = tier::typical_speeds;

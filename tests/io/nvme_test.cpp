@@ -1,7 +1,7 @@
 // The NVMe driver, against a controller in software.
 #include "io/fixture.hpp"
 #include "io/soft_nvme.hpp"
-#include "ntx/device/device.hpp"
+#include "support/gpu.hpp"
 
 using namespace ntx;
 using detail::nvme::FileMap;
@@ -71,12 +71,6 @@ void check_every_list(const io::NvmeOptions& options) {
   }
 }
 
-bool has_gpu() {
-  const std::string error = error_of<DeviceError>(detail::make_cuda_device);
-  if (error != test::nothing_thrown) test::skip_device("cuda", error);
-  return error == test::nothing_thrown;
-}
-
 }  // namespace
 
 TEST_CASE("NVMe reads with any sector, transfer limit, queue and doorbell, and shuts down cleanly") {
@@ -85,7 +79,7 @@ TEST_CASE("NVMe reads with any sector, transfer limit, queue and doorbell, and s
 TEST_CASE("NVMe lists pages by the rules") { check_every_list({}); }
 
 TEST_CASE("cuda: a kernel drives the NVMe queue") {
-  if (!has_gpu()) return;
+  if (!test::has_gpu()) return;
   check_every_geometry({.gpu_driven = true});
   check_every_list({.gpu_driven = true});
 

@@ -68,12 +68,11 @@ inline std::vector<std::size_t> serving_order(std::span<const BatchRequest> requ
   std::ranges::stable_sort(sorted, {},
                            [&](std::size_t index) -> const std::vector<Token>& { return requests[index].prompt; });
   const auto common = [&](std::size_t a, std::size_t b) {
-    const std::vector<Token>& first = requests[a].prompt;
-    return static_cast<std::size_t>(std::ranges::mismatch(first, requests[b].prompt).in1 - first.begin());
+    return common_prefix(requests[a].prompt, requests[b].prompt);
   };
+  const std::size_t least = (sorted.empty() ? 0 : common(sorted.front(), sorted.back())) + long_prefix;
   std::vector<std::size_t> first_of_group(requests.size());
   for (auto group = sorted.begin(); group != sorted.end();) {
-    const std::size_t least = common(sorted.front(), sorted.back()) + long_prefix;
     auto end =
         std::adjacent_find(group, sorted.end(), [&](std::size_t a, std::size_t b) { return common(a, b) < least; });
     if (end != sorted.end()) ++end;

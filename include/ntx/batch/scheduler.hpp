@@ -143,8 +143,7 @@ class Scheduler {
   Donor find_donor(std::span<const Token> history) const {
     Donor donor;
     const auto consider = [&](SequenceId sequence, std::span<const Token> tokens, bool started) {
-      const auto common = static_cast<std::size_t>(
-          std::ranges::mismatch(tokens, history.first(history.size() - 1)).in1 - tokens.begin());
+      const std::size_t common = common_prefix(tokens, history.first(history.size() - 1));
       if (started || common >= cache_.length(sequence) + worth_waiting_for) donor.soon = std::max(donor.soon, common);
       if (const std::size_t ready = std::min<std::size_t>(common, cache_.length(sequence)); ready > donor.ready)
         donor = {sequence, ready, donor.soon};

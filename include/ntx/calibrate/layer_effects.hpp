@@ -126,7 +126,8 @@ class ImportanceTrial {
 
   void undo(std::size_t layer, std::size_t first_sample, std::span<float> drafts) const {
     for (std::size_t row = 0; row < drafts.size() / width_; ++row) {
-      for (std::size_t i = 0; i < width_ && misses(first_sample + row, layer); ++i)
+      if (!misses(first_sample + row, layer)) continue;
+      for (std::size_t i = 0; i < width_; ++i)
         drafts[row * width_ + i] = before_[row * width_ + i] + static_cast<float>(changes_[layer * width_ + i]);
     }
   }

@@ -19,7 +19,7 @@ struct NvmeOptions {
   /// A kernel writes the commands, rings the doorbell and polls. Where it cannot, the CPU does, and describe() says
   /// why.
   bool gpu_driven = false;
-  double timeout_seconds = 30;  ///< For one command. After that the drive is reset, and its reads fail.
+  double timeout_seconds = 30;  ///< For one command. Then the drive is reset, and its reads get one more try.
 };
 
 /// Reads from drives that are bound to vfio-pci, without the kernel's storage stack. It opens the maps that

@@ -1,6 +1,7 @@
 // A loaded model as decoding sees it, whatever its policies.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -42,6 +43,11 @@ class Model {
 
   std::size_t logit_rows() { return logits().size() / placement().model.vocabulary; }
 };
+
+/// How many tokens two texts start with alike, and so how much of a sequence can serve both.
+inline std::size_t common_prefix(std::span<const Token> a, std::span<const Token> b) {
+  return static_cast<std::size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
+}
 
 /// Appends tokens to a sequence, by calling `pass` for a batch at a time. Only the last token wants logits. Returns the
 /// passes it took. If it throws, the sequence is as it was.

@@ -26,15 +26,12 @@ class PassMemory {
         width_{model.shape.width},
         memory_{device.allocate(layout.device_bytes)},
         host_{device, layout.host_bytes} {
-    for (VectorId id = 0; id < model.vectors.size(); ++id) {
-      const std::vector<float> values = read_vector(model.vectors[id], io);
-      device.upload(Queue::compute, on_device<std::byte>(layout.vectors[id]), std::as_bytes(std::span{values}));
+    const auto load = [&](std::uint64_t offset, std::span<const float> values) {
+      device.upload(Queue::compute, on_device<std::byte>(offset), std::as_bytes(values));
       device.finish(Queue::compute);
-    }
-    if (model.mean_changes.empty()) return;
-    device.upload(Queue::compute, on_device<std::byte>(layout.mean_changes),
-                  std::as_bytes(std::span{model.mean_changes}));
-    device.finish(Queue::compute);
+    };
+    for (VectorId id = 0; id < model.vectors.size(); ++id) load(layout.vectors[id], read_vector(model.vectors[id], io));
+    if (!model.mean_changes.empty()) load(layout.mean_changes, model.mean_changes);
   }
 
   const WorkspaceLayout& layout() const { return layout_; }

@@ -101,7 +101,7 @@ class DraftModelDrafter {
  private:
   /// Leaves in the cache what it has of the history's first `most` tokens.
   void catch_up(std::span<const Token> history, std::size_t most) {
-    const auto same = static_cast<std::size_t>(std::ranges::mismatch(seen_, history).in1 - seen_.begin());
+    const std::size_t same = common_prefix(seen_, history);
     const bool goes_on = same == seen_.size();
     grower_.keep(goes_on ? history.subspan(same) : std::span<const Token>{});
     model_->cache().truncate(0, static_cast<std::uint32_t>(goes_on ? most : std::min(most, same)));

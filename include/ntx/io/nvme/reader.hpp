@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <condition_variable>
+#include <atomic>
 #include <deque>
 #include <map>
 #include <memory>
@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "ntx/io/doorbell.hpp"
 #include "ntx/io/nvme.hpp"
 #include "ntx/io/nvme/mapped_file.hpp"
 
@@ -27,7 +28,8 @@ class Reader {
   /// The thread ends once the drives have finished what they were given.
   ~Reader() {
     pending_.close();
-    signal([&] { closing_ = true; });
+    closing_ = true;
+    wake_up_.press();
   }
 
   std::uint64_t open(const std::filesystem::path& path) {
@@ -47,7 +49,7 @@ class Reader {
         read.memory != io::Memory::host)
       throw UsageError{"a read from NVMe must be whole pages of the host's memory"};
     const ReadTicket ticket = pending_.add(&files_[read.file], read);
-    signal([&] { added_ = true; });
+    wake_up_.press();
     return ticket;
   }
   void wait(ReadTicket ticket) { pending_.wait(ticket); }
@@ -110,15 +112,6 @@ class Reader {
       wait(submit({static_cast<io::FileId>(files_.size() - 1), offset, room.span()}));
   }
 
-  template <class Change>
-  void signal(const Change& change) {
-    {
-      const std::scoped_lock lock{signal_mutex_};
-      change();
-    }
-    signalled_.notify_one();
-  }
-
   void serve() {
     const Drive::Report report = [this](const Run& part, const std::string& failure) { note(part, failure); };
     while (true) {
@@ -137,9 +130,8 @@ class Reader {
         pause_between_polls();
         continue;
       }
-      std::unique_lock lock{signal_mutex_};
-      signalled_.wait(lock, [&] { return added_ || closing_; });
-      if (!std::exchange(added_, false)) return;
+      if (closing_) return;
+      wake_up_.wait();
     }
   }
 
@@ -177,10 +169,8 @@ class Reader {
   std::mutex drives_mutex_;
   std::map<std::string, std::unique_ptr<Drive>> drives_;
 
-  std::mutex signal_mutex_;
-  std::condition_variable signalled_;
-  bool added_ = false;
-  bool closing_ = false;
+  Doorbell wake_up_;
+  std::atomic<bool> closing_ = false;
   std::jthread thread_;
 };
 
