@@ -158,8 +158,15 @@ struct CachePlane {
   }
 };
 
-/// Rotates queries and keys, stores every row's key and value in its cell, and then lets each row attend to the cells
-/// that it sees, with scores scaled by 1 / sqrt(head_size).
+/// An RMS norm of each head of the queries and of the keys. The weights are a head long; both are null for no norm.
+struct HeadNorms {
+  const float* query = nullptr;
+  const float* key = nullptr;
+  float epsilon = 0;
+};
+
+/// Norms and rotates queries and keys, stores every row's key and value in its cell, and then lets each row attend to
+/// the cells that it sees, with scores scaled by 1 / sqrt(head_size).
 struct Attention {
   AttentionShape shape;
   Activations qkv;                      ///< A row is its queries, keys and values. It may be overwritten.
@@ -170,6 +177,7 @@ struct Attention {
   CachePlane keys;
   CachePlane values;
   std::byte* scratch = nullptr;  ///< Device::attention_scratch_bytes() of it.
+  HeadNorms norms;
 };
 
 }  // namespace ntx::detail

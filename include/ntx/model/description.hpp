@@ -16,7 +16,9 @@ struct ModelShape {
   std::string name;  ///< As the file gives it; may be empty.
   std::uint32_t layers = 0;
   std::uint32_t width = 0;
-  std::uint32_t ffn_width = 0;
+  std::uint32_t ffn_width = 0;     ///< In a mixture, that of one expert.
+  std::uint32_t experts = 0;       ///< In each layer. 0 unless the model is a mixture of experts.
+  std::uint32_t experts_used = 0;  ///< By each token in each layer.
   std::uint32_t heads = 0;
   std::uint32_t kv_heads = 0;
   std::uint32_t head_size = 0;
@@ -40,8 +42,14 @@ struct Linear {
 struct Layer {
   VectorId attention_norm = 0;
   Linear query, key, value, attention_out;
+  std::optional<VectorId> query_norm, key_norm;  ///< Of each head, before it is rotated. Both or neither.
   VectorId ffn_norm = 0;
-  Linear gate, up, down;
+  Linear gate, up, down;  ///< Unless it has experts.
+  MatrixId router = 0;    ///< If it has experts.
+  std::vector<Expert> experts;
+
+  /// Its matrices are consecutive, from the query's on.
+  MatrixId last_matrix() const { return experts.empty() ? down.matrix : router; }
 };
 
 struct Description {
@@ -53,6 +61,7 @@ struct Description {
   std::optional<Weight> rope_divisors;  ///< One for each pair.
 
   /// In the order of use, which ends with the output matrix; then the embedding table, unless that is the same.
+  /// Experts are not among them.
   std::vector<Weight> matrices;
   std::vector<Weight> vectors;
   std::vector<Layer> layers;

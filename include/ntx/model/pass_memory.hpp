@@ -1,6 +1,7 @@
 // The memory that passes work in, on the device and on the host.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -47,6 +48,7 @@ class PassMemory {
   }
 
   const float* vector(VectorId id) const { return on_device<float>(layout_.vectors[id]); }
+  const float* vector(std::optional<VectorId> id) const { return id ? vector(*id) : nullptr; }
   const float* mean_change(std::size_t layer) const { return on_device<float>(layout_.mean_changes) + layer * width_; }
   Activations residual(std::uint32_t rows) const { return {on_device<float>(layout_.residual), rows, width_, width_}; }
   Activations results(std::uint32_t rows, std::uint32_t width) const {

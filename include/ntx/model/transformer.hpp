@@ -141,6 +141,7 @@ class Transformer final : public Model {
       auto* const cache = memory_.on_device<std::byte>(layout.kv_cache + 2 * layout.layer_cache_bytes * index);
       attention.keys = {cache};
       attention.values = {cache + layout.layer_cache_bytes};
+      attention.norms = {memory_.vector(layer.query_norm), memory_.vector(layer.key_norm), model_.norm_epsilon};
 
       pipeline_.multiply(normed(rows, layer.attention_norm),
                          std::array{into(queries, layer.query), into(keys, layer.key), into(values, layer.value)});
@@ -155,7 +156,7 @@ class Transformer final : public Model {
   }
 
   void let_pass(const Layer& layer) {
-    for (MatrixId matrix = layer.query.matrix; matrix <= layer.down.matrix; ++matrix) pipeline_.skip(matrix);
+    for (MatrixId matrix = layer.query.matrix; matrix <= layer.last_matrix(); ++matrix) pipeline_.skip(matrix);
   }
 
   void add_mean_change(std::uint32_t layer, const Activations& residual) {
@@ -181,7 +182,7 @@ class Transformer final : public Model {
     return memory_.operand(rows, model_.shape.width, Recipe::of(norm));
   }
   Projection into(const Activations& out, const Linear& linear, Store store = Store::replace) const {
-    return {linear.matrix, linear.bias ? memory_.vector(*linear.bias) : nullptr, out, store};
+    return {linear.matrix, memory_.vector(linear.bias), out, store};
   }
   PassOutputs<Io> outputs() { return {model_, memory_, pipeline_, device_}; }
 

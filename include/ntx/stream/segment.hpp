@@ -1,6 +1,7 @@
 // Weights as the pipeline sees them.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -15,6 +16,15 @@ struct Weight {
   gguf::TensorInfo tensor;
   const FormatKernels* format = nullptr;
 };
+
+/// One of an expert's matrices: a whole tensor, or a part of one that holds all of a layer's experts.
+struct Slice {
+  Extent extent;
+  const FormatKernels* format = nullptr;
+};
+
+/// Its gate, up and down matrices.
+using Expert = std::array<Slice, 3>;
 
 /// An index into the model's matrices, which are in the order of use.
 using MatrixId = std::uint32_t;
