@@ -7,30 +7,36 @@
 #include "common/progress_bar.hpp"
 #include "common/tool.hpp"
 #include "common/written_model.hpp"
-#include "ntx/convert/shapes.hpp"
+#include "ntx/convert/named_shapes.hpp"
 #include "ntx/core/host_limits.hpp"
 #include "ntx/core/stopwatch.hpp"
 
 namespace {
 
-using ntx::convert::LlamaShape;
+using ntx::convert::Shape;
 
 /// The flags that change a named shape.
 class ShapeChanges {
  public:
   explicit ShapeChanges(CLI::App& app) {
     const std::string group = "Changes to the shape";
+    app.add_option("--architecture", architecture_, "One of " + ntx::detail::architecture_names())->group(group);
     for (Size& size : sizes_) app.add_option(size.flag, size.value, size.help)->group(group);
-    app.add_option("--head-size", head_size_, "Values in a head (default: width / heads)")->group(group);
+    app.add_option("--head-size", head_size_, "Values in a head (default: the shape's own, or width / heads)")
+        ->group(group);
     app.add_flag("--tied", tied_, "Use the embedding table as the output matrix")->group(group);
-    app.add_flag("--biases", biases_, "Add biases to the attention's and the FFN's matrices")->group(group);
+    app.add_flag("--biases", biases_, "Add biases to the attention's and a dense FFN's matrices")->group(group);
+    app.add_flag("--tensor-per-expert", tensor_per_expert_, "Lay experts out as early Mixtral files do")->group(group);
   }
 
-  LlamaShape applied_to(LlamaShape shape) const {
+  Shape applied_to(Shape shape) const {
     for (const Size& size : sizes_) shape.*size.field = size.value.value_or(shape.*size.field);
-    shape.head_size = head_size_;
+    if (architecture_) shape.architecture = *architecture_;
+    if (head_size_) shape.head_size = head_size_;
     shape.tied |= tied_;
-    shape.attention_biases = shape.ffn_biases = biases_;
+    shape.attention_biases = biases_;
+    shape.ffn_biases = biases_ && shape.experts == 0;
+    shape.tensor_per_expert = tensor_per_expert_;
     return shape;
   }
 
@@ -38,20 +44,24 @@ class ShapeChanges {
   struct Size {
     const char* flag;
     const char* help;
-    std::uint32_t LlamaShape::* field;
+    std::uint32_t Shape::* field;
     std::optional<std::uint32_t> value;
   };
 
-  std::array<Size, 7> sizes_{{{"--layers", "Layers", &LlamaShape::layers},
-                              {"--width", "Values in the residual stream", &LlamaShape::width},
-                              {"--ffn", "Values in the feed-forward layer", &LlamaShape::ffn},
-                              {"--heads", "Query heads", &LlamaShape::heads},
-                              {"--kv-heads", "Key and value heads", &LlamaShape::kv_heads},
-                              {"--vocab", "Tokens in the vocabulary", &LlamaShape::vocabulary},
-                              {"--context", "The model's own context length", &LlamaShape::context}}};
+  std::array<Size, 9> sizes_{{{"--layers", "Layers", &Shape::layers},
+                              {"--width", "Values in the residual stream", &Shape::width},
+                              {"--ffn", "Values in the feed-forward layer, or in one expert", &Shape::ffn},
+                              {"--heads", "Query heads", &Shape::heads},
+                              {"--kv-heads", "Key and value heads", &Shape::kv_heads},
+                              {"--vocab", "Tokens in the vocabulary", &Shape::vocabulary},
+                              {"--context", "The model's own context length", &Shape::context},
+                              {"--experts", "Experts in a layer", &Shape::experts},
+                              {"--experts-used", "Experts that a token uses in a layer", &Shape::experts_used}}};
+  std::optional<std::string> architecture_;
   std::optional<std::uint32_t> head_size_;
   bool tied_ = false;
   bool biases_ = false;
+  bool tensor_per_expert_ = false;
 };
 
 }  // namespace

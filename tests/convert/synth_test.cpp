@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "ntx/convert/shapes.hpp"
+#include "ntx/convert/named_shapes.hpp"
 #include "ntx/gguf/reader.hpp"
 #include "ntx/io/pread.hpp"
 #include "support/random_model.hpp"
@@ -53,6 +53,30 @@ TEST_CASE("Q4_K_M has the types and sizes that llama-quantize gives") {
   CHECK(count_types(narrow) == Counts{{"F32", 61}, {"Q5_0", 166}, {"Q4_K", 16}, {"Q8_0", 15}, {"Q6_K", 14}});
 }
 
+TEST_CASE("mixtures have the types that llama-quantize gives") {
+  CHECK(count_types({convert::find_shape("mixtral-8x7b").shape}) ==
+        Counts{{"F32", 97}, {"Q8_0", 64}, {"Q4_K", 113}, {"Q5_K", 32}, {"Q6_K", 17}});
+  CHECK(count_types({convert::find_shape("qwen3-30b-a3b").shape}) == Counts{{"F32", 241}, {"Q4_K", 289}, {"Q6_K", 49}});
+}
+
+TEST_CASE("both layouts of experts hold the same weights, and no two experts are alike") {
+  // An expert's matrix is more than one piece.
+  convert::Shape shape{.layers = 1, .ffn = 1280, .experts = 3, .experts_used = 2};
+  const auto stacked = weights({.shape = shape, .type = "F32"});
+  shape.tensor_per_expert = true;
+  const auto separate = weights({.shape = shape, .type = "F32", .threads = 2});
+  std::set<std::string> matrices;
+  for (const std::string name : {"blk.0.ffn_gate", "blk.0.ffn_up", "blk.0.ffn_down"}) {
+    std::string joined;
+    for (int expert = 0; expert < 3; ++expert)
+      joined += *matrices.insert(separate.at(detail::concat(name, ".", expert, ".weight"))).first;
+    CHECK((joined == stacked.at(name + "_exps.weight")));
+  }
+  CHECK(matrices.size() == 9);
+  for (const char* name : {"blk.0.ffn_gate_inp.weight", "output.weight"})
+    CHECK((separate.at(name) == stacked.at(name)));
+}
+
 TEST_CASE("the other types") {
   CHECK(count_types({.type = "Q4_0"}) == Counts{{"F32", 5}, {"Q4_0", 15}, {"Q6_K", 1}});
   CHECK(count_types({.type = "q4_0-pure"}) == Counts{{"F32", 5}, {"Q4_0", 16}});
@@ -81,7 +105,7 @@ TEST_CASE("random weights have mean 0 and the deviation asked for") {
 }
 
 TEST_CASE("weights follow the seed, not the threads or shards, and no row repeats") {
-  const convert::LlamaShape shape{.vocabulary = 5000, .rope_scaling = convert::RopeScaling{}, .attention_biases = true};
+  const convert::Shape shape{.vocabulary = 5000, .rope_scaling = convert::RopeScaling{}, .attention_biases = true};
   const auto plain = weights({.shape = shape, .type = "mixed"});
   CHECK((plain == weights({.shape = shape, .type = "mixed", .shards = 3, .threads = 3})));
   CHECK((plain != weights({.shape = shape, .type = "mixed", .seed = 1})));
@@ -109,6 +133,13 @@ TEST_CASE("impossible requests are usage errors") {
   CHECK_CONTAINS(error({.shape = {.heads = 6}}), "does not divide");
   CHECK_CONTAINS(error({.shape = {.head_size = 7}}), "even");
   CHECK_CONTAINS(error({.shape = {.vocabulary = 100}}), "at least 260");
+  CHECK_CONTAINS(error({.shape = {.architecture = "gemma"}}), "choose from llama");
+  CHECK_CONTAINS(error({.shape = {.architecture = "qwen3moe"}}), "needs experts");
+  CHECK_CONTAINS(error({.shape = {.architecture = "qwen2", .experts = 2, .experts_used = 1}}), "has no experts");
+  CHECK_CONTAINS(error({.shape = {.architecture = "qwen3", .attention_biases = true}}), "no further biases");
+  CHECK_CONTAINS(error({.shape = {.experts = 4, .experts_used = 5}}), "from 1 to 4");
+  CHECK_CONTAINS(error({.shape = {.experts = 1025, .experts_used = 5}}), "at most 1024");
+  CHECK_CONTAINS(error({.shape = {.tensor_per_expert = true}}), "number of experts is 0");
   CHECK_CONTAINS(error({.shards = 99}), "from 1 to 21");
   CHECK(std::filesystem::is_empty(folder.path()));
 }

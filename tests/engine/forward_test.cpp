@@ -12,7 +12,7 @@ constexpr std::array types{"F32",  "F16",  "BF16", "Q4_0-pure", "Q4_1", "Q5_0",
 /// The F16 cache and TF32 products cost well under the first, and 8-bit activations under the second.
 double tolerance(std::string_view type) { return type.starts_with("Q") || type == "mixed" ? 0.04 : 0.004; }
 
-void check_against_reference(DeviceChoice device, const char* type, const convert::LlamaShape& shape) {
+void check_against_reference(DeviceChoice device, const char* type, const convert::Shape& shape) {
   CAPTURE(type);
   const auto path = model_file(type, shape);
   const std::vector<Token> tokens = some_tokens(40);
@@ -104,7 +104,7 @@ TEST_CASE("cuda: a long text with either cache") {
 }
 
 TEST_CASE("a Q8_0 cache takes 17/32 of the room, and needs heads of whole groups") {
-  const auto cache_bytes = [](const convert::LlamaShape& shape, CacheType type) {
+  const auto cache_bytes = [](const convert::Shape& shape, CacheType type) {
     return Engine<>{model_file("F32", shape), {.context = 256, .device = DeviceChoice::cpu, .cache_type = type}}
         .placement()
         .ram.kv_cache;

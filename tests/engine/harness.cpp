@@ -110,7 +110,7 @@ class Reference {
 
 }  // namespace
 
-std::filesystem::path model_file(const std::string& type, const convert::LlamaShape& shape, std::uint32_t shards) {
+std::filesystem::path model_file(const std::string& type, const convert::Shape& shape, std::uint32_t shards) {
   static const TempFolder folder;
   static int count = 0;
   return random_model(folder / (std::to_string(count++) + ".gguf"), {.shape = shape, .type = type, .shards = shards});

@@ -8,15 +8,14 @@
 #include <string>
 #include <vector>
 
-#include "ntx/convert/llama.hpp"
+#include "ntx/convert/shape.hpp"
 #include "ntx/ntx.hpp"
 #include "support/gpu.hpp"
 
 namespace ntx::test {
 
 /// A file of random weights, which lasts as long as the test program.
-std::filesystem::path model_file(const std::string& type, const convert::LlamaShape& shape = {},
-                                 std::uint32_t shards = 1);
+std::filesystem::path model_file(const std::string& type, const convert::Shape& shape = {}, std::uint32_t shards = 1);
 
 /// Every row's logits for a text, in double precision and straight from the paper.
 std::vector<float> reference_logits(const std::filesystem::path& path, std::span<const Token> tokens);

@@ -25,13 +25,13 @@ std::unique_ptr<detail::Device> late(Pinning pinning = Pinning::everything) {
   return std::make_unique<LateDevice>(1, pinning);
 }
 
-const convert::LlamaShape biased{.layers = 3, .attention_biases = true, .ffn_biases = true};
+const convert::Shape biased{.layers = 3, .attention_biases = true, .ffn_biases = true};
 
 }  // namespace
 
 // The late device computes with the CPU's kernels, so any share must give the very same bits.
 TEST_CASE("every row is multiplied once, whatever the CPU's share") {
-  const convert::LlamaShape wide_residual{.width = 1024, .ffn = 256, .kv_heads = 1, .head_size = 64};
+  const convert::Shape wide_residual{.width = 1024, .ffn = 256, .kv_heads = 1, .head_size = 64};
   for (const auto& path :
        {model_file("mixed", biased), model_file("Q4_K_M", {.tied = true}), model_file("Q8_0", wide_residual)}) {
     Engine<> resident{path, sharing(0), {}, {}, late()};

@@ -10,7 +10,7 @@ using namespace ntx::test;
 
 namespace {
 
-constexpr convert::LlamaShape shape{.layers = 4, .vocabulary = 300};
+constexpr convert::Shape shape{.layers = 4, .vocabulary = 300};
 const Options on_cpu{.context = 160, .threads = 1, .device = DeviceChoice::cpu, .speeds = given_speeds};
 
 const std::filesystem::path& target() {

@@ -3,7 +3,7 @@
 //   const auto path = test::random_model(folder / "model.gguf", {.shape = {.layers = 3}, .type = "mixed", .shards =
 //   2});
 //
-// The default is the `tiny` shape (see convert::LlamaShape) in Q4_K_M. The vocabulary is SentencePiece with BOS 1,
+// The default is the `tiny` shape (see convert::Shape) in Q4_K_M. The vocabulary is SentencePiece with BOS 1,
 // EOS 2 and the bytes from 3 on.
 #pragma once
 

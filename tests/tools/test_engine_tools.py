@@ -220,8 +220,8 @@ def test_perplexity_needs_two_chunks(ntx, tiny):
         ("llama.block_count", None, "missing"),
         ("llama.block_count", 0, "0 is not between"),
         ("llama.attention.head_count_kv", 3, "does not divide"),
-        ("llama.expert_count", 8, "experts"),
-        ("llama.rope.scaling.type", "yarn", "'yarn' is not supported"),
+        ("llama.expert_count", 2000, "2000 is not between"),
+        ("llama.rope.scaling.type", "longrope", "'longrope' is not supported"),
         ("llama.rope.freq_base", -1.0, "not a positive number"),
     ],
 )

@@ -55,9 +55,9 @@ class Converter {
   Converter(const std::filesystem::path& folder, const Codec& matrices, const Codec& output)
       : folder_{checked_folder(folder)},
         config_{JsonValue::load(folder / "config.json")},
-        shape_{read_llama_shape(config_)} {
+        shape_{read_hf_shape(config_)} {
     HfWeights weights{folder, shape_.tied};
-    for (const LlamaTensor& tensor : llama_tensors(shape_)) {
+    for (const TensorRole& tensor : tensor_roles(shape_)) {
       Job job{tensor, codec_of<quant::F32>};
       if (tensor.kind != Kind::rope_divisors) job.source = weights.take(tensor);
       if (tensor.kind == Kind::matrix) {
@@ -69,7 +69,7 @@ class Converter {
       jobs_.push_back(std::move(job));
     }
     weights.require_all_taken();
-    metadata_ = llama_metadata(shape_, std::filesystem::canonical(folder).filename().string(),
+    metadata_ = shape_metadata(shape_, std::filesystem::canonical(folder).filename().string(),
                                file_type_of(matrices.layout.name));
     HfTokenizer{folder, config_, shape_.vocabulary}.add_to(metadata_);
   }
@@ -103,13 +103,13 @@ class Converter {
   }
 
  private:
-  using Kind = LlamaTensor::Kind;
+  using Kind = TensorRole::Kind;
 
   /// A thread holds about this many values at a time, rounded up to whole heads.
   static constexpr std::uint64_t piece_values = 1 << 16;
 
   struct Job {
-    LlamaTensor tensor;
+    TensorRole tensor;
     Codec codec;
     std::optional<Safetensor> source;  ///< RoPE's divisors have none.
 
@@ -169,7 +169,7 @@ class Converter {
 
   std::filesystem::path folder_;
   JsonValue config_;
-  convert::LlamaShape shape_;
+  convert::Shape shape_;
   std::vector<Job> jobs_;
   std::vector<gguf::TensorInfo> tensors_;
   gguf::Metadata metadata_;

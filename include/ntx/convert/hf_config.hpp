@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "ntx/convert/contents.hpp"
 #include "ntx/convert/json_file.hpp"
-#include "ntx/convert/llama.hpp"
 
 namespace ntx::detail {
 
@@ -23,16 +23,17 @@ inline std::optional<convert::RopeScaling> read_rope_scaling(const JsonValue& ro
   if (!type && rope["factor"]) rope["rope_type"].fail("is missing");
   if (type.value_or<std::string>("default") == "default") return std::nullopt;
   if (type.as<std::string>() != "llama3") type.unsupported(R"(only "default" and "llama3" are)");
-  const convert::RopeScaling scaling{positive_number(rope["factor"]), positive_number(rope["low_freq_factor"]),
-                                     positive_number(rope["high_freq_factor"]),
-                                     rope["original_max_position_embeddings"].as<std::uint32_t>()};
+  const convert::RopeScaling scaling{.factor = positive_number(rope["factor"]),
+                                     .original_context = rope["original_max_position_embeddings"].as<std::uint32_t>(),
+                                     .low_frequency_factor = positive_number(rope["low_freq_factor"]),
+                                     .high_frequency_factor = positive_number(rope["high_freq_factor"])};
   if (scaling.high_frequency_factor < scaling.low_frequency_factor) {
     rope["high_freq_factor"].fail("is below low_freq_factor");
   }
   return scaling;
 }
 
-inline void read_rope(const JsonValue& config, convert::LlamaShape& shape) {
+inline void read_rope(const JsonValue& config, convert::Shape& shape) {
   // transformers 5 writes rope_parameters, which holds the base too.
   const JsonValue parameters = config["rope_parameters"];
   const JsonValue rope = config["rope_scaling"] ? config["rope_scaling"] : parameters;
@@ -72,9 +73,9 @@ inline void check_sliding_window(const JsonValue& config, std::uint32_t context)
 }
 
 /// Defaults are those of transformers' LlamaConfig.
-inline convert::LlamaShape read_llama_shape(const JsonValue& config) {
+inline convert::Shape read_hf_shape(const JsonValue& config) {
   check_architecture(config);
-  convert::LlamaShape shape;
+  convert::Shape shape;
   shape.layers = config["num_hidden_layers"].as<std::uint32_t>();
   shape.width = config["hidden_size"].as<std::uint32_t>();
   shape.ffn = config["intermediate_size"].as<std::uint32_t>();
@@ -89,7 +90,7 @@ inline convert::LlamaShape read_llama_shape(const JsonValue& config) {
   shape.ffn_biases = config["mlp_bias"].value_or(false);
   read_rope(config, shape);
   check_sliding_window(config, shape.context);
-  if (const std::string fault = llama_shape_fault(shape); !fault.empty()) config.fail(fault);
+  if (const std::string fault = shape_fault(shape); !fault.empty()) config.fail(fault);
   return shape;
 }
 

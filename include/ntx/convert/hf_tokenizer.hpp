@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
+#include "ntx/convert/contents.hpp"
 #include "ntx/convert/hf_pre_tokenizer.hpp"
 #include "ntx/convert/json_file.hpp"
-#include "ntx/convert/llama.hpp"
 #include "ntx/gguf/metadata.hpp"
 
 namespace ntx::detail {

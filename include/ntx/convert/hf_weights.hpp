@@ -10,13 +10,13 @@
 #include <utility>
 #include <vector>
 
-#include "ntx/convert/llama.hpp"
+#include "ntx/convert/contents.hpp"
 #include "ntx/convert/safetensors.hpp"
 
 namespace ntx::detail {
 
 /// The name that transformers gives a tensor.
-inline std::string hf_name(const LlamaTensor& tensor) {
+inline std::string hf_name(const TensorRole& tensor) {
   static const std::map<std::string_view, std::string_view> modules{{"token_embd", "model.embed_tokens"},
                                                                     {"output_norm", "model.norm"},
                                                                     {"output", "lm_head"},
@@ -61,7 +61,7 @@ class HfWeights {
     std::erase_if(unused_, [](const auto& entry) { return entry.first.ends_with(".rotary_emb.inv_freq"); });
   }
 
-  Safetensor take(const LlamaTensor& wanted) {
+  Safetensor take(const TensorRole& wanted) {
     const std::string name = hf_name(wanted);
     const std::string twin = "lm_head.weight";
     if (!tied_ || wanted.part != "token_embd" || !unused_.contains(twin)) return take(name, wanted.shape);

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ntx/convert/llama.hpp"
+#include "ntx/convert/contents.hpp"
 #include "ntx/quant/layout.hpp"
 #include "ntx/quant/sets.hpp"
 
@@ -37,8 +37,13 @@ class TypeRecipe {
   std::string_view name() const { return name_; }
 
   /// `ordinal` counts the model's matrices.
-  quant::Layout layout_for(const LlamaTensor& matrix, std::size_t ordinal, const convert::LlamaShape& shape) const {
+  quant::Layout layout_for(const TensorRole& matrix, std::size_t ordinal, const convert::Shape& shape) const {
     return fitted(preferred(matrix, ordinal, shape), matrix.shape.front());
+  }
+
+  /// Routers are never quantised. The files that have a tensor for each expert have them in F16.
+  quant::Layout router_layout(const convert::Shape& shape) const {
+    return shape.tensor_per_expert && name_ != "F32" ? quant::layout_of<quant::F16> : quant::layout_of<quant::F32>;
   }
 
  private:
@@ -58,7 +63,7 @@ class TypeRecipe {
     return recipes;
   }
 
-  quant::Layout preferred(const LlamaTensor& matrix, std::size_t ordinal, const convert::LlamaShape& shape) const {
+  quant::Layout preferred(const TensorRole& matrix, std::size_t ordinal, const convert::Shape& shape) const {
     using namespace quant;
     if (rule_ == Rule::uniform) return base_;
     if (rule_ == Rule::every_format) {
@@ -66,10 +71,13 @@ class TypeRecipe {
       return layouts[ordinal % layouts.size()];
     }
     if (matrix.part == (shape.tied ? "token_embd" : "output")) return layout_of<Q6_K>;
+    if (shape.experts == 8 && (matrix.part == "attn_k" || matrix.part == "attn_v")) return layout_of<Q8_0>;
     if (rule_ == Rule::wide_output || !matrix.layer) return base_;
+    if (shape.experts == 8 && matrix.part == "attn_output") return layout_of<Q5_K>;
     const bool sensitive = matrix.part == "attn_v" || matrix.part == "ffn_down";
     if (sensitive && boosted(*matrix.layer, shape.layers)) return layout_of<Q6_K>;
-    const bool like_70b = shape.layers == 80 && shape.heads != shape.kv_heads;
+    const bool like_70b = shape.layers == 80 && (shape.architecture == "qwen2" ||
+                                                 (shape.architecture == "llama" && shape.heads != shape.kv_heads));
     return like_70b && matrix.part == "attn_v" ? layout_of<Q5_K> : base_;
   }
 

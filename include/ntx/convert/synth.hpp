@@ -1,4 +1,4 @@
-// Writes a llama model with random weights.
+// Writes a model with random weights.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "ntx/convert/llama.hpp"
+#include "ntx/convert/contents.hpp"
 #include "ntx/convert/random_blocks.hpp"
 #include "ntx/convert/recipe.hpp"
 #include "ntx/convert/synth_vocabulary.hpp"
@@ -23,31 +23,32 @@ namespace ntx {
 namespace convert {
 
 struct SynthOptions {
-  LlamaShape shape;
+  Shape shape;
   /// Q4_K_M, Q5_K_M or Q4_0 for the mixes of real files; another format's name, or Q4_0-pure, for that format in
   /// every matrix that is wide enough; or "mixed" for all formats in turn.
   std::string type = "Q4_K_M";
   std::uint64_t seed = 0;  ///< The weights depend on it, the shape and the type, and on nothing else.
   std::uint32_t shards = 1;
-  std::string name = "llama";
+  std::string name = "model";
   unsigned threads = 1;
   Progress progress;
 };
 
 /// The tensors that `synthesize` would write. Throws UsageError for a wrong shape or type.
 inline std::vector<gguf::TensorInfo> synth_tensors(const SynthOptions& options) {
-  if (const std::string fault = detail::llama_shape_fault(options.shape); !fault.empty()) throw UsageError{fault};
+  if (const std::string fault = detail::shape_fault(options.shape); !fault.empty()) throw UsageError{fault};
   if (options.shape.vocabulary < detail::smallest_synth_vocabulary) {
     throw UsageError{detail::concat("the vocabulary needs at least ", detail::smallest_synth_vocabulary, " tokens")};
   }
   const auto recipe = detail::TypeRecipe::named(options.type);
   std::vector<gguf::TensorInfo> tensors;
   std::size_t matrices = 0;
-  for (const detail::LlamaTensor& tensor : detail::llama_tensors(options.shape)) {
-    const bool is_matrix = tensor.kind == detail::LlamaTensor::Kind::matrix;
-    tensors.push_back(
-        {tensor.name(), tensor.shape,
-         is_matrix ? recipe.layout_for(tensor, matrices++, options.shape) : quant::layout_of<quant::F32>});
+  for (const detail::TensorRole& tensor : detail::tensor_roles(options.shape)) {
+    using Kind = detail::TensorRole::Kind;
+    quant::Layout layout = quant::layout_of<quant::F32>;
+    if (tensor.kind == Kind::matrix) layout = recipe.layout_for(tensor, matrices++, options.shape);
+    if (tensor.kind == Kind::router) layout = recipe.router_layout(options.shape);
+    tensors.push_back({tensor.name(), tensor.shape, layout});
   }
   return tensors;
 }
@@ -61,13 +62,15 @@ class Synthesizer {
   explicit Synthesizer(const convert::SynthOptions& options)
       : options_{options},
         tensors_{convert::synth_tensors(options)},
-        roles_{llama_tensors(options.shape)},
+        roles_{tensor_roles(options.shape)},
         pool_{options.threads},
         buffers_(pool_.size()) {
     if (options.shards == 0 || options.shards > tensors_.size()) {
       throw UsageError{concat("the number of shards must be from 1 to ", tensors_.size(), ", the number of tensors")};
     }
     for (const gguf::TensorInfo& tensor : tensors_) total_ += tensor.bytes();
+    std::uint64_t streams = 0;
+    for (const TensorRole& role : roles_) streams_.push_back(role.expert > 0U ? streams - 1 : streams++);
   }
 
   gguf::Header write(const std::filesystem::path& path) {
@@ -92,13 +95,13 @@ class Synthesizer {
   }
 
  private:
-  using Kind = LlamaTensor::Kind;
+  using Kind = TensorRole::Kind;
 
   // A piece stays in a core's cache between being made and being written.
   static constexpr std::uint64_t piece_bytes = mib(1);
 
   gguf::Metadata model_metadata() const {
-    gguf::Metadata metadata = llama_metadata(options_.shape, options_.name + " (random weights)",
+    gguf::Metadata metadata = shape_metadata(options_.shape, options_.name + " (random weights)",
                                              file_type_of(TypeRecipe::named(options_.type).name()));
     add_synth_vocabulary(metadata, options_.shape.vocabulary);
     return metadata;
@@ -124,34 +127,49 @@ class Synthesizer {
   /// `index` counts within the shard, and `ordinal` within the model.
   void write_tensor(gguf::Writer& writer, std::size_t index, std::size_t ordinal) {
     const gguf::TensorInfo& tensor = tensors_[ordinal];
-    const LlamaTensor& role = roles_[ordinal];
-    const RandomBits random = RandomBits{options_.seed}.branch(ordinal);
+    const TensorRole& role = roles_[ordinal];
+    const RandomBits random = RandomBits{options_.seed}.branch(streams_[ordinal]);
     if (role.kind != Kind::matrix) {
-      const std::vector<float> values = vector_values(role, random);
-      writer.write(index, 0, std::as_bytes(std::span{values}));
+      const std::vector<float> values = small_values(role, random);
+      std::vector<std::byte> bytes(tensor.bytes());
+      const bool is_half = tensor.layout.id == quant::F16::id;
+      (is_half ? quant::encode_row<quant::F16> : quant::encode_row<quant::F32>)(values, bytes.data());
+      writer.write(index, 0, bytes);
       return;
     }
+    const std::uint64_t matrices = role.is_stack() ? role.shape.back() : 1;
+    const std::uint64_t matrix_bytes = tensor.bytes() / matrices;
     const std::uint64_t step = round_down(piece_bytes, tensor.layout.block_bytes);
-    pool_.for_each(ceil_div(tensor.bytes(), step), [&](std::size_t piece, unsigned thread) {
+    const std::uint64_t pieces = ceil_div(matrix_bytes, step);
+    pool_.for_each(matrices * pieces, [&](std::size_t piece, unsigned thread) {
+      const std::uint64_t start = piece % pieces * step;
       buffers_[thread].resize(piece_bytes);
-      const auto bytes = std::span{buffers_[thread]}.first(std::min(step, tensor.bytes() - piece * step));
-      randomise(tensor.layout, bytes, deviation(role), random.branch(piece));
-      writer.write(index, piece * step, bytes);
+      const auto bytes = std::span{buffers_[thread]}.first(std::min(step, matrix_bytes - start));
+      randomise(tensor.layout, bytes, deviation(role), random.branch(role.expert.value_or(0) * pieces + piece));
+      writer.write(index, piece / pieces * matrix_bytes + start, bytes);
       done_ += bytes.size();
       if (thread == 0 && options_.progress) options_.progress(done_, total_);
     });
   }
 
   /// Keeps activations near 1 in every layer.
-  float deviation(const LlamaTensor& matrix) const {
+  float deviation(const TensorRole& matrix) const {
     // An embedding is an activation already. A tied one has to suit the logits instead.
     if (matrix.part == "token_embd" && !options_.shape.tied) return 1;
-    return 1 / std::sqrt(static_cast<float>(matrix.shape.front()));
+    // Random attention averages. At full strength it makes tokens alike, and routers would send them all one way.
+    const bool is_damped = matrix.part == "attn_output" && options_.shape.experts > 0;
+    return 1 / std::sqrt(static_cast<float>(matrix.shape.front() * (is_damped ? options_.shape.layers : 1)));
   }
 
   /// Norms and biases are far enough from 1 and 0 that leaving one out shows.
-  std::vector<float> vector_values(const LlamaTensor& role, RandomBits random) const {
+  std::vector<float> small_values(const TensorRole& role, RandomBits random) const {
     if (role.kind == Kind::rope_divisors) return rope_divisors(options_.shape);
+    if (role.kind == Kind::router) {
+      // F16 holds these exactly, so that both layouts route alike.
+      std::vector<float> values(role.shape.front() * role.shape.back());
+      for (float& value : values) value = to_float(to_half(deviation(role) * random.next_value()));
+      return values;
+    }
     std::vector<float> values(role.shape.front());
     for (float& value : values) value = (role.kind == Kind::norm ? 1.0F : 0.0F) + 0.2F * random.next_value();
     return values;
@@ -159,7 +177,8 @@ class Synthesizer {
 
   const convert::SynthOptions& options_;
   std::vector<gguf::TensorInfo> tensors_;
-  std::vector<LlamaTensor> roles_;
+  std::vector<TensorRole> roles_;
+  std::vector<std::uint64_t> streams_;  // Of random numbers. Experts share one in either layout, so both agree.
   ThreadPool pool_;
   std::vector<std::vector<std::byte>> buffers_;
   std::uint64_t total_ = 0;

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "ntx/convert/llama.hpp"
+#include "ntx/convert/contents.hpp"
 #include "ntx/gguf/metadata.hpp"
 
 namespace ntx::detail {

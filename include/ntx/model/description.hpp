@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ntx/device/operations.hpp"
+#include "ntx/model/rope.hpp"
 #include "ntx/stream/segment.hpp"
 
 namespace ntx {
@@ -58,6 +59,7 @@ struct Description {
   RopePairing pairing = RopePairing::adjacent;
   std::uint32_t rotated_pairs = 0;
   double rope_base = 0;
+  RopeScaling rope_scaling;
   std::optional<Weight> rope_divisors;  ///< One for each pair.
 
   /// In the order of use, which ends with the output matrix; then the embedding table, unless that is the same.

@@ -52,15 +52,22 @@ inline Description without_layers(const Description& whole, std::span<const std:
     model.matrices.push_back(whole.matrices[id]);
     id = static_cast<MatrixId>(model.matrices.size() - 1);
   };
+  const auto take_linear = [&](Linear& linear) {
+    take_matrix(linear.matrix);
+    if (linear.bias) take_vector(*linear.bias);
+  };
   for (std::uint32_t index = 0; index < whole.layers.size(); ++index) {
     if (std::ranges::binary_search(skipped, index)) continue;
     Layer& layer = model.layers.emplace_back(whole.layers[index]);
     take_vector(layer.attention_norm);
     take_vector(layer.ffn_norm);
-    for (Linear* linear :
-         {&layer.query, &layer.key, &layer.value, &layer.attention_out, &layer.gate, &layer.up, &layer.down}) {
-      take_matrix(linear->matrix);
-      if (linear->bias) take_vector(*linear->bias);
+    if (layer.query_norm) take_vector(*layer.query_norm);
+    if (layer.key_norm) take_vector(*layer.key_norm);
+    for (Linear* linear : {&layer.query, &layer.key, &layer.value, &layer.attention_out}) take_linear(*linear);
+    if (layer.experts.empty()) {
+      for (Linear* linear : {&layer.gate, &layer.up, &layer.down}) take_linear(*linear);
+    } else {
+      take_matrix(layer.router);
     }
   }
   model.shape.layers = static_cast<std::uint32_t>(model.layers.size());

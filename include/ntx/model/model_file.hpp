@@ -10,7 +10,7 @@
 
 #include "ntx/gguf/reader.hpp"
 #include "ntx/io/drive.hpp"
-#include "ntx/model/architecture.hpp"
+#include "ntx/model/describe.hpp"
 #include "ntx/model/machine.hpp"
 #include "ntx/model/planner.hpp"
 #include "ntx/quant/sets.hpp"

@@ -28,7 +28,8 @@ class InputSender {
         memory_{memory},
         device_{device},
         rope_{model.rope_base,
-              model.rope_divisors ? read_vector(*model.rope_divisors, io) : std::vector(model.rotated_pairs, 1.0F)} {
+              model.rope_divisors ? read_vector(*model.rope_divisors, io) : std::vector(model.rotated_pairs, 1.0F),
+              model.rope_scaling} {
     tokens_.reserve(batch);
   }
 
