@@ -18,6 +18,20 @@ float* head_of(const Attention& attention, std::uint32_t row, std::uint32_t head
   return attention.qkv.data + std::size_t{row} * attention.qkv.stride + head * attention.shape.head_size;
 }
 
+/// `weights` may be null, for no norm.
+void normalize(const Attention& attention, const float* weights, float* head) {
+  if (weights == nullptr) return;
+  const std::uint32_t size = attention.shape.head_size;
+  // Sizes are even, and two sums halve the chain of additions.
+  std::array<double, 2> squares{};
+  for (std::uint32_t i = 0; i < size; i += 2) {
+    squares[0] += double{head[i]} * head[i];
+    squares[1] += double{head[i + 1]} * head[i + 1];
+  }
+  const auto factor = static_cast<float>(1 / std::sqrt((squares[0] + squares[1]) / size + attention.norms.epsilon));
+  for (std::uint32_t i = 0; i < size; ++i) head[i] *= factor * weights[i];
+}
+
 void rotate(const Attention& attention, std::uint32_t row, float* head) {
   const std::uint32_t pairs = attention.shape.rotated_pairs;
   const bool adjacent = attention.shape.pairing == RopePairing::adjacent;
@@ -37,6 +51,7 @@ void store_in_cache(const InstructionSet& set, const Attention& attention, std::
     float* const key = head_of(attention, row, shape.heads + kv_head);
     const float* const value = head_of(attention, row, shape.heads + shape.kv_heads + kv_head);
     const std::size_t index = shape.cache_index(kv_head, attention.views[row].cell);
+    normalize(attention, attention.norms.key, key);
     rotate(attention, row, key);
     store_head(set, shape, attention.keys, index, key);
     store_head(set, shape, attention.values, index, value);
@@ -73,6 +88,7 @@ void attend_heads(const InstructionSet& set, const Attention& attention, std::ui
   std::array<HeadState, most_heads_per_task> heads;
   for (std::uint32_t h = 0; h < count; ++h) {
     float* const query = head_of(attention, row, first_head + h);
+    normalize(attention, attention.norms.query, query);
     rotate(attention, row, query);
     heads[h] = {.top_score = std::numeric_limits<float>::lowest()};
     for (std::uint32_t i = 0; i < shape.head_size; ++i) heads[h].query[i] = query[i] * scale;

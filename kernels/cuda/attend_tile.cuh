@@ -100,7 +100,7 @@ class ListWalk {
   unsigned end_;
 };
 
-/// Rotates the queries. Each is divided by its largest number, so that F16 holds it.
+/// Norms and rotates the queries. Each is divided by its largest number, so that F16 holds it.
 template <class Tiling>
 __device__ void stage_queries(const Attention& op, const QueryTile& tile, typename Tiling::Shared& shared) {
   constexpr unsigned parts = blocks_for(Tiling::size, 4 * warp_size);
@@ -112,10 +112,18 @@ __device__ void stage_queries(const Attention& op, const QueryTile& tile, typena
     float4 numbers[in_flight][parts] = {};
 #pragma unroll
     for (unsigned part = 0; part < parts && first < tile.count(); ++part) {
-      const RotatedColumns columns{op.shape, 4 * (part * warp_size + lane_index())};
+      const RotatedColumns columns{op.shape, 4 * (part * warp_size + lane_index()), op.norms.query};
 #pragma unroll
       for (unsigned i = 0, query = first; i < in_flight; ++i, query += attention_warps)
         numbers[i][part] = columns.load(op, tile.row(query), tile.head(query));
+    }
+    float scales[in_flight];
+#pragma unroll
+    for (float& each : scales) each = scale;
+    if (op.norms.query != nullptr && first < tile.count()) {
+#pragma unroll
+      for (unsigned i = 0, query = first; i < in_flight; ++i, query += attention_warps)
+        scales[i] *= norm_factor<Tiling::size>(op, tile.row(query), tile.head(query));
     }
 #pragma unroll
     for (unsigned i = 0, query = first; i < in_flight; ++i, query += attention_warps) {
@@ -131,7 +139,7 @@ __device__ void stage_queries(const Attention& op, const QueryTile& tile, typena
                                                                           pack_halves(z * inverse, w * inverse)};
         }
       }
-      if (lane_index() == 0) shared.in.factors[query] = largest * scale;
+      if (lane_index() == 0) shared.in.factors[query] = largest * scales[i];
     }
   }
 }

@@ -1,4 +1,4 @@
-// Rotation, and the way of keys and values into the cache and out of it.
+// Head norms, rotation, and the way of keys and values into the cache and out of it.
 #pragma once
 
 #include <cuda_fp16.h>
@@ -12,11 +12,27 @@ inline __device__ const float* head_of(const Attention& op, unsigned row, unsign
   return op.qkv.data + std::size_t{row} * op.qkv.stride + head * op.shape.head_size;
 }
 
-/// Loads the same four columns of any head, and rotates them. It has no branches, so that many heads can be in flight.
+/// What a head's RMS norm multiplies it by, besides the weights. It is one number, so it can wait until after the
+/// rotation. A whole warp calls it, for a head of at most `Size`.
+template <unsigned Size>
+__device__ float norm_factor(const Attention& op, unsigned row, unsigned head) {
+  const float* const data = head_of(op, row, head);
+  float squares = 0;
+#pragma unroll
+  for (unsigned first = 0; first < Size; first += 4 * warp_size) {
+    const unsigned column = first + 4 * lane_index();
+    const auto [x, y, z, w] = column < op.shape.head_size ? *reinterpret_cast<const float4*>(data + column) : float4{};
+    squares += x * x + y * y + z * z + w * w;
+  }
+  return rsqrtf(__fdividef(sum_over_lanes(squares), static_cast<float>(op.shape.head_size)) + op.norms.epsilon);
+}
+
+/// Loads the same four columns of any head, weighs them as its norm does, and rotates them. It has no branches, so that
+/// many heads can be in flight.
 class RotatedColumns {
  public:
-  /// Columns past the head's end are zeros.
-  __device__ RotatedColumns(const AttentionShape& shape, unsigned column)
+  /// Columns past the head's end are zeros. `weights` may be null, for no norm.
+  __device__ RotatedColumns(const AttentionShape& shape, unsigned column, const float* weights)
       : inside_{column < shape.head_size}, column_{inside_ ? column : 0} {
     const unsigned pairs = shape.rotated_pairs;
     const bool adjacent = shape.pairing == RopePairing::adjacent;
@@ -24,9 +40,12 @@ class RotatedColumns {
     for (unsigned i = 0; i < 4; ++i) {
       const unsigned at = column_ + i;
       const bool second = adjacent ? at % 2 != 0 : at >= pairs;
-      signs_[i] = at >= 2 * pairs ? 0 : second ? 1 : -1;
+      const float sign = at >= 2 * pairs ? 0 : second ? 1 : -1;
+      turning_[i] = at < 2 * pairs;
       partners_[i] = at >= 2 * pairs ? at : adjacent ? at ^ 1 : second ? at - pairs : at + pairs;
       pairs_[i] = adjacent ? at / 2 : second ? at - pairs : at;
+      own_weights_[i] = weights != nullptr ? weights[at] : 1;
+      partner_weights_[i] = sign * (weights != nullptr ? weights[partners_[i]] : 1);
     }
   }
 
@@ -38,8 +57,8 @@ class RotatedColumns {
     const float* const data = head_of(op, row, head);
     const auto* const turns = reinterpret_cast<const float2*>(op.rotations) + row * op.shape.rotated_pairs;
     const auto rotate = [&](float number, unsigned i) {
-      const float2 turn = signs_[i] != 0 ? turns[pairs_[i]] : float2{1, 0};
-      return inside_ ? fmaf(number, turn.x, data[partners_[i]] * signs_[i] * turn.y) : 0;
+      const float2 turn = turning_[i] ? turns[pairs_[i]] : float2{1, 0};
+      return inside_ ? fmaf(number * own_weights_[i], turn.x, data[partners_[i]] * partner_weights_[i] * turn.y) : 0;
     };
     const float4 own = *reinterpret_cast<const float4*>(data + column_);
     return {rotate(own.x, 0), rotate(own.y, 1), rotate(own.z, 2), rotate(own.w, 3)};
@@ -48,7 +67,9 @@ class RotatedColumns {
  private:
   bool inside_;
   unsigned column_;
-  float signs_[4];  // Of the sine; zero for a column that does not turn.
+  bool turning_[4];
+  float own_weights_[4];
+  float partner_weights_[4];  // With the sine's sign; zero for a column that does not turn.
   unsigned partners_[4];
   unsigned pairs_[4];
 };
@@ -80,9 +101,13 @@ inline __device__ void store_cell(const Attention& op, unsigned row, unsigned kv
   const AttentionShape& shape = op.shape;
   for (unsigned first = 0; first < shape.head_size; first += 4 * warp_size) {
     const unsigned column = first + 4 * lane_index();
-    const RotatedColumns columns{shape, column};
+    const RotatedColumns columns{shape, column, op.norms.key};
     float4 key = columns.load(op, row, shape.heads + kv_head);
     float4 value = columns.load_unrotated(head_of(op, row, shape.heads + shape.kv_heads + kv_head));
+    if (op.norms.key != nullptr) {
+      const float factor = norm_factor<256>(op, row, shape.heads + kv_head);
+      key = {key.x * factor, key.y * factor, key.z * factor, key.w * factor};
+    }
     // Other sequences' rows may multiply this value by zero, so a NaN moves to the key, which they mask.
     if (isnan(value.x) || isnan(value.y) || isnan(value.z) || isnan(value.w)) {
       key.x = nanf("");

@@ -20,6 +20,8 @@ Outcome run(Rig& rig, const Scene& scene, std::uint32_t batch_rows = UINT32_MAX)
                               .cell_list = rig.upload(scene.cell_list),
                               .keys = {rig.upload(scene.keys.bytes)},
                               .values = {rig.upload(scene.values.bytes)}};
+  if (!scene.key_norm.empty())
+    attention.norms = {rig.upload(scene.query_norm), rig.upload(scene.key_norm), scene.epsilon};
   Outcome outcome{{}, scene.keys, scene.values};
   for (std::size_t first = 0; first < scene.views.size(); first += batch_rows) {
     const std::uint32_t rows = std::min<std::size_t>(batch_rows, scene.views.size() - first);
@@ -72,13 +74,20 @@ std::vector<double> expected_head(const Scene& scene, const Outcome& outcome, st
   const AttentionShape& shape = scene.shape;
   const detail::RowView& view = scene.views[row];
   const std::vector query = scene.head(row, head);
+  const auto offset = [&](std::uint32_t position) {
+    return scene.offset(head / (shape.heads / shape.kv_heads), scene.cell_list[view.entry(position)]);
+  };
+  std::vector<double> scores(view.visible());
+  for (std::uint32_t position = 0; position < scores.size(); ++position) {
+    const std::size_t at = offset(position);
+    for (std::uint32_t i = 0; i < shape.head_size; ++i) scores[position] += query[i] * outcome.keys.at(at + i);
+  }
+  const double top = std::ranges::max(scores);
   std::vector<double> mix(shape.head_size);
   double total = 0;
-  for (std::uint32_t position = 0; position < view.visible(); ++position) {
-    const std::size_t at = scene.offset(head / (shape.heads / shape.kv_heads), scene.cell_list[view.entry(position)]);
-    double score = 0;
-    for (std::uint32_t i = 0; i < shape.head_size; ++i) score += query[i] * outcome.keys.at(at + i);
-    const double weight = std::exp(score / std::sqrt(shape.head_size));
+  for (std::uint32_t position = 0; position < scores.size(); ++position) {
+    const std::size_t at = offset(position);
+    const double weight = std::exp((scores[position] - top) / std::sqrt(shape.head_size));
     total += weight;
     for (std::uint32_t i = 0; i < shape.head_size; ++i) mix[i] += weight * outcome.values.at(at + i);
   }
@@ -110,6 +119,8 @@ constexpr AttentionShape shapes[] = {
     {14, 1, 20, 3, RopePairing::adjacent, 801},
     {2, 2, 256, 128, RopePairing::halves, 801},
     {20, 1, 32, 0, RopePairing::halves, 801},
+    {14, 2, 64, 32, RopePairing::halves, 801},
+    {10, 2, 128, 64, RopePairing::halves, 801},
     {4, 2, 64, 32, RopePairing::adjacent, 801, CacheType::q8_0},
     {3, 1, 96, 24, RopePairing::halves, 801, CacheType::q8_0},
     {8, 2, 128, 64, RopePairing::adjacent, 801, CacheType::q8_0},
@@ -194,6 +205,31 @@ DEVICE_TEST(trees_are_right, "rows of trees and of several sequences see only th
     INFO("head size ", shape.head_size);
     check_scene(rig, forest(shape, 1, 301));
   }
+}
+
+DEVICE_TEST(head_norms_are_right, "head norms come before the rotation for one row or many") {
+  for (const AttentionShape& shape : shapes) {
+    for (const auto& [length, rows] : {std::pair{0U, 1}, {40U, 1}, {700U, 1}, {40U, 2}, {10U, 37}}) {
+      INFO("head size ", shape.head_size, ", history ", length, ", ", rows, " rows");
+      Scene scene{shape, length};
+      scene.add_head_norms();
+      Cells path = scene.add_history(length);
+      for (int row = 0; row < rows; ++row) path = scene.add_row(path);
+      check_scene(rig, scene);
+    }
+  }
+}
+
+DEVICE_TEST(large_biases_are_safe, "biases whose product is beyond F16 leave the scores apart") {
+  // Qwen2 has such biases, in columns that hardly turn.
+  Scene scene{{7, 1, 128, 60, RopePairing::halves, 99}, 1};
+  Cells path;
+  for (int row = 0; row < 40; ++row) path = scene.add_row(path);
+  for (std::size_t head = 0; head < scene.qkv.size() / 128; ++head) {
+    if (head % 9 < 8) scene.qkv[head * 128 + 127] = head % 9 < 7 ? 256 : 400;
+  }
+  // Such a product is 2^-7 from the next float, which makes 6e-3 the bound for both devices.
+  check_scene(rig, scene, rig.on_gpu() ? 2 : 600);
 }
 
 DEVICE_TEST(large_values_saturate, "keys and values beyond F16 saturate") {

@@ -89,17 +89,29 @@ struct Scene {
     return path;
   }
 
-  /// A head of a row's queries, keys and values, rotated unless it is a value.
+  /// Weights of both signs and a zero, and an epsilon that shows.
+  void add_head_norms() {
+    query_norm = random_floats(random, shape.head_size, 1.5F);
+    key_norm = random_floats(random, shape.head_size, 1.5F);
+    query_norm[1] = key_norm[0] = 0;
+    epsilon = 0.25F;
+  }
+
+  /// A head of a row's queries, keys and values, normed and rotated unless it is a value.
   std::vector<double> head(std::size_t row, std::uint32_t index) const {
-    const float* in = &qkv[row * row_width(shape) + index * shape.head_size];
-    std::vector<double> out(in, in + shape.head_size);
-    if (index >= shape.heads + shape.kv_heads) return out;
+    const float* start = &qkv[row * row_width(shape) + index * shape.head_size];
+    std::vector<double> in(start, start + shape.head_size);
+    if (index >= shape.heads + shape.kv_heads) return in;
+    const std::vector<float>& weights = index < shape.heads ? query_norm : key_norm;
+    const double rms = std::sqrt(std::inner_product(in.begin(), in.end(), in.begin(), 0.0) / in.size() + epsilon);
+    for (std::size_t i = 0; i < weights.size(); ++i) in[i] *= weights[i] / rms;
+    std::vector<double> out = in;
     for (std::uint32_t pair = 0; pair < shape.rotated_pairs; ++pair) {
       const std::uint32_t a = shape.pairing == RopePairing::adjacent ? 2 * pair : pair;
       const std::uint32_t b = shape.pairing == RopePairing::adjacent ? a + 1 : a + shape.rotated_pairs;
       const auto [cos, sin] = rotations[row * shape.rotated_pairs + pair];
-      out[a] = double{in[a]} * cos - double{in[b]} * sin;
-      out[b] = double{in[a]} * sin + double{in[b]} * cos;
+      out[a] = in[a] * cos - in[b] * sin;
+      out[b] = in[a] * sin + in[b] * cos;
     }
     return out;
   }
@@ -112,6 +124,8 @@ struct Scene {
   std::vector<detail::RowView> views;
   std::vector<detail::Rotation> rotations;
   std::vector<float> qkv;
+  std::vector<float> query_norm, key_norm;  ///< Empty for none.
+  float epsilon = 0;
   Random random{5};
 };
 
