@@ -19,7 +19,8 @@ int main(int argc, char** argv) {
       {"Q8_0", convert::from_safetensors<quant::Q8_0>},
       {"Q4_0", convert::from_safetensors<quant::Q4_0, quant::Q8_0>}};
 
-  CLI::App app{"Converts a Llama-family model from a safetensors folder to a GGUF file.", "ntx-convert"};
+  CLI::App app{"Converts a Llama, Mistral, Mixtral or Qwen model from a safetensors folder to a GGUF file.",
+               "ntx-convert"};
   std::string folder;
   std::string output;
   std::string type = "F16";

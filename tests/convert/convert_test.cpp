@@ -129,7 +129,15 @@ TEST_CASE("settings that GGUF would lose, or that are wrong, are refused by name
       {"config.json", R"({"model_type": "gemma"})", R"(config.json: key 'model_type': "gemma" is not supported)"},
       {"config.json", R"({"architectures": ["LlamaForTokenClassification"]})", "architectures[0]"},
       {"config.json", R"({"hidden_act": "gelu"})", "hidden_act"},
-      {"config.json", R"({"rope_scaling": {"type": "yarn", "factor": 4}})", "rope_scaling.type"},
+      {"config.json", R"({"rope_scaling": {"type": "dynamic", "factor": 4}})", "rope_scaling.type"},
+      {"config.json", R"({"rope_scaling": {"type": "yarn", "factor": 4, "beta_fast": 16}})", "beta_fast"},
+      {"config.json", R"({"rope_scaling": {"type": "yarn", "factor": 4, "truncate": false}})", "truncate"},
+      {"config.json", R"({"rope_scaling": {"type": "yarn", "factor": 4, "attn_factor": 0.9}})", "attn_factor"},
+      {"config.json", R"({"rope_parameters": {"llama_4_scaling_beta": 0.1}})", "llama_4_scaling_beta"},
+      {"config.json", R"({"model_type": "qwen2", "use_sliding_window": true})", "a window of 4096"},
+      {"config.json", R"({"model_type": "qwen2"})", "o_proj.bias': is no part of the model"},
+      {"config.json", R"({"model_type": "qwen3"})", "attention_bias"},
+      {"config.json", R"({"model_type": "mixtral"})", "'num_local_experts': is missing"},
       {"config.json", R"({"rope_parameters": {"rope_type": "llama3"}})", "'rope_parameters.factor': is missing"},
       {"config.json", R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
       {"config.json", R"({"rope_theta": 0})", "must be positive"},
@@ -160,6 +168,33 @@ TEST_CASE("settings that GGUF would lose, or that are wrong, are refused by name
     conversion.patch(fault[0], fault[1]);
     CHECK_CONTAINS(conversion.error(), fault[2]);
   }
+}
+
+TEST_CASE("mixtures that route in another way are refused by name") {
+  for (const auto& [change, cause] :
+       std::map<std::string, std::string>{{R"({"norm_topk_prob": null})", "norm_topk_prob"},
+                                          {R"({"decoder_sparse_step": 2})", "decoder_sparse_step"},
+                                          {R"({"mlp_only_layers": [0]})", "mlp_only_layers"},
+                                          {R"({"num_experts_per_tok": 5})", "number of experts used is 5"},
+                                          {R"({"model_type": "qwen2_moe"})", "model_type"}}) {
+    Conversion conversion;
+    conversion.patch("config.json", R"({"model_type": "qwen3_moe", "attention_bias": false, "num_experts": 4,
+      "num_experts_per_tok": 2, "moe_intermediate_size": 32, "norm_topk_prob": true})");
+    conversion.patch("config.json", change);
+    CHECK_CONTAINS(conversion.error(), cause);
+  }
+}
+
+TEST_CASE_FIXTURE(Conversion, "SentencePiece gets scores from its merges") {
+  patch("tokenizer.json", R"({"pre_tokenizer": {"type": "Metaspace", "prepend_scheme": "never", "split": false},
+    "model": {"byte_fallback": true, "unk_token": "<tool>", "vocab": {"<0x0A>": 6, "ba": 7}}})");
+  CHECK_CONTAINS(error(), "lacks 'b a', which SentencePiece would join");
+  patch("tokenizer.json", R"({"model": {"merges": ["b a", "a b"]}})");
+  const gguf::Metadata result = metadata();
+  CHECK(result.get<std::string>("tokenizer.ggml.model") == "llama");
+  CHECK_FALSE(result.get<bool>("tokenizer.ggml.add_space_prefix"));
+  CHECK(list<std::int32_t>(result, "token_type") == std::vector{1, 1, 1, 3, 3, 2, 6, 1});
+  CHECK(list<float>(result, "scores")[7] > list<float>(result, "scores")[2]);
 }
 
 TEST_CASE_FIXTURE(Conversion, "weights that cannot be converted are named") {

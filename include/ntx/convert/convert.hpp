@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
-#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -59,7 +59,7 @@ class Converter {
     HfWeights weights{folder, shape_.tied};
     for (const TensorRole& tensor : tensor_roles(shape_)) {
       Job job{tensor, codec_of<quant::F32>};
-      if (tensor.kind != Kind::rope_divisors) job.source = weights.take(tensor);
+      if (tensor.kind != Kind::rope_divisors) job.sources = weights.take(tensor);
       if (tensor.kind == Kind::matrix) {
         job.codec = tensor.part == (shape_.tied ? "token_embd" : "output") ? output : matrices;
         if (tensor.shape.front() % job.codec.layout.block_values != 0) job.codec = codec_of<quant::F16>;
@@ -81,18 +81,21 @@ class Converter {
     std::atomic<std::uint64_t> done{0};
     for (std::size_t index = 0; index < jobs_.size(); ++index) {
       const Job& job = jobs_[index];
-      if (!job.source) {
+      if (job.sources.empty()) {
         const std::vector<float> divisors = rope_divisors(shape_);
         writer.write(index, 0, std::as_bytes(std::span{divisors}));
         continue;
       }
-      const Safetensor& source = *job.source;
       const std::uint64_t columns = job.columns();
-      const std::uint64_t rows = job.tensor.shape.back();
+      const std::uint64_t rows = job.rows();
       const std::uint64_t step = round_up(ceil_div(piece_values, columns), shape_.values_per_head());
-      pool.for_each(ceil_div(rows, step), [&](std::size_t piece, unsigned thread) {
-        const auto bytes = convert_rows(job, source, piece * step, std::min(step, rows - piece * step));
-        writer.write(index, piece * step * job.codec.layout.bytes(columns), bytes);
+      const std::uint64_t pieces = ceil_div(rows, step);
+      pool.for_each(job.sources.size() * pieces, [&](std::size_t piece, unsigned thread) {
+        const std::uint64_t source = piece / pieces;
+        const std::uint64_t first = piece % pieces * step;
+        const auto& [tensor, first_row] = job.sources[source];
+        const auto bytes = convert_rows(job, tensor, first_row + first, std::min(step, rows - first));
+        writer.write(index, (source * rows + first) * job.codec.layout.bytes(columns), bytes);
         done += bytes.size();
         if (thread == 0 && options.progress) options.progress(done, total_);
       });
@@ -111,10 +114,12 @@ class Converter {
   struct Job {
     TensorRole tensor;
     Codec codec;
-    std::optional<Safetensor> source;  ///< RoPE's divisors have none.
+    std::vector<HfSource> sources;  ///< One, or one for each expert. RoPE's divisors have none.
 
     /// A vector counts as one column, so that a bias moves with its matrix's rows.
-    std::uint64_t columns() const { return tensor.kind == Kind::matrix ? tensor.shape.front() : 1; }
+    std::uint64_t columns() const { return tensor.shape.size() > 1 ? tensor.shape[0] : 1; }
+    /// Of one source.
+    std::uint64_t rows() const { return tensor.shape[tensor.shape.size() > 1 ? 1 : 0]; }
   };
 
   static std::filesystem::path checked_folder(const std::filesystem::path& folder) {
@@ -125,13 +130,13 @@ class Converter {
   }
 
   void refuse_to_replace_input(const std::filesystem::path& path) const {
-    std::vector<std::filesystem::path> inputs;
+    std::set<std::filesystem::path> inputs;
     for (const auto& entry : std::filesystem::directory_iterator{folder_}) {
       const auto extension = entry.path().extension();
-      if (extension == ".json" || extension == ".jinja" || extension == ".safetensors") inputs.push_back(entry.path());
+      if (extension == ".json" || extension == ".jinja" || extension == ".safetensors") inputs.insert(entry.path());
     }
     for (const Job& job : jobs_) {
-      if (job.source) inputs.push_back(job.source->path());
+      for (const HfSource& source : job.sources) inputs.insert(source.tensor.path());
     }
     for (const auto& input : inputs) {
       if (std::error_code ignored; !std::filesystem::equivalent(path, input, ignored)) continue;
@@ -144,7 +149,8 @@ class Converter {
                                       std::uint64_t count) const {
     const std::uint64_t columns = job.columns();
     const std::uint64_t row_bytes = job.codec.layout.bytes(columns);
-    const bool is_rotated = job.tensor.part == "attn_q" || job.tensor.part == "attn_k";
+    const bool is_reordered = architecture_of(shape_).pairing == RopePairing::adjacent &&
+                              (job.tensor.part == "attn_q" || job.tensor.part == "attn_k");
     const auto is_finite = [](float value) { return std::isfinite(value); };
     std::vector<float> values(count * columns);
     source.read(first * columns, values);
@@ -154,7 +160,7 @@ class Converter {
     for (std::uint64_t row = 0; row < count; ++row) {
       const auto original = std::span{values}.subspan(row * columns, columns);
       if (!std::ranges::all_of(original, is_finite)) source.fail(concat("row ", first + row, " holds NaN or infinity"));
-      std::byte* const blocks = &bytes[(is_rotated ? paired_row(row, shape_.values_per_head()) : row) * row_bytes];
+      std::byte* const blocks = &bytes[(is_reordered ? paired_row(row, shape_.values_per_head()) : row) * row_bytes];
       job.codec.encode(original, blocks);
       // Decoding finds overflow in any format, a user's own included.
       job.codec.decode(blocks, decoded);
@@ -180,9 +186,9 @@ class Converter {
 
 namespace convert {
 
-/// Writes the Llama-family model in `folder` to `path`, and returns what it wrote. Matrices get the format `F`, and
+/// Writes the model in `folder` to `path`, and returns what it wrote. Matrices get the format `F`, and
 /// the output matrix, which suffers most from rounding, gets `Output`; either gives way to F16 where its blocks do not
-/// divide a row. Norms and biases are F32. Throws FormatError for whatever it cannot convert faithfully.
+/// divide a row. Norms, biases and routers are F32. Throws FormatError for whatever it cannot convert faithfully.
 template <quant::Encodable F, quant::Encodable Output = F>
 gguf::Header from_safetensors(const std::filesystem::path& folder, const std::filesystem::path& path,
                               const ConvertOptions& options = {}) {

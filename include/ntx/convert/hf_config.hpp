@@ -1,54 +1,49 @@
 // Reads a model's shape from its config.json.
 #pragma once
 
-#include <cmath>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
-#include "ntx/convert/contents.hpp"
+#include "ntx/convert/hf_rope.hpp"
 #include "ntx/convert/json_file.hpp"
+#include "ntx/convert/shape.hpp"
 
 namespace ntx::detail {
 
-/// A number that stays positive and finite as a float.
-inline double positive_number(const JsonValue& value) {
-  const auto number = value.as<double>();
-  if (number < 1e-37 || number > 1e38) value.unsupported("it must be positive, and fit a float");
-  return number;
-}
+/// A `model_type`, with the defaults that transformers gives it.
+struct HfFamily {
+  std::string_view model_type;
+  std::string_view architecture;
+  std::uint32_t context;
+  std::uint32_t window = 0;  ///< 0 for none.
+  std::optional<std::uint32_t> head_size;
+  float rope_base = 10000;
+  float norm_epsilon = 1e-6F;
+};
 
-inline std::optional<convert::RopeScaling> read_rope_scaling(const JsonValue& rope) {
-  const JsonValue type = rope["rope_type"] ? rope["rope_type"] : rope["type"];
-  if (!type && rope["factor"]) rope["rope_type"].fail("is missing");
-  if (type.value_or<std::string>("default") == "default") return std::nullopt;
-  if (type.as<std::string>() != "llama3") type.unsupported(R"(only "default" and "llama3" are)");
-  const convert::RopeScaling scaling{.factor = positive_number(rope["factor"]),
-                                     .original_context = rope["original_max_position_embeddings"].as<std::uint32_t>(),
-                                     .low_frequency_factor = positive_number(rope["low_freq_factor"]),
-                                     .high_frequency_factor = positive_number(rope["high_freq_factor"])};
-  if (scaling.high_frequency_factor < scaling.low_frequency_factor) {
-    rope["high_freq_factor"].fail("is below low_freq_factor");
+inline constexpr auto hf_families = std::to_array<HfFamily>({
+    {"llama", "llama", 2048},
+    {"mistral", "llama", 131072, 4096},
+    {"mixtral", "llama", 131072, 0, {}, 1e6F, 1e-5F},
+    {"qwen2", "qwen2", 32768, 4096},
+    {"qwen3", "qwen3", 32768, 4096, 128},
+    {"qwen3_moe", "qwen3moe", 32768, 4096},
+});
+
+inline const HfFamily& find_family(const JsonValue& model_type) {
+  std::string known;
+  for (const HfFamily& family : hf_families) {
+    if (family.model_type == model_type.as<std::string>()) return family;
+    known += concat(known.empty() ? "" : ", ", family.model_type);
   }
-  return scaling;
+  model_type.unsupported(concat("ntx converts ", known));
 }
 
-inline void read_rope(const JsonValue& config, convert::Shape& shape) {
-  // transformers 5 writes rope_parameters, which holds the base too.
-  const JsonValue parameters = config["rope_parameters"];
-  const JsonValue rope = config["rope_scaling"] ? config["rope_scaling"] : parameters;
-  for (const JsonValue& holder : {config, parameters, rope}) {
-    holder["partial_rotary_factor"].require_absent_or(1.0);
-    if (holder["rope_theta"]) shape.rope_base = static_cast<float>(positive_number(holder["rope_theta"]));
-  }
-  config["rope_interleaved"].require_absent_or(false);
-  shape.rope_scaling = read_rope_scaling(rope);
-}
-
-/// Refuses what would make the model compute something other than GGUF's `llama` does.
+/// Refuses what would make the model compute something other than its family does.
 inline void check_architecture(const JsonValue& config) {
-  const auto family = config["model_type"].as<std::string>();
-  if (family != "llama" && family != "mistral") config["model_type"].unsupported(R"(only "llama" and "mistral" are)");
   for (const JsonValue& name : config["architectures"].elements()) {
     if (!name.as<std::string>().ends_with("ForCausalLM")) name.unsupported("only causal language models are");
   }
@@ -61,35 +56,60 @@ inline void check_architecture(const JsonValue& config) {
   }
 }
 
-inline void check_sliding_window(const JsonValue& config, std::uint32_t context) {
-  if (config["model_type"].as<std::string>() != "mistral") return;
+inline void check_sliding_window(const JsonValue& config, const HfFamily& family, const convert::Shape& shape) {
+  if (family.model_type == "llama") return;
+  if (family.model_type.starts_with("qwen") && !config["use_sliding_window"].value_or(false)) return;
   const JsonValue window = config["sliding_window"];
-  // Without the key, transformers gives Mistral a window of 4,096.
-  const std::uint32_t size = window.value_or(window.is_written() ? context : 4096U);
-  if (size < context) {
+  const std::uint32_t size = window.value_or(window.is_written() ? 0 : family.window);
+  if (size != 0 && size < shape.context) {
     window.fail(concat("attention within a window of ", size, " tokens is not supported; lower ",
                        "max_position_embeddings to that to convert the model for short contexts"));
   }
 }
 
-/// Defaults are those of transformers' LlamaConfig.
+inline void read_hf_experts(const JsonValue& config, convert::Shape& shape) {
+  // transformers takes either name.
+  const JsonValue count = config["num_experts"] ? config["num_experts"] : config["num_local_experts"];
+  shape.experts = count.as<std::uint32_t>();
+  shape.experts_used = config["num_experts_per_tok"].as<std::uint32_t>();
+  if (shape.architecture != "qwen3moe") return;
+  if (!config["norm_topk_prob"].value_or(false)) {
+    config["norm_topk_prob"].fail(
+        "is not true, but weights of the chosen experts that do not add up to 1 are not supported");
+  }
+  config["decoder_sparse_step"].require_absent_or(1U);
+  if (!config["mlp_only_layers"].elements().empty()) {
+    config["mlp_only_layers"].fail("a dense layer among layers of experts is not supported");
+  }
+}
+
 inline convert::Shape read_hf_shape(const JsonValue& config) {
+  const HfFamily& family = find_family(config["model_type"]);
   check_architecture(config);
-  convert::Shape shape;
+  convert::Shape shape{.architecture = family.architecture,
+                       .head_size = family.head_size,
+                       .rope_base = family.rope_base,
+                       .norm_epsilon = family.norm_epsilon};
+  const bool is_qwen_mixture = family.model_type == "qwen3_moe";
   shape.layers = config["num_hidden_layers"].as<std::uint32_t>();
   shape.width = config["hidden_size"].as<std::uint32_t>();
-  shape.ffn = config["intermediate_size"].as<std::uint32_t>();
+  shape.ffn = config[is_qwen_mixture ? "moe_intermediate_size" : "intermediate_size"].as<std::uint32_t>();
   shape.heads = config["num_attention_heads"].as<std::uint32_t>();
   shape.kv_heads = config["num_key_value_heads"].value_or(shape.heads);
   if (config["head_dim"]) shape.head_size = config["head_dim"].as<std::uint32_t>();
   shape.vocabulary = config["vocab_size"].as<std::uint32_t>();
-  shape.context = config["max_position_embeddings"].value_or(2048U);
-  shape.norm_epsilon = static_cast<float>(config["rms_norm_eps"] ? positive_number(config["rms_norm_eps"]) : 1e-6);
+  shape.context = config["max_position_embeddings"].value_or(family.context);
+  if (config["rms_norm_eps"]) shape.norm_epsilon = static_cast<float>(positive_number(config["rms_norm_eps"]));
   shape.tied = config["tie_word_embeddings"].value_or(false);
-  shape.attention_biases = config["attention_bias"].value_or(false);
-  shape.ffn_biases = config["mlp_bias"].value_or(false);
-  read_rope(config, shape);
-  check_sliding_window(config, shape.context);
+  if (family.architecture == "llama") {
+    shape.attention_biases = config["attention_bias"].value_or(false);
+    shape.ffn_biases = config["mlp_bias"].value_or(false);
+  } else if (family.architecture != "qwen2") {
+    config["attention_bias"].require_absent_or(false);
+  }
+  if (is_qwen_mixture || family.model_type == "mixtral") read_hf_experts(config, shape);
+  read_hf_rope(config, shape);
+  check_sliding_window(config, family, shape);
   if (const std::string fault = shape_fault(shape); !fault.empty()) config.fail(fault);
   return shape;
 }

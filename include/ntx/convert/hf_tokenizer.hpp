@@ -14,6 +14,7 @@
 
 #include "ntx/convert/contents.hpp"
 #include "ntx/convert/hf_pre_tokenizer.hpp"
+#include "ntx/convert/hf_sentence_piece.hpp"
 #include "ntx/convert/json_file.hpp"
 #include "ntx/gguf/metadata.hpp"
 
@@ -29,18 +30,29 @@ class HfTokenizer {
         special_map_{JsonValue::load_if_listed(folder / "special_tokens_map.json")},
         generation_{JsonValue::load_if_listed(folder / "generation_config.json")},
         model_config_{std::move(model_config)},
-        pre_{pre_tokenizer_name(tokenizer_)},
+        is_sentence_piece_{tokenizer_["model"]["byte_fallback"].value_or(false)},
         tokens_(size),
         types_(size, GgufTokenType::unused) {
+    const JsonValue model = tokenizer_["model"];
+    model["type"].require_absent_or<std::string>("BPE");
+    model["dropout"].require_absent_or(0.0);
+    model["continuing_subword_prefix"].require_absent_or<std::string>("");
+    model["end_of_word_suffix"].require_absent_or<std::string>("");
     read_vocabulary();
   }
 
   void add_to(gguf::Metadata& metadata) const {
-    metadata.set("tokenizer.ggml.model", "gpt2");
-    metadata.set("tokenizer.ggml.pre", pre_);
+    metadata.set("tokenizer.ggml.model", is_sentence_piece_ ? "llama" : "gpt2");
+    if (is_sentence_piece_) {
+      metadata.set("tokenizer.ggml.add_space_prefix", prepends_space(tokenizer_));
+      metadata.set("tokenizer.ggml.scores",
+                   scores_from_merges(tokenizer_["model"]["merges"], merges(), tokens_, types_));
+    } else {
+      metadata.set("tokenizer.ggml.pre", pre_tokenizer_name(tokenizer_));
+      metadata.set("tokenizer.ggml.merges", merges());
+    }
     metadata.set("tokenizer.ggml.tokens", tokens_);
     metadata.set("tokenizer.ggml.token_type", types_);
-    metadata.set("tokenizer.ggml.merges", merges());
     add_start_token(metadata);
     add_end_tokens(metadata);
     if (const auto id = named_token("unk_token")) metadata.set("tokenizer.ggml.unknown_token_id", *id);
@@ -52,7 +64,8 @@ class HfTokenizer {
   static JsonValue load_tokenizer(const std::filesystem::path& folder) {
     if (!is_listed(folder / "tokenizer.json") && is_listed(folder / "tokenizer.model")) {
       throw FormatError{concat((folder / "tokenizer.model").string(),
-                               ": only byte-level BPE in a tokenizer.json can be converted, and there is none")};
+                               ": only a tokenizer.json can be converted, and there is none; the tokenizer's "
+                               "save_pretrained() in transformers writes one")};
     }
     return JsonValue::load(folder / "tokenizer.json");
   }
@@ -62,7 +75,8 @@ class HfTokenizer {
     if (!vocabulary) vocabulary.fail("is missing");
     for (const std::string& text : vocabulary.keys()) {
       const JsonValue id = vocabulary[text];
-      place(id, id.as<std::uint32_t>(), text, GgufTokenType::normal);
+      place(id, id.as<std::uint32_t>(), text,
+            is_sentence_piece_ && spells_a_byte(text) ? GgufTokenType::byte : GgufTokenType::normal);
     }
     // transformers adds the tokens of both files.
     const JsonValue by_id = settings_["added_tokens_decoder"];
@@ -75,6 +89,10 @@ class HfTokenizer {
     }
     for (const JsonValue& token : tokenizer_["added_tokens"].elements()) {
       place_added(token, token["id"].as<std::uint32_t>());
+    }
+    const auto unknown = std::ranges::find(tokens_, tokenizer_["model"]["unk_token"].value_or<std::string>(""));
+    if (is_sentence_piece_ && unknown != tokens_.end() && !unknown->empty()) {
+      types_[unknown - tokens_.begin()] = GgufTokenType::unknown;
     }
     // Embedding tables are often padded to a round size.
     for (std::size_t id = 0; id < tokens_.size(); ++id) {
@@ -219,7 +237,7 @@ class HfTokenizer {
   JsonValue special_map_;
   JsonValue generation_;
   JsonValue model_config_;
-  std::string_view pre_;
+  bool is_sentence_piece_;
   std::vector<std::string> tokens_;
   std::vector<std::int32_t> types_;
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,8 +16,8 @@
 
 namespace ntx::detail {
 
-/// The name that transformers gives a tensor.
-inline std::string hf_name(const TensorRole& tensor) {
+/// What transformers calls a part of a dense model.
+inline std::string_view hf_module(std::string_view part) {
   static const std::map<std::string_view, std::string_view> modules{{"token_embd", "model.embed_tokens"},
                                                                     {"output_norm", "model.norm"},
                                                                     {"output", "lm_head"},
@@ -24,14 +25,21 @@ inline std::string hf_name(const TensorRole& tensor) {
                                                                     {"attn_q", "self_attn.q_proj"},
                                                                     {"attn_k", "self_attn.k_proj"},
                                                                     {"attn_v", "self_attn.v_proj"},
+                                                                    {"attn_q_norm", "self_attn.q_norm"},
+                                                                    {"attn_k_norm", "self_attn.k_norm"},
                                                                     {"attn_output", "self_attn.o_proj"},
                                                                     {"ffn_norm", "post_attention_layernorm"},
                                                                     {"ffn_gate", "mlp.gate_proj"},
                                                                     {"ffn_up", "mlp.up_proj"},
                                                                     {"ffn_down", "mlp.down_proj"}};
-  return concat(tensor.layer ? concat("model.layers.", *tensor.layer, ".") : "", modules.at(tensor.part),
-                tensor.suffix());
+  return modules.at(part);
 }
+
+/// Where a vector or a matrix starts. Several matrices may share a tensor.
+struct HfSource {
+  Safetensor tensor;
+  std::uint64_t first_row = 0;
+};
 
 /// A shape in the order in which safetensors writes it.
 inline std::string hf_shape_text(const std::vector<std::uint64_t>& shape) {
@@ -52,47 +60,85 @@ inline bool have_equal_values(const Safetensor& a, const Safetensor& b) {
   return true;
 }
 
-/// Hands out each stored tensor once, so that none can be overlooked.
+/// Keeps track of the tensors that it has handed out, so that none can be overlooked.
 class HfWeights {
  public:
   HfWeights(const std::filesystem::path& folder, bool tied)
-      : folder_{folder}, tied_{tied}, unused_{open_safetensors(folder)} {
+      : folder_{folder}, tied_{tied}, stored_{open_safetensors(folder)} {
     // Old checkpoints store RoPE's frequencies, which transformers recomputes from the configuration.
-    std::erase_if(unused_, [](const auto& entry) { return entry.first.ends_with(".rotary_emb.inv_freq"); });
+    std::erase_if(stored_, [](const auto& entry) { return entry.first.ends_with(".rotary_emb.inv_freq"); });
   }
 
-  Safetensor take(const TensorRole& wanted) {
-    const std::string name = hf_name(wanted);
+  /// One source, or one for each expert.
+  std::vector<HfSource> take(const TensorRole& wanted) {
+    const std::string layer = wanted.layer ? concat("model.layers.", *wanted.layer, ".") : "";
+    if (wanted.is_stack()) return take_experts(layer, wanted);
+    if (wanted.kind == TensorRole::Kind::router) {
+      return {{take(layer + (is_mixtral(layer) ? "block_sparse_moe" : "mlp") + ".gate.weight", wanted.shape)}};
+    }
+    const std::string name = concat(layer, hf_module(wanted.part), wanted.suffix());
     const std::string twin = "lm_head.weight";
-    if (!tied_ || wanted.part != "token_embd" || !unused_.contains(twin)) return take(name, wanted.shape);
+    if (!tied_ || wanted.part != "token_embd" || !stored_.contains(twin)) return {{take(name, wanted.shape)}};
     // A tied table may be stored under either name, or under both.
-    Safetensor output = take(twin, wanted.shape);
-    if (unused_.contains(name) && !have_equal_values(take(name, wanted.shape), output)) {
+    const Safetensor& output = take(twin, wanted.shape);
+    if (stored_.contains(name) && !have_equal_values(take(name, wanted.shape), output)) {
       output.fail("differs from the embedding table, though config.json sets tie_word_embeddings");
     }
-    return output;
+    return {{output}};
   }
 
   void require_all_taken() const {
-    if (unused_.empty()) return;
-    unused_.begin()->second.fail(
-        "is no part of the model that config.json describes; leaving it out could change results");
+    for (const auto& [name, tensor] : stored_) {
+      if (!taken_.contains(name))
+        tensor.fail("is no part of the model that config.json describes; leaving it out could change results");
+    }
   }
 
  private:
-  Safetensor take(const std::string& name, const std::vector<std::uint64_t>& shape) {
-    auto found = unused_.extract(name);
-    if (!found) throw FormatError{concat(folder_.string(), ": tensor '", name, "': is in no safetensors file")};
-    if (found.mapped().shape() != shape) {
-      found.mapped().fail(concat("has the shape ", hf_shape_text(found.mapped().shape()), ", but config.json implies ",
-                                 hf_shape_text(shape)));
+  bool is_mixtral(const std::string& layer) const { return stored_.contains(layer + "block_sparse_moe.gate.weight"); }
+
+  std::vector<HfSource> take_experts(const std::string& layer, const TensorRole& wanted) {
+    const std::uint64_t columns = wanted.shape[0];
+    const std::uint64_t rows = wanted.shape[1];
+    const std::uint64_t experts = wanted.shape[2];
+    const bool is_up = wanted.part == "ffn_up";
+    const bool is_down = wanted.part == "ffn_down";
+    const std::string prefix = layer + (is_mixtral(layer) ? "block_sparse_moe" : "mlp") + ".experts.";
+    std::vector<HfSource> sources;
+    // transformers 5 can save a layer's experts as two tensors. In one, each expert's up follows its gate.
+    if (const std::string fused = prefix + (is_down ? "down_proj" : "gate_up_proj"); stored_.contains(fused)) {
+      const std::uint64_t stride = is_down ? rows : 2 * rows;
+      const Safetensor& tensor = take(fused, {columns, stride, experts});
+      for (std::uint64_t expert = 0; expert < experts; ++expert)
+        sources.push_back({tensor, expert * stride + (is_up ? rows : 0)});
+      return sources;
     }
-    return std::move(found.mapped());
+    const std::string_view mixtral_name = is_down ? "w2" : is_up ? "w3" : "w1";
+    const std::string_view qwen_name = is_down ? "down_proj" : is_up ? "up_proj" : "gate_proj";
+    const std::string_view name = is_mixtral(layer) ? mixtral_name : qwen_name;
+    for (std::uint64_t expert = 0; expert < experts; ++expert)
+      sources.push_back({take(concat(prefix, expert, ".", name, ".weight"), {columns, rows})});
+    return sources;
+  }
+
+  const Safetensor& take(const std::string& name, const std::vector<std::uint64_t>& shape) {
+    const auto found = stored_.find(name);
+    if (found == stored_.end()) {
+      throw FormatError{concat(folder_.string(), ": tensor '", name, "': is in no safetensors file")};
+    }
+    const Safetensor& tensor = found->second;
+    if (tensor.shape() != shape) {
+      tensor.fail(
+          concat("has the shape ", hf_shape_text(tensor.shape()), ", but config.json implies ", hf_shape_text(shape)));
+    }
+    taken_.insert(name);
+    return tensor;
   }
 
   std::filesystem::path folder_;
   bool tied_;
-  Safetensors unused_;
+  Safetensors stored_;
+  std::set<std::string> taken_;
 };
 
 }  // namespace ntx::detail
