@@ -18,3 +18,26 @@ TEST_CASE("rotations are right to a float's precision at any position and in any
     }
   }
 }
+
+TEST_CASE("linear scaling gives a position the rotations of an earlier one") {
+  const std::vector<float> divisors{1, 1, 2.5F, 8};
+  std::vector<Rotation> plain(4);
+  std::vector<Rotation> scaled(4);
+  Rope{1e4, divisors}.write(1001, plain.data());
+  Rope{1e4, divisors, {.factor = 4}}.write(4004, scaled.data());
+  for (std::size_t pair = 0; pair < 4; ++pair)
+    CHECK(std::hypot(plain[pair].cos - scaled[pair].cos, plain[pair].sin - scaled[pair].sin) < 1e-7);
+}
+
+TEST_CASE("YaRN keeps fast pairs and slows the rest by degrees") {
+  // With Qwen's settings, pair 23.6 turns 32 times in the original context, and pair 39.7 once.
+  Rope rope{1e6, std::vector(64, 1.0F), {.factor = 4, .magnitude = yarn_magnitude(4), .yarn = Yarn{32768}}};
+  std::vector<Rotation> rotations(64);
+  rope.write(100000, rotations.data());
+  for (const auto& [pair, speed] :
+       {std::pair{0, 1.0}, {23, 1.0}, {24, 1 - 0.75 / 17}, {39, 0.25 + 0.75 / 17}, {40, 0.25}, {63, 0.25}}) {
+    CAPTURE(pair);
+    const auto expected = std::polar(1.1386294, 100000 * speed / std::pow(1e6, pair / 64.0));
+    CHECK(std::hypot(rotations[pair].cos - expected.real(), rotations[pair].sin - expected.imag()) < 2e-7);
+  }
+}

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from gguf_files import rewritten
 from programs import execute
 
 MIB = 1 << 20
@@ -20,27 +21,6 @@ def tiny(ntx, tmp_path_factory):
     path = tmp_path_factory.mktemp("tiny") / "a tiny model.gguf"
     ntx.json("synth", "tiny", "--type", "Q8_0", "-o", path)
     return path
-
-
-def rewritten(source, target, settings=None, edit=lambda tensors: None):
-    """A copy of an F32 model with other settings or tensors, written by the gguf package."""
-    gguf = pytest.importorskip("gguf")
-    reader = gguf.GGUFReader(source)
-    fields = {name: field.contents() for name, field in reader.fields.items() if name.startswith("llama.")}
-    fields = {"general.architecture": "llama"} | fields | (settings or {})
-    writer = gguf.GGUFWriter(target, fields.pop("general.architecture"))
-    for name, value in fields.items():
-        if value is not None:
-            {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}[type(value)](name, value)
-    tensors = {tensor.name: (tensor.data, None) for tensor in reader.tensors}
-    edit(tensors)
-    for name, (data, kind) in tensors.items():
-        writer.add_tensor(name, data, raw_dtype=kind and gguf.GGMLQuantizationType[kind])
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return target
 
 
 @pytest.fixture(scope="module")

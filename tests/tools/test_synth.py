@@ -28,6 +28,10 @@ def tensor_types(path):
         ("tiny --type F32", 0.005),
         ("tiny --type F16 --biases --head-size 32 --shards 3", 0.005),
         ("llama-3.2-1b --type F16 --layers 2 --width 256 --ffn 256 --heads 4 --kv-heads 1 --vocab 999", 0.005),
+        ("tiny --type F32 --architecture qwen2", 0.005),
+        ("tiny --type F32 --architecture qwen3", 0.005),
+        ("tiny --type F32 --experts 4 --experts-used 2 --biases --shards 2", 0.005),
+        ("qwen3-30b-a3b --type F32 --layers 2 --width 64 --ffn 32 --heads 8 --kv-heads 1 --vocab 999", 0.005),
         ("tiny --type mixed", 0.05),
         ("tiny --type Q5_K_M --width 192 --tied", 0.05),
         ("small", 0.05),
@@ -49,6 +53,25 @@ def test_mixes_are_those_of_llama_quantize(ntx, llama_cpp, tmp_path, name, shape
     llama_cpp.run("quantize", source, tmp_path / "theirs.gguf", name)
     ours = synth(ntx, tmp_path / "ours.gguf", f"tiny {shape} --type {name}")
     assert tensor_types(ours) == tensor_types(tmp_path / "theirs.gguf")
+
+
+@pytest.mark.parametrize(
+    ("shape", "name"), [("mixtral-8x7b", "Q4_K_M"), ("mixtral-8x7b", "Q4_0"), ("qwen3-30b-a3b --experts 9", "Q4_K_M")]
+)
+def test_so_are_those_of_mixtures(ntx, llama_cpp, tmp_path, shape, name):
+    flags = f"{shape} --layers 3 --width 256 --ffn 256 --heads 4 --kv-heads 2 --vocab 512 --type"
+    llama_cpp.run("quantize", synth(ntx, tmp_path / "source.gguf", f"{flags} F16"), tmp_path / "theirs.gguf", name)
+    assert tensor_types(synth(ntx, tmp_path / "ours.gguf", f"{flags} {name}")) == tensor_types(tmp_path / "theirs.gguf")
+
+
+def test_a_deep_mixture_spreads_tokens_over_its_experts(ntx, llama_cpp, english_text, tmp_path):
+    flags = "qwen3-30b-a3b --width 128 --ffn 32 --heads 1 --kv-heads 1 --experts 32 --experts-used 4 --vocab 4096"
+    model = synth(ntx, tmp_path / "model.gguf", flags)
+    llama_cpp.run("imatrix", "-m", model, "-f", english_text, "-c", 512, "--chunks", 1, "-o", tmp_path / "uses.gguf")
+    uses = {tensor.name: tensor.data for tensor in gguf.GGUFReader(tmp_path / "uses.gguf").tensors}
+    last = np.sort(uses["blk.47.ffn_up_exps.weight.counts"].ravel())
+    assert last[0] > 0
+    assert last[-8:].sum() < 0.6 * last.sum()
 
 
 def test_after_80_layers_logits_still_depend_on_the_last_token_and_on_earlier_ones(ntx, tmp_path):

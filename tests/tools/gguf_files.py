@@ -1,0 +1,37 @@
+"""Alters GGUF files with the gguf package, so that ntx's own writer has no part in them."""
+
+import pytest
+
+
+def rewritten(source, target, settings=None, edit=lambda tensors: None, *, tokenizer=False):
+    """A copy of an F32 or F16 model with other settings or tensors. A setting of None is removed."""
+    gguf = pytest.importorskip("gguf")
+    reader = gguf.GGUFReader(source)
+    settings = dict(settings or {})
+    old = reader.fields["general.architecture"].contents()
+    new = settings.pop("general.architecture", old)
+    fields = {
+        name.replace(old, new, 1): field.contents()
+        for name, field in reader.fields.items()
+        if name.startswith(f"{old}.") or (tokenizer and name.startswith("tokenizer."))
+    }
+    writer = gguf.GGUFWriter(target, new)
+    adders = {
+        bool: writer.add_bool,
+        int: writer.add_uint32,
+        float: writer.add_float32,
+        str: writer.add_string,
+        list: writer.add_array,
+    }
+    for name, value in (fields | settings).items():
+        if value is not None:
+            adders[type(value)](name, value)
+    tensors = {tensor.name: (tensor.data, None) for tensor in reader.tensors}
+    edit(tensors)
+    for name, (data, kind) in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=kind and gguf.GGMLQuantizationType[kind])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return target
