@@ -53,7 +53,7 @@ void report(const BatchFileReport& result, const Engine<>& engine, bool json) {
   std::cerr << progress.done << " done in " << format_time(progress.seconds) << ", and " << result.earlier
             << " before; " << progress.computed_prompt_tokens << " of " << progress.prompt_tokens
             << " prompt tokens computed; " << progress.new_tokens << " new at "
-            << tool::format_number(token_rate(progress)) << " tok/s\n";
+            << tool::format_number(token_rate(progress)) << " tok/s" << tool::describe(engine.expert_traffic()) << '\n';
   if (result.errors > 0)
     std::cerr << "lines with errors: " << result.errors << ", first " << result.first_error << '\n';
   if (!json) return;
@@ -67,6 +67,7 @@ void report(const BatchFileReport& result, const Engine<>& engine, bool json) {
                     {"seconds", progress.seconds},
                     {"tok_s", token_rate(progress)},
                     {"bytes", tool::to_json(engine.placement().bytes)},
+                    {"experts", tool::to_json(engine.expert_traffic())},
                     {"peak_ram", detail::peak_ram()}});
 }
 

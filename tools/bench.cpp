@@ -36,6 +36,8 @@ struct Result {
   double load_seconds = 0;
   double prompt_rate = 0;
   double decode_rate = 0;
+  ExpertTraffic prompt_experts;  ///< Over all repetitions.
+  ExpertTraffic decode_experts;
   std::optional<Round> round;
   std::uint64_t peak_ram = 0;
 };
@@ -72,36 +74,38 @@ Result time_engine(const tool::EngineFlags& flags, Workload& work) {
     }
   });
   Result result{.placement = engine.placement(),
+                .on_disk = engine.on_disk(),
                 .io = engine.describe_io(),
                 .direct_reads = engine.io_alignment() > 1,
                 .load_seconds = loading.seconds()};
 
   std::mt19937 random{1};
   std::vector<Token> tokens(std::max(work.prompt + work.decode, 1));
-  for (Token& token : tokens) token = static_cast<Token>(random() % result.placement.model.vocabulary);
   const std::span all{tokens};
   engine.feed(all.first(1));  // Warms up.
 
   std::vector<double> prompt_rates;
   std::vector<double> decode_rates;
   for (int repetition = 0; repetition < work.repetitions; ++repetition) {
+    // New ones each time, or a cache of experts would learn them.
+    for (Token& token : tokens) token = static_cast<Token>(random() % result.placement.model.vocabulary);
     engine.truncate(0, 0);
+    const ExpertTraffic before = engine.expert_traffic();
     const detail::Stopwatch prompting;
     if (work.prompt > 0) engine.feed(all.first(work.prompt));
     prompt_rates.push_back(work.prompt > 0 ? work.prompt / prompting.seconds() : 0);
+    const ExpertTraffic between = engine.expert_traffic();
     const detail::Stopwatch decoding;
     for (int step = 0; step < work.decode; ++step) engine.feed(all.subspan(work.prompt + step, 1));
     decode_rates.push_back(work.decode > 0 ? work.decode / decoding.seconds() : 0);
+    result.prompt_experts += between - before;
+    result.decode_experts += engine.expert_traffic() - between;
   }
   result.prompt_rate = median(prompt_rates);
   result.decode_rate = median(decode_rates);
   if (flags.options.speculation.enabled() && work.decode > 0)
     result.round = time_rounds(engine, all.first(std::max(work.prompt, 1)), work.decode * work.repetitions);
   result.peak_ram = detail::peak_ram();
-  for (const detail::Segment& segment : engine.segments()) {
-    if (segment.data == nullptr && segment.matrix < result.placement.tensors.size())
-      result.on_disk.push_back(segment.extent);
-  }
   return result;
 }
 
@@ -115,7 +119,10 @@ void bench(tool::EngineFlags& flags, Workload work) {
     ceilings.disk = flags.reads_paths()
                         ? tool::measure_disk_ceiling(result.placement, result.on_disk, result.direct_reads)
                         : result.placement.speeds.disk;
-  const tier::PassTime limit = tool::shortest_pass(result.placement, ceilings);
+  const tier::PassTime limit = result.placement.model.experts > 0
+                                   ? tool::shortest_mixture_pass(result.placement, result.decode_experts,
+                                                                 work.decode * work.repetitions, ceilings)
+                                   : tool::shortest_pass(result.placement, result.placement.pass_bytes, ceilings);
   const double fraction = result.decode_rate * limit.seconds;
 
   if (flags.json) {
@@ -129,6 +136,7 @@ void bench(tool::EngineFlags& flags, Workload work) {
                       {"io", result.io},
                       {"prompt_tokens", work.prompt},
                       {"decode_tokens", work.decode},
+                      {"repetitions", work.repetitions},
                       {"prompt_tok_s", result.prompt_rate},
                       {"decode_tok_s", result.decode_rate},
                       {"cpu_share", result.placement.cpu_share(1)},
@@ -138,6 +146,8 @@ void bench(tool::EngineFlags& flags, Workload work) {
                       {"ceilings_gb_s", tool::to_json(ceilings)},
                       {"bytes", tool::to_json(result.placement.bytes)},
                       {"pass_bytes", tool::to_json(result.placement.pass_bytes)},
+                      {"prompt_experts", tool::to_json(result.prompt_experts)},
+                      {"decode_experts", tool::to_json(result.decode_experts)},
                       {"round", round},
                       {"skipped", tool::to_json(result.placement.skipped)},
                       {"load_s", result.load_seconds},
@@ -150,10 +160,11 @@ void bench(tool::EngineFlags& flags, Workload work) {
             << (ceilings.disk > 0 && !result.direct_reads ? ", through the page cache" : "") << "\nlimit     "
             << format_number(1 / limit.seconds) << " tok/s, set by " << limit.bottleneck << '\n';
   if (work.prompt > 0)
-    std::cout << "prompt    " << work.prompt << " tokens at " << format_number(result.prompt_rate) << " tok/s\n";
+    std::cout << "prompt    " << work.prompt << " tokens at " << format_number(result.prompt_rate) << " tok/s"
+              << tool::describe(result.prompt_experts) << '\n';
   if (work.decode > 0) {
     std::cout << "decode    " << work.decode << " tokens at " << format_number(result.decode_rate) << " tok/s, "
-              << format_number(100 * fraction) << "% of the limit\n";
+              << format_number(100 * fraction) << "% of the limit" << tool::describe(result.decode_experts) << '\n';
   }
   if (!result.round) return;
   const auto [guesses, draft_seconds, check_seconds, speed_up] = *result.round;

@@ -68,6 +68,7 @@ void print_json(const Placement& placement, const std::vector<Upgrade>& more, st
                     {"predicted_tok_s", 1 / time.seconds},
                     {"bottleneck", time.bottleneck},
                     {"predicted_tok_s_without_draft", 1 / undrafted.value_or(time).seconds},
+                    {"experts", tool::expert_slots(placement)},
                     {"draft_layers", placement.draft_layers},
                     {"skipped", tool::to_json(placement.skipped)},
                     {"upgrades", list}});

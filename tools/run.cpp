@@ -57,8 +57,9 @@ void run(const tool::EngineFlags& flags, const Prompt& given, const tool::Sampli
   if (result.finish == Finish::context_full)
     flags.options.on_note("stopped, since the context is full; -c sets its size");
   std::cerr << "load " << tool::format_number(load_seconds) << " s; prompt " << result.prompt_tokens << " tokens at "
-            << tool::format_number(prompt_rate) << " tok/s; " << result.tokens.size() << " new at "
-            << tool::format_number(decode_rate) << " tok/s; seed " << options.sampling.seed << '\n';
+            << tool::format_number(prompt_rate) << " tok/s" << tool::describe(result.prompt_experts) << "; "
+            << result.tokens.size() << " new at " << tool::format_number(decode_rate) << " tok/s"
+            << tool::describe(result.decode_experts) << "; seed " << options.sampling.seed << '\n';
   if (flags.options.speculation.enabled()) std::cerr << tool::describe_guesses(result) << '\n';
   if (!flags.json) return;
   tool::print_json({{"text", result.text},
@@ -80,6 +81,8 @@ void run(const tool::EngineFlags& flags, const Prompt& given, const tool::Sampli
                     {"first_token_s", load_seconds + result.prompt_seconds},
                     {"prompt_tok_s", prompt_rate},
                     {"decode_tok_s", decode_rate},
+                    {"prompt_experts", tool::to_json(result.prompt_experts)},
+                    {"decode_experts", tool::to_json(result.decode_experts)},
                     {"peak_ram", detail::peak_ram()}});
 }
 

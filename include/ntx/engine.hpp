@@ -72,10 +72,14 @@ class Engine {
   /// How many more tokens fit, over all sequences.
   std::uint32_t free_context() const;
   std::uint32_t batch() const { return placement().batch; }
+  /// Where the passes so far have found a mixture's experts.
+  ExpertTraffic expert_traffic() const;
   /// The backend's name and what it chose, for people.
   std::string describe_io() const;
   /// What the backend's reads are aligned to; 1 if they go through the page cache.
   std::size_t io_alignment() const;
+  /// Internal: the weights that start out on disk, and that passes may multiply by.
+  std::vector<detail::Extent> on_disk() const;
   /// Internal: where each range of weights is, and its path to the device.
   std::span<const detail::Segment> segments() const;
 
@@ -186,6 +190,11 @@ std::uint32_t Engine<Q, T, I>::free_context() const {
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+ExpertTraffic Engine<Q, T, I>::expert_traffic() const {
+  return state_->transformer.expert_traffic();
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 std::string Engine<Q, T, I>::describe_io() const {
   return io::describe(state_->backend);
 }
@@ -193,6 +202,21 @@ std::string Engine<Q, T, I>::describe_io() const {
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 std::span<const detail::Segment> Engine<Q, T, I>::segments() const {
   return state_->transformer.pipeline().segments();
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+std::vector<detail::Extent> Engine<Q, T, I>::on_disk() const {
+  std::vector<detail::Extent> extents;
+  for (const detail::Segment& segment : segments()) {
+    if (segment.data == nullptr && segment.matrix < state_->file.description.used_matrices())
+      extents.push_back(segment.extent);
+  }
+  const detail::ExpertBlueprint& mixture = state_->blueprint.mixture;
+  for (detail::ExpertId id = 0; id < mixture.homes.size(); ++id) {
+    if (mixture.homes[id].vram || mixture.homes[id].ram) continue;
+    for (const detail::Slice& slice : mixture.experts[id]) extents.push_back(slice.extent);
+  }
+  return extents;
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>

@@ -122,8 +122,8 @@ struct EngineState {
 
   void load_kernels(const Description& model) const {
     if (device().info().kernels != KernelFamily::cuda) return;
-    for (const Weight& matrix : model.matrices) {
-      if (matrix.format->cuda.load != nullptr) matrix.format->cuda.load();
+    for (const FormatKernels* format : model.formats_in_use()) {
+      if (format->cuda.load != nullptr) format->cuda.load();
     }
   }
 

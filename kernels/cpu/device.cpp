@@ -59,6 +59,7 @@ class CpuDevice final : public HostDevice {
   std::unique_ptr<Event> make_event() override { return std::make_unique<ReachedEvent>(); }
 
   void upload(Queue /*queue*/, std::byte* to, std::span<const std::byte> from) override { std::ranges::copy(from, to); }
+  void copy_back(std::byte* to, std::span<const std::byte> from) override { std::ranges::copy(from, to); }
   void download(std::byte* to, std::size_t to_stride, const std::byte* from, std::size_t from_stride, std::size_t bytes,
                 std::size_t rows) override {
     for (std::size_t row = 0; row < rows; ++row) std::copy_n(from + row * from_stride, bytes, to + row * to_stride);
@@ -118,10 +119,21 @@ class CpuDevice final : public HostDevice {
     // A batch is too much for one thread to quantise.
     arrive();
     complete(operand);
-    cpu::multiply(set_, pool_, operand, products, {.meanwhile = std::cref(meanwhile)});
+    multiply_beside(operand, products, std::cref(meanwhile));
+  }
+
+  void multiply_beside(const Operand& operand, std::span<const Product> products,
+                       const std::function<void()>& meanwhile) override {
+    cpu::multiply(set_, pool_, operand, products, {.meanwhile = meanwhile});
   }
 
   void rank(const Ranking& ranking) override { rank_on_host(ranking); }
+  void route(const Routing& routing) override {
+    pool_.for_each(routing.logits.rows, [&](std::size_t row, unsigned /*thread*/) { route_on_host(routing, row); });
+  }
+  void mix(const Mixing& mixing) override {
+    pool_.for_each(mixing.residual.rows, [&](std::size_t row, unsigned /*thread*/) { mix_on_host(mixing, row); });
+  }
 
   void sweep(std::span<std::byte> memory) override {
     constexpr std::size_t piece = kib(512);

@@ -19,17 +19,23 @@ constexpr unsigned tasks_per_thread = 4;
 // Threads finish up to a task apart, so the last task of each is cut into pieces of about this size.
 constexpr std::uint64_t last_task_bytes = kib(48);
 
-/// Cuts each product into tasks of whole matrix rows, and numbers the tasks of all products in one run.
+struct Task {
+  Operand operand;
+  Product product;  ///< It may have no rows.
+};
+
+/// Cuts each group's products into tasks of whole matrix rows, and numbers them all in one run.
 class Tasks {
  public:
   Tasks(const Operand& operand, std::span<const Product> products, unsigned threads)
-      : products_{products}, width_{operand.width}, row_multiple_{operand.rows == 1 ? 4U : 16U} {
+      : operand_{operand}, products_{products}, row_multiple_{operand.rows_a_matrix() == 1 ? 4U : 16U} {
+    const std::size_t groups = operand.grouped() ? operand.grouping.count : 1;
     std::uint64_t bytes = 0;
-    for (const Product& product : products) bytes += row_bytes(product) * product.out.width;
+    for (const Product& product : products) bytes += groups * row_bytes(product) * product.out.width;
     task_bytes_ = std::clamp(bytes / (threads * tasks_per_thread), least_task_bytes,
-                             operand.rows == 1 ? most_task_bytes : most_batch_task_bytes);
-    std::size_t count = 0;
-    for (const Product& product : products) count += tasks_in(product);
+                             operand.rows_a_matrix() == 1 ? most_task_bytes : most_batch_task_bytes);
+    for (const Product& product : products) tasks_a_group_ += tasks_in(product);
+    const std::size_t count = groups * tasks_a_group_;
     whole_tasks_ = left_after(count, threads);
     pieces_ = threads > 1 ? std::max<std::uint64_t>(task_bytes_ / last_task_bytes, 1) : 1;
     size_ = whole_tasks_ + (count - whole_tasks_) * pieces_;
@@ -37,18 +43,23 @@ class Tasks {
 
   std::size_t size() const { return size_; }
 
-  /// It may have no rows.
-  Product operator[](std::size_t index) const {
+  Task operator[](std::size_t index) const {
     if (index < whole_tasks_) return task(index);
-    const Product whole = task(whole_tasks_ + (index - whole_tasks_) / pieces_);
-    return part(whole, (index - whole_tasks_) % pieces_, round_up(ceil_div(whole.out.width, pieces_), row_multiple_));
+    const auto [operand, whole] = task(whole_tasks_ + (index - whole_tasks_) / pieces_);
+    return {operand,
+            part(whole, (index - whole_tasks_) % pieces_, round_up(ceil_div(whole.out.width, pieces_), row_multiple_))};
   }
 
  private:
-  Product task(std::size_t index) const {
+  Task task(std::size_t number) const {
     auto product = products_.begin();
+    std::size_t index = number % tasks_a_group_;
     for (; index >= tasks_in(*product); ++product) index -= tasks_in(*product);
-    return part(*product, index, rows_per_task(*product));
+    if (!operand_.grouped()) return {operand_, part(*product, index, rows_per_task(*product))};
+    const RowGroup& group = operand_.grouping.groups[number / tasks_a_group_];
+    const Product own{product->format, group.weights[product->slice], product->bias,
+                      product->out.of_rows(group.first_row, group.rows), product->store};
+    return {operand_.part(group), part(own, index, rows_per_task(own))};
   }
 
   Product part(Product product, std::size_t index, std::uint32_t rows) const {
@@ -59,16 +70,17 @@ class Tasks {
     return product;
   }
 
-  std::uint64_t row_bytes(const Product& product) const { return product.format->layout.bytes(width_); }
+  std::uint64_t row_bytes(const Product& product) const { return product.format->layout.bytes(operand_.width); }
   std::uint32_t rows_per_task(const Product& product) const {
     return round_up(ceil_div(task_bytes_, row_bytes(product)), row_multiple_);
   }
   std::size_t tasks_in(const Product& product) const { return ceil_div(product.out.width, rows_per_task(product)); }
 
+  const Operand& operand_;
   std::span<const Product> products_;
-  std::uint32_t width_;
   std::uint32_t row_multiple_;  ///< Fills the kernels' tiles.
   std::uint64_t task_bytes_ = 0;
+  std::size_t tasks_a_group_ = 0;
   std::size_t whole_tasks_ = 0;
   std::size_t pieces_ = 1;  ///< Of each later task.
   std::size_t size_ = 0;
@@ -92,12 +104,12 @@ void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operan
   std::atomic<bool> prepared = !caller.prepare;
   const Tasks tasks{operand, products, pool.size()};
   const auto run = [&](std::size_t index, unsigned /*thread*/) {
-    const Product part = tasks[index];
+    const auto [rows, part] = tasks[index];
     if (part.out.width == 0) return;
     fetch_until(prepared, {part.weights, part.out.width * part.format->layout.bytes(operand.width)});
     const CpuKernel& kernel = part.format->cpu;
     const CpuKernel::Multiply tuned = kernel.*set.multiply;
-    (tuned != nullptr ? tuned : kernel.portable)(operand, part);
+    (tuned != nullptr ? tuned : kernel.portable)(rows, part);
   };
   pool.for_each(tasks.size(), run, [&] {
     {

@@ -21,9 +21,15 @@ struct alignas(32) Strip {
 
 inline std::uint32_t strips_per_row(std::uint32_t width) { return (width + Strip::values - 1) / Strip::values; }
 
+/// From one strip of a row to its next.
+inline std::size_t strip_stride(const Operand& operand) {
+  return operand.rows_before + operand.rows + operand.rows_after;
+}
+
 /// The strips at one place in every row lie together, since a kernel applies a piece of weights to many rows.
 inline Strip* strips_at(const Operand& operand, std::uint32_t index) {
-  return reinterpret_cast<Strip*>(operand.values(operand.rows)) + std::size_t{index} * operand.rows;
+  return reinterpret_cast<Strip*>(operand.values(operand.rows + operand.rows_after)) + index * strip_stride(operand) +
+         operand.rows_before;
 }
 
 inline std::uint64_t operand_bytes(std::uint32_t rows, std::uint32_t width) {

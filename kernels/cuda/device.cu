@@ -74,6 +74,7 @@ DeviceInfo open_gpu() {
   load_row_kernels();
   load_attention_kernels();
   load_ranking_kernels();
+  load_routing_kernels();
   std::size_t free = 0;
   std::size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "read the free memory");
@@ -140,6 +141,11 @@ class CudaDevice final : public Device {
     check(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyHostToDevice, streams_[queue]), "copy to the GPU");
   }
 
+  void copy_back(std::byte* to, std::span<const std::byte> from) override {
+    check(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyDeviceToHost, streams_[Queue::copy]),
+          "copy from the GPU");
+  }
+
   void download(std::byte* to, std::size_t to_stride, const std::byte* from, std::size_t from_stride, std::size_t bytes,
                 std::size_t rows) override {
     check(rows == 1
@@ -161,6 +167,8 @@ class CudaDevice final : public Device {
   void attend(const Attention& attention, const Operand& out) override { cuda::attend(attention, out, stream_); }
   void swiglu(const Gating& gating, const Operand& out) override { cuda::swiglu(gating, out, stream_); }
   void rank(const Ranking& ranking) override { cuda::rank(ranking, stream_); }
+  void route(const Routing& routing) override { cuda::route(routing, stream_); }
+  void mix(const Mixing& mixing) override { cuda::mix(mixing, stream_); }
 
   void multiply(const Operand& operand, std::span<const Product> products) override {
     const auto follows_recipe = [&](const Product& product) {

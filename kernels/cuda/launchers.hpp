@@ -6,7 +6,7 @@
 
 #include "ntx/device/cuda_kernel.hpp"
 #include "ntx/device/operations.hpp"
-#include "ntx/device/ranking.hpp"
+#include "ntx/device/routing.hpp"
 
 namespace ntx::detail::cuda {
 
@@ -18,6 +18,8 @@ void complete(const Operand& operand, const Stream& stream);
 void fill_halves(const Operand& operand, const Stream& stream);
 void attend(const Attention& attention, const Operand& out, const Stream& stream);
 void rank(const Ranking& ranking, const Stream& stream);
+void route(const Routing& routing, const Stream& stream);
+void mix(const Mixing& mixing, const Stream& stream);
 
 void hand_over(std::span<const Handover> handovers, const Stream& stream);
 
@@ -27,6 +29,7 @@ void sweep(std::span<std::byte> memory, const Stream& stream);
 void load_row_kernels();
 void load_attention_kernels();
 void load_ranking_kernels();
+void load_routing_kernels();
 /// Returns whether the GPU runs code that was built for sm_90a.
 bool load_hopper_kernels();
 

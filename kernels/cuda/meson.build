@@ -12,7 +12,7 @@ ccache = find_program('ccache', required: false)
 nvcc_command = (ccache.found() ? [ccache] : []) + [nvcc, nvcc_flags]
 nvcc_command += ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
 
-cuda_units = ['device', 'rows', 'half_rows', 'attention', 'ranking', 'nvme_queue']
+cuda_units = ['device', 'rows', 'half_rows', 'attention', 'ranking', 'routing', 'nvme_queue']
 foreach format : stock_formats
   cuda_units += 'formats' / format
 endforeach

@@ -31,10 +31,8 @@ class Reference {
       const std::string block = "blk." + std::to_string(layer) + ".";
       add(x, times(block + "attn_output", attend(block, norm(block + "attn_norm", x))));
       const Vector normed = norm(block + "ffn_norm", x);
-      Vector hidden = times(block + "ffn_gate", normed);
-      const Vector up = times(block + "ffn_up", normed);
-      for (std::size_t i = 0; i < up.size(); ++i) hidden[i] *= up[i] / (1 + std::exp(-hidden[i]));
-      add(x, times(block + "ffn_down", hidden));
+      add(x,
+          tensors_.contains(block + "ffn_gate_inp.weight") ? mixture(block, normed) : feed_forward(block, "", normed));
     }
     return times(tensors_.contains("output.weight") ? "output" : "token_embd", norm("output_norm", x));
   }
@@ -44,6 +42,29 @@ class Reference {
 
   static void add(Vector& to, const Vector& more) {
     for (std::size_t i = 0; i < to.size(); ++i) to[i] += more[i];
+  }
+
+  Vector feed_forward(const std::string& block, const std::string& suffix, const Vector& x) const {
+    Vector hidden = times(block + "ffn_gate" + suffix, x);
+    const Vector up = times(block + "ffn_up" + suffix, x);
+    for (std::size_t i = 0; i < up.size(); ++i) hidden[i] *= up[i] / (1 + std::exp(-hidden[i]));
+    return times(block + "ffn_down" + suffix, hidden);
+  }
+
+  /// Each expert has tensors of its own.
+  Vector mixture(const std::string& block, const Vector& x) const {
+    std::vector<std::pair<double, std::size_t>> odds;
+    for (const double logit : times(block + "ffn_gate_inp", x)) odds.emplace_back(std::exp(logit), odds.size());
+    std::ranges::sort(odds, std::greater{});
+    odds.resize(setting("expert_used_count"));
+    double total = 0;
+    for (const auto& [weight, expert] : odds) total += weight;
+    Vector sum(x.size());
+    for (const auto& [weight, expert] : odds) {
+      const Vector y = feed_forward(block, "." + std::to_string(expert), x);
+      for (std::size_t i = 0; i < y.size(); ++i) sum[i] += weight / total * y[i];
+    }
+    return sum;
   }
 
   Vector times(const std::string& name, const Vector& x) const {

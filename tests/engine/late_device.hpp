@@ -27,6 +27,7 @@ class LateDevice final : public detail::Device {
   explicit LateDevice(unsigned seed, Pinning pinning = Pinning::everything) : pinning_{pinning}, random_{seed} {
     info_.own_memory = true;
     info_.recipe_rows = 1;
+    info_.tiles_groups = true;
     info_.free_memory = std::uint64_t{1} << 34;
   }
 
@@ -54,6 +55,10 @@ class LateDevice final : public detail::Device {
   void upload(Queue queue, std::byte* to, std::span<const std::byte> from) override {
     require_own(to, from.size());
     push(queue, [=] { std::memcpy(to, from.data(), from.size()); });
+  }
+  void copy_back(std::byte* to, std::span<const std::byte> from) override {
+    require_own(from.data(), from.size());
+    push(Queue::copy, [=] { std::memcpy(to, from.data(), from.size()); });
   }
   void download(std::byte* to, std::size_t to_stride, const std::byte* from, std::size_t from_stride, std::size_t bytes,
                 std::size_t rows) override {
@@ -84,10 +89,16 @@ class LateDevice final : public detail::Device {
     push(Queue::compute, [=, this] { cpu_->rank(ranking); });
   }
   void multiply(const Operand& operand, std::span<const detail::Product> products) override {
-    for (const detail::Product& product : products) require_own(product.weights, 1);
     push(Queue::compute, [=, this, kept = std::vector(products.begin(), products.end())] {
+      for (const detail::Product& product : kept) require_own_weights(operand, product);
       cpu_->multiply(cpu_->fill(operand), kept);
     });
+  }
+  void route(const detail::Routing& routing) override {
+    push(Queue::compute, [=, this] { cpu_->route(routing); });
+  }
+  void mix(const detail::Mixing& mixing) override {
+    push(Queue::compute, [=, this] { cpu_->mix(mixing); });
   }
   void hand_over(std::span<const detail::Handover> handovers) override {
     push(Queue::compute, [this, kept = std::vector(handovers.begin(), handovers.end())] { cpu_->hand_over(kept); });
@@ -154,6 +165,17 @@ class LateDevice final : public detail::Device {
     const auto next = regions_.upper_bound(address);
     if (next == regions_.begin() || address + bytes > std::prev(next)->first + std::prev(next)->second) {
       throw std::logic_error{"the device was given memory that is not its own"};
+    }
+  }
+
+  void require_own_weights(const Operand& operand, const detail::Product& product) const {
+    if (!operand.grouped()) return require_own(product.weights, 1);
+    const auto [groups, count, tile_rows] = operand.grouping;
+    require_own(reinterpret_cast<const std::byte*>(groups), count * sizeof(detail::RowGroup));
+    for (const detail::RowGroup& group : std::span{groups, count}) {
+      require_own(group.weights[product.slice], 1);
+      if (group.rows > 1 && group.first_row % detail::RowGroup::tile_alignment + group.rows > tile_rows)
+        throw std::logic_error{"a group does not fit its tile"};
     }
   }
 

@@ -1,9 +1,8 @@
 // Placement never changes a result, and stays within the budgets.
 #include <set>
 
-#include "harness.hpp"
 #include "io/mock_cufile.hpp"
-#include "late_device.hpp"
+#include "setups.hpp"
 
 using namespace ntx;
 using namespace ntx::test;
@@ -11,29 +10,8 @@ using detail::Path;
 
 namespace {
 
-using MakeDevice = std::function<std::unique_ptr<detail::Device>()>;
-
 constexpr std::uint32_t context = 64;
 constexpr std::uint32_t batch = 8;
-
-using MakeBackend = std::function<io::Auto()>;
-
-/// `make`, if it works here.
-std::vector<MakeBackend> if_usable(const MakeBackend& make) {
-  try {
-    make().open(model_file("Q8_0"));
-    return {make};
-  } catch (const IoError& error) {
-    skipped_unless(false, error.what());
-    return {};
-  }
-}
-
-std::vector<MakeBackend> host_backends() {
-  std::vector<MakeBackend> backends = if_usable([] { return io::Uring{}; });
-  backends.insert(backends.end(), {[] { return io::Auto{}; }, [] { return io::Pread{}; }, [] { return io::Mmap{}; }});
-  return backends;
-}
 
 Engine<> open(const std::filesystem::path& path, const MakeDevice& device, std::optional<std::uint64_t> vram,
               std::optional<std::uint64_t> ram, io::Auto io = {}, tier::Auto policy = {}) {
@@ -49,15 +27,6 @@ Engine<> open(const std::filesystem::path& path, const MakeDevice& device, std::
           policy,
           std::move(io),
           device()};
-}
-
-BudgetError refusal(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const BudgetError& error) {
-    return error;
-  }
-  throw std::logic_error{"the budget was accepted"};
 }
 
 /// Returns the paths that matrices took.
@@ -95,12 +64,6 @@ std::set<Path> check_every_plan(const std::filesystem::path& path, const MakeDev
 }
 
 const std::set all_paths{Path::resident, Path::pinned, Path::mapped, Path::staged};
-
-std::unique_ptr<detail::Device> cpu() { return nullptr; }
-
-MakeDevice late(Pinning pinning = Pinning::everything) {
-  return [pinning, seed = 0U]() mutable { return std::make_unique<LateDevice>(seed++, pinning); };
-}
 
 }  // namespace
 

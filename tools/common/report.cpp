@@ -45,6 +45,31 @@ void print_draft(std::ostream& out, const Placement& placement) {
       << format_size(placement.ram.draft) << " of RAM\n";
 }
 
+/// The experts that each tier starts with.
+tier::Bytes count_experts(const Placement& placement) {
+  tier::Bytes counts;
+  for (const tier::Range& range : placement.plan.ranges) counts[range.tier] += range.rows;
+  return counts;
+}
+
+std::string describe_hits(const ExpertTraffic& traffic) {
+  const auto percent = [&](tier::Tier tier) {
+    return detail::concat(std::fixed, std::setprecision(1), 100 * traffic.hit_rate(tier), '%');
+  };
+  return (traffic.found.vram > 0 ? "VRAM " + percent(tier::Tier::vram) + ", " : "") + "RAM " +
+         percent(tier::Tier::ram) + ", disk " + percent(tier::Tier::disk);
+}
+
+void print_experts(std::ostream& out, const Placement& placement) {
+  const ModelShape& model = placement.model;
+  if (model.experts == 0) return;
+  const tier::Bytes counts = count_experts(placement);
+  out << "experts " << model.experts_used << " of " << model.experts << " a layer; "
+      << (placement.nearest == tier::Tier::vram ? detail::concat(counts.vram, " in VRAM, ") : "") << counts.ram
+      << " in RAM, " << counts.disk << " on disk\n"
+      << "        hit rates if all are equally likely: " << describe_hits({placement.pass_bytes}) << '\n';
+}
+
 }  // namespace
 
 void print_placement(std::ostream& out, const Placement& placement) {
@@ -60,6 +85,7 @@ void print_placement(std::ostream& out, const Placement& placement) {
   if (gpu) print_tier(out, "VRAM", bytes.vram, bytes.total(), &placement.vram);
   print_tier(out, "RAM", bytes.ram, bytes.total(), &placement.ram);
   print_tier(out, "disk", bytes.disk, bytes.total(), nullptr);
+  print_experts(out, placement);
   if (!gpu || placement.pass_bytes.ram == 0) return;
   out << "share   the CPU multiplies " << std::lround(100 * placement.cpu_share(1))
       << "% of the RAM tier for one token, and " << std::lround(100 * placement.cpu_share(placement.batch)) << "% for "
@@ -76,6 +102,10 @@ std::string describe(const tier::Speeds& speeds) {
   if (speeds.host_shared == 0) return text;
   return text + "; PCIe and RAM at once " + format_number(speeds.link_shared / 1e9) + " + " +
          format_number(speeds.host_shared / 1e9);
+}
+
+std::string describe(const ExpertTraffic& traffic) {
+  return traffic.found.total() > 0 ? " (experts from " + describe_hits(traffic) + ")" : "";
 }
 
 std::string describe_guesses(const Generation& generation) {
@@ -95,6 +125,24 @@ Json to_json(const SkippedLayers& skipped) {
                {"top1_agreement", agreement},
                {"held_out_tokens", tokens}});
   return json;
+}
+
+Json to_json(const ExpertTraffic& traffic) {
+  if (traffic.found.total() == 0) return nullptr;
+  return {{"hit_rate",
+           {{"vram", traffic.hit_rate(tier::Tier::vram)},
+            {"ram", traffic.hit_rate(tier::Tier::ram)},
+            {"disk", traffic.hit_rate(tier::Tier::disk)}}},
+          {"bytes", to_json(traffic.found)},
+          {"cpu_bytes", traffic.on_cpu}};
+}
+
+Json expert_slots(const Placement& placement) {
+  if (placement.model.experts == 0) return nullptr;
+  return {{"per_layer", placement.model.experts},
+          {"used", placement.model.experts_used},
+          {"count", to_json(count_experts(placement))},
+          {"even_hit_rate", to_json(ExpertTraffic{placement.pass_bytes})["hit_rate"]}};
 }
 
 Json to_json(const tier::Bytes& bytes) { return {{"vram", bytes.vram}, {"ram", bytes.ram}, {"disk", bytes.disk}}; }

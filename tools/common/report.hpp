@@ -18,6 +18,9 @@ std::string describe(const tier::Speeds& speeds);
 /// For people: how well a generation's guesses did.
 std::string describe_guesses(const Generation& generation);
 
+/// " (experts from VRAM 40%, ...)", to follow a speed. Empty unless the model is a mixture.
+std::string describe(const ExpertTraffic& traffic);
+
 /// Zero if there are none.
 inline double rate(std::size_t count, double per) { return count > 0 ? static_cast<double>(count) / per : 0; }
 
@@ -31,6 +34,10 @@ inline double tokens_per_pass(const Generation& generation) {
 
 /// Null unless layers were to be skipped.
 Json to_json(const SkippedLayers& skipped);
+/// Null unless the model is a mixture.
+Json to_json(const ExpertTraffic& traffic);
+Json expert_slots(const Placement& placement);
+
 Json to_json(const tier::Bytes& bytes);
 Json to_json(const MemoryUse& memory);
 Json to_json(const tier::Speeds& speeds);

@@ -66,10 +66,10 @@ inline std::string experts_fault(const convert::Shape& shape) {
     return shape.experts_used > 0 || shape.tensor_per_expert ? "the number of experts is 0" : "";
   }
   if (architecture.ffn == Architecture::Ffn::dense) return concat(architecture.name, " has no experts");
-  if (shape.experts > most_experts) {
-    return concat("the number of experts is ", shape.experts, "; it must be at most ", most_experts);
+  if (shape.experts > Routing::most_experts) {
+    return concat("the number of experts is ", shape.experts, "; it must be at most ", Routing::most_experts);
   }
-  if (const std::uint32_t limit = std::min(shape.experts, most_experts_used);
+  if (const std::uint32_t limit = std::min(shape.experts, Routing::most_used);
       shape.experts_used == 0 || shape.experts_used > limit) {
     return concat("the number of experts used is ", shape.experts_used, "; it must be from 1 to ", limit);
   }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "ntx/decode/sampler.hpp"
+#include "ntx/experts/traffic.hpp"
 
 namespace ntx {
 
@@ -41,6 +42,8 @@ struct Generation {
   double prompt_seconds = 0;
   double decode_seconds = 0;
   double draft_seconds = 0;  ///< Part of decode_seconds.
+  ExpertTraffic prompt_experts;
+  ExpertTraffic decode_experts;
 };
 
 /// Gets text as it is made, in whole characters. A function that returns a bool cancels by returning false.

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "ntx/device/operations.hpp"
-#include "ntx/device/ranking.hpp"
+#include "ntx/device/routing.hpp"
 
 namespace ntx::detail {
 
@@ -53,7 +53,8 @@ struct DeviceInfo {
   std::uint64_t context_bytes = 0;  ///< What the driver takes of its own memory.
   std::uint64_t host_bytes = 0;     ///< What the driver and the threads take of RAM.
   std::uint64_t granule = 1;        ///< Allocations are rounded up to this.
-  std::uint32_t recipe_rows = 0;    ///< multiply() takes an operand of up to this many rows with its recipe.
+  std::uint32_t recipe_rows = 0;    ///< multiply() takes an operand of up to this many rows a matrix with its recipe.
+  bool tiles_groups = false;        ///< See Grouping::tile_rows.
   std::uint64_t (*operand_bytes)(std::uint32_t rows, std::uint32_t width) = nullptr;
   std::uint64_t (*attention_scratch_bytes)(const AttentionShape& shape, std::uint32_t rows) = nullptr;
 };
@@ -74,6 +75,8 @@ class Device {
 
   /// `from` must stay unchanged until the queue has passed the copy.
   virtual void upload(Queue queue, std::byte* to, std::span<const std::byte> from) = 0;
+  /// Copies to the host, on the copy queue.
+  virtual void copy_back(std::byte* to, std::span<const std::byte> from) = 0;
   /// Copies `rows` runs of `bytes` to the host, on the compute queue.
   virtual void download(std::byte* to, std::size_t to_stride, const std::byte* from, std::size_t from_stride,
                         std::size_t bytes, std::size_t rows) = 0;
@@ -98,6 +101,8 @@ class Device {
   }
   /// The count is at most Ranking::most_on_device.
   virtual void rank(const Ranking& ranking) = 0;
+  virtual void route(const Routing& routing) = 0;
+  virtual void mix(const Mixing& mixing) = 0;
 
   /// Returns a function with the effect of `work`, at less cost if the device can. `work` may do nothing but add the
   /// same operations to the compute queue at every call.
@@ -108,10 +113,14 @@ class Device {
 
   /// Follows the operand's recipe, and returns it without one.
   Operand fill(const Operand& operand) {
-    const Operand out{operand.storage, operand.rows, operand.width};
+    const Operand out{operand.storage, operand.rows, operand.width, {}, operand.grouping};
     if (operand.recipe.kind == Recipe::Kind::normalize) normalize(operand.recipe.normalization, out);
     if (operand.recipe.kind == Recipe::Kind::swiglu) swiglu(operand.recipe.gating, out);
     return out;
+  }
+  /// Makes an operand fit for multiply(), which follows some recipes by itself.
+  Operand prepare(const Operand& operand) {
+    return operand.rows_a_matrix() <= info().recipe_rows ? operand : fill(operand);
   }
 };
 
@@ -122,6 +131,9 @@ class HostDevice : public Device {
   /// which returns once they are there, and then `meanwhile`, before it joins in.
   virtual void multiply_for_another(const Operand& operand, std::span<const Product> products,
                                     const std::function<void()>& arrive, const std::function<void()>& meanwhile) = 0;
+  /// As multiply(), but the calling thread runs `meanwhile`, if it is not empty, before it joins in.
+  virtual void multiply_beside(const Operand& operand, std::span<const Product> products,
+                               const std::function<void()>& meanwhile) = 0;
 };
 
 /// The CPU. A row's results do not depend on the other rows of its batch, nor on the number of threads.

@@ -20,6 +20,16 @@ class HostBuffer {
   std::byte* data() const { return pages_.data(); }
   std::span<std::byte> span() const { return pages_.span(); }
 
+  /// Copies whole floats to the device on its compute queue. A kernel does it if it can, since a copy would wait behind
+  /// the weights that are on the link.
+  void send(Device& device, std::size_t offset, std::byte* to, std::size_t bytes) const {
+    if (!reachable_) return device.upload(Queue::compute, to, span().subspan(offset, bytes));
+    const auto floats = static_cast<std::uint32_t>(bytes / sizeof(float));
+    const Handover all{{reinterpret_cast<float*>(data() + offset), 1, floats},
+                       {reinterpret_cast<float*>(to), 1, floats}};
+    device.hand_over({&all, 1});
+  }
+
  private:
   Pages pages_;
   Pin pin_;

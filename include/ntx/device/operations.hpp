@@ -28,6 +28,9 @@ struct Activations {
   std::uint32_t stride = 0;  ///< Floats from one row to the next.
 
   Activations columns(std::uint32_t first, std::uint32_t count) const { return {data + first, rows, count, stride}; }
+  Activations of_rows(std::uint32_t first, std::uint32_t count) const {
+    return {data + std::size_t{first} * stride, count, width, stride};
+  }
 };
 
 /// out[r] = in[source_rows[r]] * weight / rms(in[source_rows[r]]).
@@ -61,6 +64,29 @@ struct Recipe {
   Gating gating;
 };
 
+/// Consecutive rows of an operand, and the matrices of the expert that they go through.
+struct alignas(16) RowGroup {
+  /// A tile of rows starts at a multiple of this.
+  static constexpr std::uint32_t tile_alignment = 8;
+
+  const std::byte* weights[3]{};
+  std::uint32_t first_row = 0;
+  std::uint32_t rows = 0;
+
+  NTX_HOST_DEVICE RowGroup of_rows(std::uint32_t first, std::uint32_t count) const {
+    return {{weights[0], weights[1], weights[2]}, first, count};
+  }
+};
+
+/// Lets one launch serve many experts. Rows that are in no group get no results.
+struct Grouping {
+  const RowGroup* groups = nullptr;  ///< Null if all rows go through the same matrices.
+  std::uint32_t count = 0;
+  /// 1, 16, 32, 64 or 128. Where DeviceInfo::tiles_groups, it chooses the kernels, and each group lies within a tile of
+  /// so many rows.
+  std::uint32_t tile_rows = 0;
+};
+
 /// The activations that weights are multiplied by, in whatever forms the device's kernels want. The storage starts
 /// with the values as floats, each row padded with zeros to a multiple of `group`; the rest is the device's own.
 struct Operand {
@@ -70,7 +96,18 @@ struct Operand {
   std::uint32_t rows = 0;
   std::uint32_t width = 0;
   Recipe recipe{};  ///< If it has one, the storage has not been filled.
+  Grouping grouping{};
+  // On the host, an operand can be a part of another.
+  std::uint32_t rows_before = 0;
+  std::uint32_t rows_after = 0;
 
+  NTX_HOST_DEVICE bool grouped() const { return grouping.groups != nullptr; }
+  /// The rows that go through one matrix together.
+  NTX_HOST_DEVICE std::uint32_t rows_a_matrix() const { return grouped() ? grouping.tile_rows : rows; }
+  Operand part(const RowGroup& own) const {
+    auto* const first = reinterpret_cast<std::byte*>(values(own.first_row));
+    return {first, own.rows, width, {}, {}, own.first_row, rows - own.first_row - own.rows};
+  }
   NTX_HOST_DEVICE std::uint32_t padded_width() const { return (width + group - 1) / group * group; }
   Activations floats() const { return {values(0), rows, padded_width(), padded_width()}; }
   NTX_HOST_DEVICE float* values(std::uint32_t row) const {
@@ -87,6 +124,7 @@ struct Product {
   const float* bias = nullptr;         ///< May be null.
   Activations out;
   Store store = Store::replace;
+  std::uint8_t slice = 0;  ///< With a grouped operand, which of each group's weights stand for `weights`.
 };
 
 /// to[r][i] (= or +=) from[r][i] + bias[i]. `from` or `to` may be pinned host memory. A plain copy keeps every bit.

@@ -8,12 +8,9 @@
 #include <string_view>
 
 #include "ntx/core/error.hpp"
-#include "ntx/device/operations.hpp"
+#include "ntx/device/routing.hpp"
 
 namespace ntx::detail {
-
-inline constexpr std::uint32_t most_experts = 1024;
-inline constexpr std::uint32_t most_experts_used = 32;
 
 struct Architecture {
   enum class Ffn { dense, experts, either };

@@ -132,17 +132,11 @@ inline Description describe_model(const gguf::Header& header, std::span<const Fo
 inline std::string gpu_obstacle(const Description& model) {
   const std::uint32_t head_size = model.shape.head_size;
   if (!cuda::takes_heads_of(head_size)) return concat("its kernels do not take heads of ", head_size);
-  const FormatKernels* lacking = nullptr;
-  const auto check = [&](const FormatKernels* format) {
-    if (built_with_cuda && format->cuda.multiply == nullptr) lacking = format;
-  };
-  for (const Weight& matrix : model.matrices) check(matrix.format);
-  for (const Layer& layer : model.layers) {
-    for (const Expert& expert : layer.experts) {
-      for (const Slice& slice : expert) check(slice.format);
-    }
+  for (const FormatKernels* format : model.formats_in_use()) {
+    if (built_with_cuda && format->cuda.multiply == nullptr)
+      return concat("the format ", format->layout.name, " has no GPU kernels");
   }
-  return lacking == nullptr ? "" : concat("the format ", lacking->layout.name, " has no GPU kernels");
+  return {};
 }
 
 }  // namespace ntx::detail

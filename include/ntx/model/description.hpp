@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -76,6 +77,14 @@ struct Description {
   std::vector<float> mean_changes;         ///< [layer][width]: what each adds to the residual on average.
 
   MatrixId used_matrices() const { return output + 1; }
+  std::set<const FormatKernels*> formats_in_use() const {
+    std::set<const FormatKernels*> formats;
+    for (const Weight& matrix : matrices) formats.insert(matrix.format);
+    for (const Layer& layer : layers) {
+      for (const auto& [gate, up, down] : layer.experts) formats.insert({gate.format, up.format, down.format});
+    }
+    return formats;
+  }
   AttentionShape attention(std::uint32_t cells, CacheType cache_type) const {
     return {shape.heads, shape.kv_heads, shape.head_size, rotated_pairs, pairing, cells, cache_type};
   }

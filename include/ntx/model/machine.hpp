@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "ntx/model/description.hpp"
 #include "ntx/model/options.hpp"
@@ -41,15 +42,15 @@ class SpeedFinder {
 
   /// The probe's buffers fit in `vram` and `ram`. They are part of the key, since a small one may lie in a cache.
   tier::Speeds channels(Device* gpu, Device& cpu, std::uint64_t vram, std::uint64_t ram) const {
-    const Weight& typical = commonest_matrix();
+    const auto [format, width] = commonest_matrix();
     const auto fit = [&](std::uint64_t room, std::uint64_t most) {
-      return std::max(std::bit_floor(std::min(room / 4 * 3, most)), std::bit_ceil(typical.tensor.row_bytes()));
+      return std::max(std::bit_floor(std::min(room / 4 * 3, most)), std::bit_ceil(format->layout.bytes(width)));
     };
-    const ChannelProbe probe{*typical.format, static_cast<std::uint32_t>(typical.tensor.columns()),
-                             gpu != nullptr ? fit(vram, gib(1)) : 0, fit(ram, gib(2)), options_.threads};
+    const ChannelProbe probe{*format, width, gpu != nullptr ? fit(vram, gib(1)) : 0, fit(ram, gib(2)),
+                             options_.threads};
     const std::string key =
-        concat(gpu != nullptr ? gpu->info().name : "no GPU", "; ", cpu.info().name, "; ", typical.format->layout.name,
-               " x ", probe.width, "; ", probe.vram, " and ", probe.ram, " bytes");
+        concat(gpu != nullptr ? gpu->info().name : "no GPU", "; ", cpu.info().name, "; ", format->layout.name, " x ",
+               probe.width, "; ", probe.vram, " and ", probe.ram, " bytes");
     return remembered(key, [&] { return probe.measure(gpu, cpu); });
   }
 
@@ -81,12 +82,15 @@ class SpeedFinder {
   }
 
  private:
-  /// The first matrix of the format that has the most bytes.
-  const Weight& commonest_matrix() const {
+  /// The format and width of an expert, or else of the first matrix of the format that has the most bytes.
+  std::pair<const FormatKernels*, std::uint32_t> commonest_matrix() const {
+    if (model_.shape.experts > 0) return {model_.layers.back().experts.front()[0].format, model_.shape.width};
     const auto used = std::span{model_.matrices}.first(model_.used_matrices());
     std::map<const FormatKernels*, std::uint64_t> bytes;
     for (const Weight& matrix : used) bytes[matrix.format] += matrix.tensor.bytes();
-    return *std::ranges::max_element(used, {}, [&](const Weight& matrix) { return bytes[matrix.format]; });
+    const Weight& first =
+        *std::ranges::max_element(used, {}, [&](const Weight& matrix) { return bytes[matrix.format]; });
+    return {first.format, static_cast<std::uint32_t>(first.tensor.columns())};
   }
 
   tier::Speeds remembered(const std::string& subject, const std::function<tier::Speeds()>& measure) const {

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "ntx/experts/traffic.hpp"
 #include "ntx/model/kv_cache.hpp"
 #include "ntx/model/placement.hpp"
 
@@ -40,6 +41,7 @@ class Model {
   virtual KvCache& cache() = 0;
   virtual std::span<float> logits() = 0;
   virtual const Placement& placement() const = 0;
+  virtual ExpertTraffic expert_traffic() const = 0;
 
   std::size_t logit_rows() { return logits().size() / placement().model.vocabulary; }
 };

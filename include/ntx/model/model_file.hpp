@@ -42,8 +42,9 @@ struct ModelFile {
     ModelFile file{
         bind_formats<FileFormats<Quant>>(), gguf::read_header(io, path, quant::layouts_of<FileFormats<Quant>>()), {}};
     file.description = describe_model(file.header, file.formats);
-    // Reads into VRAM have no room to run far ahead.
-    if (!io.writes_device_memory()) file.drive_changes = file.count_drive_changes(io);
+    // Reads into VRAM have no room to run far ahead, and those of experts cannot.
+    if (!io.writes_device_memory() && file.description.shape.experts == 0)
+      file.drive_changes = file.count_drive_changes(io);
     file.backend_bytes = io::ram_bytes(io);
     if (io::reads_paths(io)) return file;
     file.backend_drives = {
@@ -60,6 +61,8 @@ struct ModelFile {
     }
     if (!hardware.device.own_memory && options.cpu_share)
       options.on_note("the CPU's share means nothing without a GPU: the CPU does all the work");
+    if (options.speculation.self && description.shape.experts > 0)
+      throw UsageError{"a mixture of experts cannot draft for itself, since no layer of it stays resident"};
     if (options.batch > 0) return plan_batch(options.batch, policy, hardware, options, measuring);
     const Planner usual = planner_for(usual_batch, hardware, options);
     for (std::uint32_t batch = largest_default_batch; batch > usual_batch; batch /= 2) {
@@ -99,6 +102,7 @@ struct ModelFile {
       plan = planner.ask(policy, speeds());
     }
     Blueprint blueprint = std::move(planner).adopt(std::move(plan));
+    blueprint.mixture.rule = AnyCacheRule::of(tier::cache_rule_of(policy));
     blueprint.placement.files = header.files;
     blueprint.placement.speeds = speeds();
     return blueprint;

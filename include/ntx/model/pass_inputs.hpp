@@ -51,9 +51,9 @@ class InputSender {
     }
     std::ranges::copy(cache.views(), memory_.on_host<RowView>(host + at.views));
     std::ranges::copy(cache.cell_list(), memory_.on_host<std::uint32_t>(host + at.cell_list));
-    copy_to_device(at.bytes);
 
     const std::uint64_t start = memory_.layout().inputs;
+    memory_.host().send(device_, host, memory_.on_device<std::byte>(start), at.bytes);
     return {.rows = static_cast<std::uint32_t>(rows.size()),
             .embeddings = memory_.on_device<std::byte>(start + at.embeddings),
             .rotations = memory_.on_device<Rotation>(start + at.rotations),
@@ -63,20 +63,6 @@ class InputSender {
   }
 
  private:
-  void copy_to_device(std::uint64_t bytes) const {
-    const WorkspaceLayout& layout = memory_.layout();
-    if (!memory_.host().reachable()) {
-      return device_.upload(Queue::compute, memory_.on_device<std::byte>(layout.inputs),
-                            memory_.host().span().subspan(layout.host_inputs, bytes));
-    }
-    // A copy would wait behind the weights that were sent ahead.
-    const auto lines = static_cast<std::uint32_t>(bytes / segment_alignment);
-    constexpr std::uint32_t line = segment_alignment / sizeof(float);
-    const Handover all{{memory_.on_host<float>(layout.host_inputs), lines, line, line},
-                       {memory_.on_device<float>(layout.inputs), lines, line, line}};
-    device_.hand_over({&all, 1});
-  }
-
   const Description& model_;
   const PassMemory& memory_;
   Device& device_;

@@ -39,7 +39,8 @@ struct Placement {
   MemoryUse vram;
   MemoryUse ram;
   tier::Bytes bytes;                  ///< All the weights, at their size in the file.
-  tier::Bytes pass_bytes;             ///< The matrices, which every pass reads.
+  tier::Bytes pass_bytes;             ///< What the plan covers: the matrices, or in a mixture the experts.
+  std::uint64_t resident_bytes = 0;   ///< A mixture's other matrices.
   std::vector<tier::Tensor> tensors;  ///< What the tier policy was given and returned, and the draft layers.
   tier::Budget budget;
   tier::Speeds speeds;
@@ -61,7 +62,8 @@ struct Placement {
 inline tier::PassTime predict(const Placement& placement) {
   tier::Speeds speeds = placement.speeds;
   speeds.disk *= placement.drives_at_work;
-  return tier::PassCost{placement.plan, placement.tensors, placement.nearest, speeds}.time(placement.cpu_share(1));
+  return tier::PassCost{placement.plan, placement.tensors, placement.nearest, speeds, placement.resident_bytes}.time(
+      placement.cpu_share(1));
 }
 
 }  // namespace ntx

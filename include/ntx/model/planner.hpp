@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "ntx/experts/mixture.hpp"
 #include "ntx/model/budgets.hpp"
 #include "ntx/model/draft_layers.hpp"
 #include "ntx/model/options.hpp"
@@ -20,7 +22,8 @@ struct Blueprint {
   Placement placement;
   WorkspaceLayout workspace;
   RingSizes rings;
-  std::vector<tier::Range> ranges;  ///< The plan's, and that of an embedding table which is not tied.
+  std::vector<tier::Range> ranges;  ///< Of every matrix, an embedding table that is not tied included.
+  ExpertBlueprint mixture;          ///< Empty unless the model is one.
 };
 
 struct Storage {
@@ -62,13 +65,14 @@ class Planner {
     for (MatrixId id = 0; id < model.used_matrices(); ++id) {
       const gguf::TensorInfo& tensor = model.matrices[id].tensor;
       const auto layer =
-          std::ranges::partition_point(model.layers, [id](const Layer& l) { return l.down.matrix < id; });
+          std::ranges::partition_point(model.layers, [id](const Layer& l) { return l.last_matrix() < id; });
       placement_.tensors.push_back({tensor.name, static_cast<std::uint32_t>(layer - model.layers.begin()),
                                     static_cast<std::uint32_t>(tensor.rows()), tensor.row_bytes()});
       matrix_bytes_ += tensor.bytes();
       widest_row = std::max(widest_row, tensor.row_bytes());
     }
     least_ring_ = std::max(Rings::least_bytes(widest_row), round_down(matrix_bytes_ / most_ring_turns, page_bytes));
+    if (model.shape.experts > 0) plan_for_experts();
 
     MemoryUse& vram = placement_.vram = {.budget = budgets.vram, .draft = draft.vram};
     MemoryUse& ram =
@@ -76,16 +80,18 @@ class Planner {
                           .scratch = workspace_.host_bytes + workspace_.partner.operand + workspace_.partner.results,
                           .draft = draft.ram};
     MemoryUse& near = gpu_ ? vram : ram;
-    near.weights = workspace_.vector_bytes();
+    near.weights = workspace_.vector_bytes() + placement_.resident_bytes;
     near.kv_cache = workspace_.kv_cache_bytes();
     near.scratch += workspace_.scratch_bytes;
-    // The workspace, the weights and the ring are each rounded up to a granule.
+    // The workspace, the weights, the experts and the ring are each rounded up to a granule.
     if (gpu_)
-      vram.runtime = device.context_bytes + 3 * device.granule + page_bytes + model.matrices.size() * vram_padding;
+      vram.runtime = device.context_bytes + (experts_ ? 4 : 3) * device.granule + page_bytes +
+                     model.matrices.size() * vram_padding;
     ram.runtime = program_bytes + options.callers_ram + storage.backend_bytes + header_copies * storage.header_bytes +
                   cpu.host_bytes + (gpu_ ? device.host_bytes : 0) + model.matrices.size() * ram_padding +
                   bookkeeping_bytes_a_cell * KvCache::most_listed(context_, batch_) + chunk_list_bytes() +
-                  model.mean_changes.size() * sizeof(float);
+                  model.mean_changes.size() * sizeof(float) +
+                  ExpertPlanner::bookkeeping_bytes_an_expert * model.shape.layers * model.shape.experts;
   }
 
   std::span<const tier::Tensor> tensors() const { return placement_.tensors; }
@@ -114,11 +120,11 @@ class Planner {
       return left_after(bytes, ring_within(std::max(bytes / 8, std::min(bytes, small_ring))));
     };
     const std::uint64_t vram = room.vram >= matrix_bytes_ ? room.vram : beside_ring(room.vram);
-    const std::uint64_t most_ram = left_after(room.ram, least_ring_);
+    const std::uint64_t most_ram = held_by(left_after(room.ram, least_ring_));
     // A policy fills VRAM to within a row, which is less than the least ring.
     const bool fits = left_after(matrix_bytes_, vram) + (vram > 0 ? least_ring_ : 0) <= most_ram;
     if (fits && !expects_disk_) return {vram, most_ram, placement_.nearest};
-    const std::uint64_t ram = beside_ring(room.ram);
+    const std::uint64_t ram = held_by(beside_ring(room.ram));
     return {vram, ram - std::min(read_ahead(left_after(matrix_bytes_, vram + ram)), ram / 4 * 3), placement_.nearest};
   }
 
@@ -135,17 +141,19 @@ class Planner {
     const tier::Bytes bytes = placement_.bytes = placement_.pass_bytes = tier::count_bytes(placement_.plan, tensors());
     if (!gpu_ && bytes.vram > 0) throw UsageError{"the tier policy's plan uses VRAM, and the CPU device has none"};
     const bool copies = gpu_ && bytes.vram < bytes.total();
+    if (experts_) placement_.ram.runtime += experts_->ram_padding(placement_.plan);
     fill(placement_.vram, tier::Tier::vram, vram_padding, copies);
     fill(placement_.ram, tier::Tier::ram, ram_padding, true);
     refuse_overflow();
     if (drive_changes_ > 0 && bytes.disk > 0) widen_staging(bytes.disk);
 
-    std::vector<tier::Range> ranges = placement_.plan.ranges;
+    std::vector<tier::Range> ranges = experts_ ? std::move(resident_ranges_) : placement_.plan.ranges;
     if (model_.embedding != model_.output) ranges.push_back(place_embedding());
     for (const Weight& vector : model_.vectors) placement_.bytes[placement_.nearest] += vector.tensor.bytes();
     if (model_.rope_divisors) placement_.bytes[placement_.nearest] += model_.rope_divisors->tensor.bytes();
-    const RingSizes rings{placement_.ram.ring, placement_.vram.ring};
-    return {std::move(placement_), std::move(workspace_), rings, std::move(ranges)};
+    ExpertBlueprint mixture = experts_ ? place_experts() : ExpertBlueprint{};
+    const RingSizes rings{placement_.ram.ring, placement_.vram.ring - mixture.device_ring};
+    return {std::move(placement_), std::move(workspace_), rings, std::move(ranges), std::move(mixture)};
   }
 
  private:
@@ -155,7 +163,7 @@ class Planner {
   static constexpr std::uint64_t header_copies = 6;
   static constexpr std::uint64_t bookkeeping_bytes_a_cell = 12;
   // A few milliseconds of the fastest link, and a deep queue for a drive. More would only displace weights.
-  static constexpr std::uint64_t largest_ring = mib(128);
+  static constexpr std::uint64_t usual_ring = mib(128);
   // Below this, chunks are so small that their overhead costs far more than the weights that the ring displaces.
   static constexpr std::uint64_t small_ring = mib(16);
   // A pass goes round a ring no more often than this, which bounds the lists of chunks.
@@ -164,6 +172,27 @@ class Planner {
   static constexpr std::uint64_t largest_read_ahead = gib(4);
 
   static std::uint64_t spare_of(const MemoryUse& memory) { return left_after(memory.budget, memory.total()); }
+
+  /// The matrices stay resident, and the policy places the experts instead. The rings have room for at least one
+  /// expert, and for a token's if they can.
+  void plan_for_experts() {
+    experts_.emplace(model_);
+    resident_ranges_ = tier::place_all(placement_.tensors, placement_.nearest).ranges;
+    placement_.resident_bytes = std::exchange(matrix_bytes_, 0);
+    placement_.tensors = experts_->tensors();
+    for (const tier::Tensor& tensor : placement_.tensors) matrix_bytes_ += tensor.bytes();
+    least_ring_ = std::max(least_ring_, experts_->largest_slot());
+    largest_ring_ = std::max(largest_ring_, std::max(model_.shape.experts_used, 2U) * experts_->largest_slot());
+  }
+
+  ExpertBlueprint place_experts() {
+    ExpertBlueprint mixture{experts_of(model_), experts_->homes(placement_.plan), placement_.vram.ring};
+    placement_.ram.weights += experts_->add_copies(mixture.homes, spare_of(placement_.ram));
+    placement_.bytes[placement_.nearest] += placement_.resident_bytes;
+    return mixture;
+  }
+
+  std::uint64_t held_by(std::uint64_t ram) const { return experts_ ? experts_->held_by(ram) : ram; }
 
   std::uint64_t beyond_vram() const { return left_after(matrix_bytes_, budget().vram); }
   std::uint64_t beyond_ram() const { return left_after(beyond_vram(), budget().ram); }
@@ -174,7 +203,7 @@ class Planner {
   }
 
   std::uint64_t ring_within(std::uint64_t room) const {
-    return std::max(least_ring_, round_down(std::min({room, matrix_bytes_ / 4, largest_ring}), page_bytes));
+    return std::max(least_ring_, round_down(std::min({room, matrix_bytes_ / 4, largest_ring_}), page_bytes));
   }
 
   /// Shards hold consecutive layers, so a drive can work during another's turn only into RAM set aside for that. Each
@@ -245,7 +274,10 @@ class Planner {
   Placement placement_;
   std::uint64_t matrix_bytes_ = 0;
   std::uint64_t least_ring_ = 0;
+  std::uint64_t largest_ring_ = usual_ring;
   bool expects_disk_ = false;
+  std::optional<ExpertPlanner> experts_;
+  std::vector<tier::Range> resident_ranges_;  // A mixture's matrices.
 };
 
 }  // namespace ntx::detail

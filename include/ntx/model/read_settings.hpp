@@ -17,8 +17,8 @@ inline void read_experts(const Settings& settings, const Architecture& architect
   if (architecture.ffn == Architecture::Ffn::dense) {
     settings.fail("expert_count", concat("the ", architecture.name, " architecture has no experts"));
   }
-  shape.experts = settings.count("expert_count", most_experts);
-  shape.experts_used = settings.count("expert_used_count", std::min(shape.experts, most_experts_used));
+  shape.experts = settings.count("expert_count", Routing::most_experts);
+  shape.experts_used = settings.count("expert_used_count", std::min(shape.experts, Routing::most_used));
 }
 
 /// All but the name and the vocabulary.

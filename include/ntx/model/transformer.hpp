@@ -6,6 +6,7 @@
 #include <bit>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -28,11 +29,30 @@ class Transformer final : public Model {
         memory_{model, blueprint.workspace, io, device},
         sender_{model, memory_, placement_.batch, io, device},
         cache_{placement_.context, placement_.batch},
-        pipeline_{model.matrices, model.used_matrices(), blueprint.ranges, blueprint.rings, io, device, partner,
-                  report} {}
+        pipeline_{model.matrices,
+                  model.used_matrices(),
+                  blueprint.ranges,
+                  blueprint.rings,
+                  io,
+                  device,
+                  partner,
+                  report.part(0, ExpertStore::bytes_to_load(blueprint.mixture.experts, blueprint.mixture.homes))} {
+    if (model.shape.experts == 0) return;
+    const WorkspaceLayout& layout = memory_.layout();
+    const MixtureMemory lent{layout.experts,
+                             placement_.batch,
+                             memory_.on_device<std::byte>(layout.expert_scratch),
+                             memory_.on_device<std::byte>(layout.operand),
+                             memory_.on_device<float>(layout.results),
+                             memory_.host(),
+                             layout.host_expert_scratch,
+                             pipeline_.staging()};
+    mixture_.emplace(blueprint.mixture, lent, io, device, partner, report.part(pipeline_.loaded_bytes(), 0));
+  }
 
   KvCache& cache() override { return cache_; }
   const Placement& placement() const override { return placement_; }
+  ExpertTraffic expert_traffic() const override { return mixture_ ? mixture_->traffic() : ExpertTraffic{}; }
   const Pipeline<Io>& pipeline() const { return pipeline_; }
   std::span<float> logits() override { return memory_.logits(); }
 
@@ -83,7 +103,9 @@ class Transformer final : public Model {
     cache_.admit(rows, options.branches);
     try {
       device_.attach();
-      if (!options.route.drafts) pipeline_.start(placement_.cpu_share(static_cast<std::uint32_t>(rows.size())));
+      const auto count = static_cast<std::uint32_t>(rows.size());
+      if (mixture_) mixture_->start_pass(count, placement_.cpu_share(count));
+      if (!mixture_ && !options.route.drafts) pipeline_.start(placement_.cpu_share(count));
       const PassInputs inputs = sender_.send(rows, cache_, pipeline_);
       const std::uint32_t most_visible = std::ranges::max(cache_.views(), {}, &RowView::visible).visible();
       const bool usual = options.route.layers.empty() && !options.tap;
@@ -101,7 +123,7 @@ class Transformer final : public Model {
   void run_one_row(const PassInputs& inputs, std::uint32_t visible) {
     // Under every plan, since the bound decides how attention is split, and so its rounding.
     const std::uint32_t bound = std::bit_ceil(std::max(visible, least_recorded_length));
-    if (!pipeline_.all_resident()) return run_layers(inputs, bound);
+    if (!pipeline_.all_resident() || (mixture_ && !mixture_->routes_on_device())) return run_layers(inputs, bound);
     std::function<void()>& recording = recordings_[bound];
     if (!recording) recording = device_.record([this, inputs, bound] { run_layers(inputs, bound); });
     recording();
@@ -116,8 +138,6 @@ class Transformer final : public Model {
     const Activations queries = qkv.columns(0, shape.query_width());
     const Activations keys = qkv.columns(shape.query_width(), shape.kv_width());
     const Activations values = qkv.columns(shape.query_width() + shape.kv_width(), shape.kv_width());
-    const Activations gate = memory_.results(rows, 2 * shape.ffn_width).columns(0, shape.ffn_width);
-    const Activations up = memory_.results(rows, 2 * shape.ffn_width).columns(shape.ffn_width, shape.ffn_width);
     const Operand attended = memory_.operand(rows, shape.query_width());
     Attention attention{
         .shape = model_.attention(placement_.context, placement_.cache_type),
@@ -147,12 +167,24 @@ class Transformer final : public Model {
                          std::array{into(queries, layer.query), into(keys, layer.key), into(values, layer.value)});
       device_.attend(attention, attended);
       pipeline_.multiply(attended, std::array{into(residual, layer.attention_out, Store::add)});
-
-      const Operand gated =
-          pipeline_.multiply_gated(normed(rows, layer.ffn_norm), into(gate, layer.gate), into(up, layer.up));
-      pipeline_.multiply(gated, std::array{into(residual, layer.down, Store::add)});
+      const Operand input = normed(rows, layer.ffn_norm);
+      mixture_ ? add_experts(index, input) : add_feed_forward(layer, input);
       tap(options, index + 1, residual);
     }
+  }
+
+  void add_feed_forward(const Layer& layer, const Operand& input) {
+    const std::uint32_t width = model_.shape.ffn_width;
+    const Activations both = memory_.results(input.rows, 2 * width);
+    const Operand gated = pipeline_.multiply_gated(input, into(both.columns(0, width), layer.gate),
+                                                   into(both.columns(width, width), layer.up));
+    pipeline_.multiply(gated, std::array{into(memory_.residual(input.rows), layer.down, Store::add)});
+  }
+
+  void add_experts(std::uint32_t layer, const Operand& input) {
+    const Activations logits = memory_.results(input.rows, model_.shape.experts);
+    pipeline_.multiply(input, std::array{Projection{.matrix = model_.layers[layer].router, .out = logits}});
+    mixture_->add(layer, input.recipe.normalization, logits);
   }
 
   void let_pass(const Layer& layer) {
@@ -194,6 +226,7 @@ class Transformer final : public Model {
   KvCache cache_;
   std::map<std::uint32_t, std::function<void()>> recordings_;
   Pipeline<Io> pipeline_;
+  std::optional<Mixture<Io>> mixture_;
 };
 
 }  // namespace ntx::detail

@@ -24,10 +24,12 @@ inline Generation generate(Model& model, const Tokenizer& tokenizer, Speculator*
   cache.truncate(0, 0);
   Generation& result = text.result();
   const Stopwatch clock;
+  const ExpertTraffic before = model.expert_traffic();
   result.prompt_passes = feed(model, prompt, 0, pass);
   if (!text.finished()) text.take(scores.sample(0, text));
   if (!text.finished() && speculator != nullptr) speculator->begin(prompt);
   result.prompt_seconds = clock.seconds();
+  result.prompt_experts = model.expert_traffic() - before;
 
   while (!text.finished()) {
     if (cache.free_cells() == 0) {
@@ -43,6 +45,7 @@ inline Generation generate(Model& model, const Tokenizer& tokenizer, Speculator*
     }
   }
   result.decode_seconds = clock.seconds() - result.prompt_seconds;
+  result.decode_experts = model.expert_traffic() - before - result.prompt_experts;
   return std::move(result);
 }
 

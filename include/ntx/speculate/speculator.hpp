@@ -15,7 +15,7 @@ namespace ntx::detail {
 /// would stop at the step between the two.
 inline PassTimes::Forecast forecast_for(const Placement& placement) {
   const tier::Bytes& bytes = placement.pass_bytes;
-  if (placement.nearest != tier::Tier::vram || bytes.vram == bytes.total()) return {};
+  if (placement.nearest != tier::Tier::vram || bytes.vram == bytes.total() || placement.model.experts > 0) return {};
   const tier::PassCost cost{placement.plan, placement.tensors, placement.nearest, placement.speeds};
   const auto seconds = [cost, &placement](std::size_t count) {
     constexpr double rows_a_read = 32;  // The arithmetic for this many takes about as long as reading the weights.

@@ -30,6 +30,11 @@ class CpuPartner {
 
   bool usable() const { return operand_memory_.reachable() && results_.reachable(); }
 
+  // A mixture has no steps, and arranges the work itself.
+  HostDevice& cpu() const { return cpu_; }
+  std::byte* operand() const { return operand_memory_.data(); }
+  float* results(std::size_t offset) const { return reinterpret_cast<float*>(results_.data() + offset); }
+
   /// Makes room for steps of that many products, so that a pass need not.
   void reserve(std::size_t products) {
     products_.reserve(products);

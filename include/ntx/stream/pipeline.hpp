@@ -59,6 +59,10 @@ class Pipeline {
 
   std::span<const Segment> segments() const { return store_.segments(); }
 
+  std::uint64_t loaded_bytes() const { return store_.loaded_bytes(); }
+  /// For others to read into, if no matrix is streamed.
+  std::span<std::byte> staging() const { return staging_.span(); }
+
   /// A share other than the last pass's gives up what was fetched ahead.
   void start(double cpu_share) {
     if (cpu_share != schedule_.cpu_share) {
@@ -167,7 +171,7 @@ class Pipeline {
 
   /// Makes an operand ready for the device's products, and sends it to the CPU if that has a part.
   Operand offer(const Operand& input, std::span<const Segment> cpu_parts) {
-    if (cpu_parts.empty()) return input.rows <= device_.info().recipe_rows ? input : device_.fill(input);
+    if (cpu_parts.empty()) return device_.prepare(input);
     const Operand filled = device_.fill(input);
     partner_->request(filled);
     return filled;

@@ -18,6 +18,13 @@ namespace ntx::detail {
 struct LoadReport {
   std::function<void(std::string_view)> note;
   std::function<void(std::uint64_t done, std::uint64_t total)> progress;
+
+  /// For one part of a load. It points to this report.
+  LoadReport part(std::uint64_t bytes_before, std::uint64_t bytes_after) const {
+    return {note, [=, this](std::uint64_t done, std::uint64_t total) {
+              progress(bytes_before + done, bytes_before + total + bytes_after);
+            }};
+  }
 };
 
 /// Loads the VRAM and RAM tiers, and finds the best path to the device for every range.
@@ -30,7 +37,6 @@ class WeightStore {
     segments_.reserve(ranges.size());
     std::vector<Segment*> in_vram;
     std::vector<Segment*> in_ram;
-    std::uint64_t total = 0;
     for (const tier::Range& range : ranges) {
       const gguf::TensorInfo& tensor = matrices[range.tensor].tensor;
       const Extent extent{tensor.file, tensor.offset + range.first_row * tensor.row_bytes(),
@@ -38,10 +44,10 @@ class WeightStore {
       segments_.push_back({range.tensor, range.first_row, range.rows, Path::staged, nullptr, extent});
       if (range.tier == tier::Tier::disk) continue;
       (range.tier == tier::Tier::vram ? in_vram : in_ram).push_back(&segments_.back());
-      total += extent.bytes;
+      loaded_bytes_ += extent.bytes;
     }
     std::uint64_t done = 0;
-    const Advance advance = [&](std::uint64_t bytes) { report.progress(done += bytes, total); };
+    const Advance advance = [&](std::uint64_t bytes) { report.progress(done += bytes, loaded_bytes_); };
 
     std::vector<Transfer> transfers;
     if (!in_vram.empty()) {
@@ -80,6 +86,7 @@ class WeightStore {
     }
   }
 
+  std::uint64_t loaded_bytes() const { return loaded_bytes_; }
   std::span<const Segment> segments() const { return segments_; }
   /// By row.
   std::span<const Segment> segments(MatrixId matrix) const {
@@ -161,6 +168,7 @@ class WeightStore {
   }
 
   std::vector<Segment> segments_;
+  std::uint64_t loaded_bytes_ = 0;
   DeviceMemory vram_;
   Pages ram_;
   std::vector<Pin> pins_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -16,19 +17,31 @@ struct PassTime {
 };
 
 /// A model of one plan's passes. It leaves out attention over a long context, and the GPU's arithmetic for a batch.
+/// It takes all experts to be equally likely, which is the worst case for their caches.
 class PassCost {
  public:
-  PassCost(const Plan& plan, std::span<const Tensor> tensors, Tier nearest, const Speeds& speeds)
+  /// `resident` is the bytes of matrices that the plan does not cover.
+  PassCost(const Plan& plan, std::span<const Tensor> tensors, Tier nearest, const Speeds& speeds,
+           std::uint64_t resident = 0)
       : bytes_{count_bytes(plan, tensors)},
+        resident_{static_cast<double>(resident)},
+        used_{tensors.empty() || tensors[0].rows_used == 0
+                  ? 0
+                  : static_cast<double>(tensors[0].rows_used) / tensors[0].rows},
         nearest_{nearest},
         speeds_{speeds},
         layers_{tensors.empty() ? 0 : tensors.back().layer},
         handoffs_{std::min<double>(std::ranges::count(plan.ranges, Tier::ram, &Range::tier), 4.0 * layers_ + 1)} {}
 
   PassTime time(double cpu_share, std::uint32_t rows = 1) const {
-    const PassTime disk{bytes_.disk / speeds_.disk, "disk"};
-    const PassTime rest = nearest_ == Tier::ram ? PassTime{cpu_seconds(bytes_.total(), speeds_.host, rows), "RAM"}
-                                                : without_disk(cpu_share, rows);
+    const auto [part, rows_each] = reach(rows);
+    const PassTime disk{part * bytes_.disk / speeds_.disk, "disk"};
+    const PassTime rest = nearest_ == Tier::vram
+                              ? without_disk(cpu_share, rows)
+                              : PassTime{cpu_seconds(part * bytes_.total(), speeds_.host, rows_each) +
+                                             cpu_seconds(resident_, speeds_.host, rows),
+                                         "RAM"};
+    if (used_ > 0) return in_turn(disk, rest);
     return disk.seconds > rest.seconds ? disk : rest;
   }
 
@@ -52,16 +65,42 @@ class PassCost {
   static constexpr double layer_seconds = 25e-6;    // A layer's small kernels, and the gaps between its launches.
   static constexpr double handoff_seconds = 30e-6;  // From the GPU to the CPU and back.
 
-  double cpu_seconds(double bytes, double speed, std::uint32_t rows) const {
+  static constexpr double routing_seconds = 25e-6;  // What a mixture adds to a layer.
+
+  /// The part of the planned weights that a pass uses, and the rows that go through each of those.
+  struct Reach {
+    double part;
+    double rows;
+  };
+  Reach reach(std::uint32_t rows) const {
+    const double part = used_ > 0 ? 1 - std::pow(1 - used_, rows) : 1;
+    return {part, used_ > 0 ? rows * used_ / part : rows};
+  }
+
+  /// Nothing can be fetched until a router has chosen.
+  static PassTime in_turn(const PassTime& a, const PassTime& b) {
+    return {a.seconds + b.seconds, (a.seconds > b.seconds ? a : b).bottleneck};
+  }
+
+  double cpu_seconds(double bytes, double speed, double rows) const {
     return bytes / speed + (rows - 1) * bytes / speeds_.host_row;
   }
 
   PassTime without_disk(double share, std::uint32_t rows) const {
-    const double cpu_bytes = share * bytes_.ram;
-    const double link_bytes = bytes_.ram + bytes_.disk - cpu_bytes;
-    const double gpu = (bytes_.total() - cpu_bytes) / speeds_.gpu;
-    // The processors work side by side within each step, and nothing but the link works between steps.
-    const double between = layers_ * layer_seconds + (cpu_bytes > 0 ? handoffs_ * handoff_seconds : 0);
+    const auto [part, rows_each] = reach(rows);
+    const double cpu_bytes = share * part * bytes_.ram;
+    const double link_bytes = part * (bytes_.ram + bytes_.disk) - cpu_bytes;
+    const double gpu = (resident_ + part * bytes_.total() - cpu_bytes) / speeds_.gpu;
+    if (used_ == 0) {
+      // The processors work side by side within each step, and nothing but the link works between steps.
+      const double between = layers_ * layer_seconds + (cpu_bytes > 0 ? handoffs_ * handoff_seconds : 0);
+      return side_by_side(gpu, between, cpu_bytes, link_bytes, rows_each);
+    }
+    const double layer = layer_seconds + routing_seconds + (bytes_.vram < bytes_.total() ? handoff_seconds : 0);
+    return in_turn({gpu + (layers_ + 1) * layer, "VRAM"}, side_by_side(0, 0, cpu_bytes, link_bytes, rows_each));
+  }
+
+  PassTime side_by_side(double gpu, double between, double cpu_bytes, double link_bytes, double rows) const {
     const double cpu = cpu_seconds(cpu_bytes, speeds_.host, rows);
     const double steps_alone = std::max(gpu, cpu) + between;
     const double link_alone = link_bytes / speeds_.link;
@@ -76,6 +115,8 @@ class PassCost {
   }
 
   Bytes bytes_;
+  double resident_;
+  double used_;  // The part of a layer's experts that a token uses. 0 unless the model is a mixture.
   Tier nearest_;
   Speeds speeds_;
   std::uint32_t layers_;

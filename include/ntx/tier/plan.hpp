@@ -21,6 +21,7 @@ struct Bytes {
   std::uint64_t disk = 0;
 
   std::uint64_t& operator[](Tier tier) { return tier == Tier::vram ? vram : tier == Tier::ram ? ram : disk; }
+  std::uint64_t operator[](Tier tier) const { return tier == Tier::vram ? vram : tier == Tier::ram ? ram : disk; }
   std::uint64_t total() const { return vram + ram + disk; }
 };
 

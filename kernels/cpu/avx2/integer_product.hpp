@@ -17,7 +17,7 @@ NTX_AVX2 void multiply_one_row(const Operand& operand, const Product& product) {
   for (Streams<F> streams{operand, product}; !streams.done(); streams.next_rows()) {
     __m256 sums[stream_count] = {};
     const Strip* strip = strips_at(operand, 0);
-    for (std::uint32_t first = 0; first < row_blocks; first += blocks_per_strip<F>, ++strip) {
+    for (std::uint32_t first = 0; first < row_blocks; first += blocks_per_strip<F>, strip += strip_stride(operand)) {
       const std::uint32_t count = std::min(blocks_per_strip<F>, row_blocks - first);
 #pragma GCC unroll 4
       for (std::uint32_t stream = 0; stream < stream_count; ++stream) {

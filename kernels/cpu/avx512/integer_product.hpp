@@ -19,7 +19,7 @@ NTX_AVX512 void multiply_one_row(const Operand& operand, const Product& product)
   for (avx2::Streams<F> streams{operand, product}; !streams.done(); streams.next_rows()) {
     __m512 sums[pairs] = {};
     const Strip* strip = strips_at(operand, 0);
-    for (std::uint32_t first = 0; first < row_blocks; first += blocks_per_strip<F>, ++strip) {
+    for (std::uint32_t first = 0; first < row_blocks; first += blocks_per_strip<F>, strip += strip_stride(operand)) {
       const std::uint32_t count = std::min(blocks_per_strip<F>, row_blocks - first);
 #pragma GCC unroll 2
       for (std::uint32_t pair = 0; pair < pairs; ++pair) {

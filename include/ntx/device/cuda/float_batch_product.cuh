@@ -44,6 +44,7 @@ __global__ void __launch_bounds__(Tiling::threads, 2)
   await_turn();
   auto& shared = shared_memory<typename Tiling::Shared>();
   const BlockPlace<F> place = place_block<F, Tiling>(list, operand);
+  if (place.idle()) return;
   const Tile<F>& tile = place.tile;
   const unsigned first_input = place.first_input;
 

@@ -23,7 +23,9 @@ template <quant::Format F, class Tiling = FloatNarrowTiling<F>>
 __global__ void __launch_bounds__(Tiling::warps* warp_size)
     float_narrow_product(const __grid_constant__ ProductList list, const __grid_constant__ Operand operand) {
   await_turn();
-  const auto [tile, first_input] = place_block<F, Tiling>(list, operand);
+  const BlockPlace<F> place = place_block<F, Tiling>(list, operand);
+  if (place.idle()) return;
+  const auto& [tile, first_input] = place;
   const unsigned warp = warp_index();
   const unsigned quad = lane_index() / 4;
   const unsigned member = lane_index() % 4;

@@ -15,7 +15,7 @@ template <quant::Format F>
 __global__ void __launch_bounds__(float_vector_threads)
     float_vector_product(const __grid_constant__ ProductList list, const __grid_constant__ Operand operand) {
   await_turn();
-  const Tile<F> tile = find_tile<F>(list, blockIdx.x, operand.width);
+  const Tile<F> tile = find_tile<F>(list, blockIdx.x, operand, blockIdx.y);
   float sums[float_vector_rows] = {};
 #pragma unroll 2
   for (unsigned column = threadIdx.x * pack_values; column < operand.width;
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(float_vector_threads)
     WeightPack<F> packs[float_vector_rows];
 #pragma unroll
     for (unsigned r = 0; r < float_vector_rows; ++r) packs[r].load(tile.blocks(r), column, operand.width);
-    const Floats inputs = *reinterpret_cast<const Floats*>(operand.values(0) + column);
+    const Floats inputs = *reinterpret_cast<const Floats*>(operand.values(tile.first_batch_row) + column);
 #pragma unroll
     for (unsigned r = 0; r < float_vector_rows; ++r) {
 #pragma unroll
@@ -42,13 +42,13 @@ __global__ void __launch_bounds__(float_vector_threads)
   if (threadIdx.x >= float_vector_rows) return;
   float sum = 0;
   for (const auto& warp : warp_sums) sum += warp[threadIdx.x];
-  tile.store(threadIdx.x, 0, sum);
+  tile.store(threadIdx.x, tile.first_batch_row, sum);
 }
 
 template <quant::Format F>
 void multiply_float_vector(const Operand& operand, std::span<const Product> products, const Stream& stream) {
   const ProductList list{products, float_vector_rows};
-  launch<float_vector_product<F>>(stream, {list.tiles, float_vector_threads}, list, operand);
+  launch<float_vector_product<F>>(stream, {{list.tiles, count_groups(operand)}, float_vector_threads}, list, operand);
 }
 
 }  // namespace ntx::detail::cuda

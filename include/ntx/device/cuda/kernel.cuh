@@ -50,9 +50,12 @@ struct IntegerKernels {
 
   static void multiply(const Operand& operand, std::span<const Product> products, const Stream& stream) {
     if (!has_panels(operand)) return multiply_vector<F>(operand, products, {}, stream);
-    if (operand.rows <= Panel::rows) return NarrowKernels<F, 1>::multiply(operand, products, stream);
-    if (operand.rows <= 2 * Panel::rows) return NarrowKernels<F, 2>::multiply(operand, products, stream);
-    if (operand.rows <= most_narrow_rows) return NarrowKernels<F, 4>::multiply(operand, products, stream);
+    const unsigned rows = operand.rows_a_matrix();
+    if (rows <= Panel::rows) return NarrowKernels<F, 1>::multiply(operand, products, stream);
+    if (rows <= 2 * Panel::rows) return NarrowKernels<F, 2>::multiply(operand, products, stream);
+    // Many groups fill the GPU with wide tiles, however small their matrices are.
+    if (rows <= (operand.grouped() ? most_narrow_rows / 2 : most_narrow_rows))
+      return NarrowKernels<F, 4>::multiply(operand, products, stream);
     if (has_halves(operand, stream)) {
       const bool small = small_is_faster<HopperSmall, HopperLarge>(1.75, operand, products, stream);
       return (small ? hopper::multiply<HopperSmall> : hopper::multiply<HopperLarge>)(operand, products, stream);
@@ -85,8 +88,8 @@ struct FloatKernels {
   using Large = FloatTiling<F, 128, 128>;
 
   static void multiply(const Operand& operand, std::span<const Product> products, const Stream& stream) {
-    if (operand.rows == 1) return multiply_float_vector<F>(operand, products, stream);
-    if (operand.rows <= most_narrow_rows) return multiply_float_narrow<F>(operand, products, stream);
+    if (operand.rows_a_matrix() == 1) return multiply_float_vector<F>(operand, products, stream);
+    if (operand.rows_a_matrix() <= most_narrow_rows) return multiply_float_narrow<F>(operand, products, stream);
     const bool small = small_is_faster<Small, Large>(3, operand, products, stream);
     (small ? multiply_float_batch<Small> : multiply_float_batch<Large>)(operand, products, stream);
   }

@@ -64,6 +64,7 @@ __global__ void __launch_bounds__(Tiling::threads, Tiling::min_blocks)
   const unsigned warp = warp_index();
   auto& own = shared[warp];
   const BlockPlace<F> place = place_block<F, Tiling>(list, operand);
+  if (place.idle()) return;
   const Tile<F>& tile = place.tile;
   const unsigned first_input = place.first_input;
   const unsigned spans = blocks_for(operand.width, Span::columns);

@@ -12,7 +12,7 @@ namespace ntx::detail::cuda {
 inline constexpr unsigned widest_vector = 1 << 15;
 
 inline __host__ __device__ bool has_panels(const Operand& operand) {
-  return operand.rows > 1 || operand.width > widest_vector;
+  return operand.rows_a_matrix() > 1 || operand.width > widest_vector;
 }
 
 /// Up to this many rows, memory sets the pace of a product.
@@ -20,7 +20,7 @@ inline constexpr unsigned most_narrow_rows = 64;
 
 /// Whether it has half panels in place of panels.
 inline bool has_halves(const Operand& operand, const Stream& stream) {
-  return stream.hopper_products && operand.rows > most_narrow_rows;
+  return stream.hopper_products && operand.rows_a_matrix() > most_narrow_rows;
 }
 
 /// A step is 128 columns, and has a panel for each eight rows.

@@ -13,7 +13,7 @@ namespace ntx::detail::cuda {
 
 /// Eight rows by four groups of an operand as int8 levels, in the order in which the tensor cores' lanes take them.
 struct alignas(16) Panel {
-  static constexpr std::uint32_t rows = 8;
+  static constexpr std::uint32_t rows = RowGroup::tile_alignment;
   static constexpr std::uint32_t columns = 128;
   /// A tile of this many panels may start at an operand's last one. Results for rows past the end are dropped.
   static constexpr std::uint32_t most_in_tile = 16;
@@ -64,6 +64,7 @@ inline DeviceInfo describe_gpu(std::string name, std::uint64_t resident_threads,
           .host_bytes = mib(320),
           .granule = mib(2),
           .recipe_rows = 1,
+          .tiles_groups = true,
           .operand_bytes = operand_bytes,
           .attention_scratch_bytes = attention_scratch_bytes};
 }

@@ -67,13 +67,15 @@ __device__ float quantize_row(const float* first, const float* second, unsigned 
 }
 
 template <class Meanwhile>
-__device__ float follow_recipe(const Operand& operand, const QuantizedRow& to, const Meanwhile& meanwhile) {
+__device__ float follow_recipe(const Operand& operand, std::size_t row, const QuantizedRow& to,
+                               const Meanwhile& meanwhile) {
   const auto& [kind, norm, gating] = operand.recipe;
   if (kind == Recipe::Kind::normalize)
-    return quantize_row<Recipe::Kind::normalize>(norm.source(0), norm.weight, operand.width, to, meanwhile);
+    return quantize_row<Recipe::Kind::normalize>(norm.source(row), norm.weight, operand.width, to, meanwhile);
   if (kind == Recipe::Kind::swiglu)
-    return quantize_row<Recipe::Kind::swiglu>(gating.gate.data, gating.up.data, operand.width, to, meanwhile);
-  return quantize_row<Recipe::Kind::none>(operand.values(0), nullptr, operand.width, to, meanwhile);
+    return quantize_row<Recipe::Kind::swiglu>(gating.gate.data + row * gating.gate.stride,
+                                              gating.up.data + row * gating.up.stride, operand.width, to, meanwhile);
+  return quantize_row<Recipe::Kind::none>(operand.values(row), nullptr, operand.width, to, meanwhile);
 }
 
 /// Keeps a value in a register, where the compiler would work it out again in every turn of a loop.

@@ -91,8 +91,9 @@ template <Unpacked F>
 __global__ void __launch_bounds__(vector_threads) vector_product(const __grid_constant__ VectorWork work) {
   auto& shared = shared_memory<VectorShared>();
   const Operand& operand = work.operand;
-  const Tile<F> tile = find_tile<F>(work.list, blockIdx.x, operand.width);
-  const Tile<F> up{work.up, tile.first_row, work.up.weights != nullptr ? tile.rows : 0, tile.row_bytes};
+  const Tile<F> tile = find_tile<F>(work.list, blockIdx.x, operand, blockIdx.y);
+  const Tile<F> up{
+      work.up, tile.first_row, work.up.weights != nullptr ? tile.rows : 0, tile.row_bytes, work.up.weights, 0, 1};
   const unsigned rows = tile.rows + up.rows;
   const unsigned warp = warp_index();
   const unsigned strips = blocks_for(operand.width, strip_columns);
@@ -111,8 +112,8 @@ __global__ void __launch_bounds__(vector_threads) vector_product(const __grid_co
   const QuantizedRow quantized{shared.rings + free_bytes, operand.width};
   await_turn();
   // The activations' loads go first. Weights that are fetched sooner, even before this kernel's turn, only delay them.
-  const float squares =
-      sum_over_lanes(follow_recipe(operand, quantized, [&] { fetch_up_to(free_bytes / Ring::slot_stride); }));
+  const float squares = sum_over_lanes(
+      follow_recipe(operand, tile.first_batch_row, quantized, [&] { fetch_up_to(free_bytes / Ring::slot_stride); }));
   if (lane_index() == 0) shared.squares[warp] = squares;
   __syncthreads();
   const LaneActivations<F> activations{quantized, strip, operand.width};
@@ -142,7 +143,7 @@ __global__ void __launch_bounds__(vector_threads) vector_product(const __grid_co
   };
   for (unsigned row = threadIdx.x; row < tile.rows; row += vector_threads) {
     const float value = tile.biased(row, result(row));
-    tile.put(row, 0, up.rows > 0 ? gated(value, up.biased(row, result(tile.rows + row))) : value);
+    tile.put(row, tile.first_batch_row, up.rows > 0 ? gated(value, up.biased(row, result(tile.rows + row))) : value);
   }
 }
 
@@ -152,14 +153,17 @@ void multiply_vector(const Operand& operand, std::span<const Product> products, 
   const unsigned most_rows =
       VectorShared::most_sums / blocks_for(operand.width, strip_columns) / (up.weights != nullptr ? 2 : 1);
   const unsigned rows = ProductList{products, 1}.tiles;
-  const unsigned blocks = blocks_for(rows, most_rows * stream.multiprocessors) * stream.multiprocessors;
+  const unsigned groups = count_groups(operand);
+  const unsigned rounds = blocks_for(rows * groups, most_rows * stream.multiprocessors);
+  const unsigned blocks = std::max(rounds * stream.multiprocessors / groups, 1U);
   // Each product's last tile may be short, which must not cost another round of blocks.
-  ProductList list{products, blocks_for(rows, blocks)};
+  ProductList list{products, std::min(blocks_for(rows, blocks), most_rows)};
   while (list.tiles > blocks && list.tile_rows < most_rows) list = {products, list.tile_rows + 1};
   // Blocks that start early would pair up on the multiprocessors that happen to be free, so none may have room for two.
   const std::size_t shared_bytes =
       std::max<std::size_t>(sizeof(VectorShared), stream.overlaps_launches ? stream.shared_bytes / 2 : 0);
-  launch<vector_product<F>>(stream, {list.tiles, vector_threads, shared_bytes}, VectorWork{list, operand, up});
+  launch<vector_product<F>>(stream, {{list.tiles, groups}, vector_threads, shared_bytes},
+                            VectorWork{list, operand, up});
 }
 
 }  // namespace ntx::detail::cuda

@@ -46,6 +46,7 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
   using Span = typename Tiling::Span;
   auto& shared = shared_memory<typename Tiling::Shared>();
   const BlockPlace<F> place = place_block<F, Tiling>(list, operand);
+  if (place.idle()) return;
   const Tile<F>& tile = place.tile;
   const unsigned first_input = place.first_input;
   const unsigned warp_row = warp_index() % (Tiling::rows / Tiling::warp_rows) * Tiling::warp_rows;

@@ -1,0 +1,71 @@
+// Choosing a row's experts, and adding up what they give.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "ntx/device/ranking.hpp"
+
+namespace ntx::detail {
+
+struct Choice {
+  std::uint32_t expert = 0;
+  float weight = 0;
+};
+
+/// Takes each row's `used` highest logits, in a Ranking's order, and weights them by their softmax. That equals a
+/// softmax over all experts, cut and renormalised.
+struct Routing {
+  static constexpr std::uint32_t most_experts = 1024;
+  static constexpr std::uint32_t most_used = 32;
+
+  Activations logits;
+  std::uint32_t used = 0;
+  Choice* choices = nullptr;  ///< [row][used]
+  /// If not null, each choice's expert is looked up here and written to `groups`, as a group of the one row that has
+  /// the choice's index. The host then need not see the choices.
+  const RowGroup* experts = nullptr;
+  RowGroup* groups = nullptr;
+};
+
+/// Adds the weighted results of each row's choices to it, in the order of the choices.
+struct Mixing {
+  Activations residual;
+  std::uint32_t used = 0;
+  const Choice* choices = nullptr;
+  const float* results = nullptr;         ///< Rows of the residual's width.
+  const std::uint32_t* places = nullptr;  ///< Each choice's row of the results. Null if that is its index.
+
+  NTX_HOST_DEVICE const float* result(std::size_t choice) const {
+    return results + (places != nullptr ? places[choice] : choice) * residual.width;
+  }
+};
+
+inline void route_on_host(const Routing& routing, std::uint32_t row) {
+  const Activations& logits = routing.logits;
+  std::array<ScoredToken, Routing::most_used> room{};
+  const std::span best = std::span{room}.first(routing.used);
+  rank_on_host({{logits.data + std::size_t{row} * logits.stride, 1, logits.width}, routing.used, best.data()});
+  float total = 0;
+  for (const ScoredToken& each : best) total += std::exp(each.logit - best.front().logit);
+  std::uint32_t index = row * routing.used;
+  for (const auto& [logit, expert] : best) {
+    routing.choices[index] = {static_cast<std::uint32_t>(expert), std::exp(logit - best.front().logit) / total};
+    if (routing.experts != nullptr) routing.groups[index] = routing.experts[expert].of_rows(index, 1);
+    ++index;
+  }
+}
+
+inline void mix_on_host(const Mixing& mixing, std::uint32_t row) {
+  float* const out = mixing.residual.data + std::size_t{row} * mixing.residual.stride;
+  for (std::uint32_t choice = row * mixing.used; choice < (row + 1) * mixing.used; ++choice) {
+    const float* const result = mixing.result(choice);
+    const float weight = mixing.choices[choice].weight;
+    for (std::uint32_t i = 0; i < mixing.residual.width; ++i) out[i] += weight * result[i];
+  }
+}
+
+}  // namespace ntx::detail

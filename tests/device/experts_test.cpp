@@ -1,0 +1,171 @@
+// Routing, mixing, and products whose rows go through different matrices.
+#include <limits>
+#include <numeric>
+
+#include "device/matrix.hpp"
+
+namespace ntx::test {
+namespace {
+
+using detail::Choice;
+using detail::Operand;
+using detail::RowGroup;
+
+std::vector<Choice> route(Rig& rig, const std::vector<float>& logits, std::uint32_t experts, std::uint32_t used) {
+  const auto rows = static_cast<std::uint32_t>(logits.size() / experts);
+  const std::size_t count = std::size_t{rows} * used;
+  // The addresses only tell the experts apart.
+  const std::byte* const base = rig.poisoned(experts);
+  std::vector<RowGroup> directory(experts);
+  for (std::uint32_t expert = 0; expert < experts; ++expert) directory[expert].weights[2] = base + expert;
+  const detail::Routing routing{{rig.upload(logits), rows, experts, experts},
+                                used,
+                                rig.upload(std::vector<Choice>(count)),
+                                rig.upload(directory),
+                                rig.upload(std::vector<RowGroup>(count))};
+  rig->route(routing);
+  const std::vector choices = rig.download(routing.choices, count);
+  const std::vector groups = rig.download(routing.groups, count);
+  std::size_t wrong = 0;
+  for (std::size_t i = 0; i < count; ++i)
+    wrong +=
+        groups[i].weights[2] != base + choices[i].expert || groups[i].first_row != i || groups[i].rows != 1 ? 1 : 0;
+  CHECK(wrong == 0);
+  return choices;
+}
+
+DEVICE_TEST(routing_is_top_k, "routing takes the best of a softmax over all experts, and renormalises") {
+  Random random{3};
+  for (const auto& [experts, used] : {std::pair{1U, 1U}, {8U, 2U}, {33U, 32U}, {128U, 8U}, {1024U, 32U}}) {
+    INFO(used, " of ", experts);
+    const std::vector logits = random_floats(random, 5 * experts, 6);
+    const std::vector choices = route(rig, logits, experts, used);
+    for (std::size_t row = 0; row < 5; ++row) {
+      std::vector<std::pair<double, std::uint32_t>> odds;
+      for (const double logit : slice(logits, row * experts, experts)) odds.emplace_back(std::exp(logit), odds.size());
+      std::ranges::sort(odds, std::greater{});
+      double total = 0;
+      for (std::size_t rank = 0; rank < used; ++rank) total += odds[rank].first;
+      for (std::size_t rank = 0; rank < used; ++rank) {
+        REQUIRE(choices[row * used + rank].expert == odds[rank].second);
+        REQUIRE(choices[row * used + rank].weight == doctest::Approx(odds[rank].first / total).scale(0).epsilon(1e-5));
+      }
+    }
+  }
+}
+
+DEVICE_TEST(routing_edges, "routing takes the lower of equal experts, does not overflow, and passes NaN on") {
+  std::vector<float> logits(3 * 40, -std::numeric_limits<float>::infinity());
+  logits[35] = logits[3] = logits[7] = 1e30F;
+  logits[40 + 39] = 0.0F;
+  logits[40 + 2] = -0.0F;
+  logits[80 + 9] = std::numeric_limits<float>::quiet_NaN();
+  const std::vector choices = route(rig, logits, 40, 2);
+  std::vector<std::uint32_t> experts;
+  for (const Choice& choice : choices) experts.push_back(choice.expert);
+  CHECK(experts == std::vector<std::uint32_t>{3, 7, 2, 39, 9, 0});
+  CHECK(choices[1].weight == 0.5F);
+  CHECK(std::isnan(choices[4].weight));
+}
+
+DEVICE_TEST(mixing_adds, "mixing adds each row's weighted results, wherever they lie") {
+  constexpr std::uint32_t rows = 3;
+  constexpr std::uint32_t used = 5;
+  constexpr std::uint32_t width = 300;
+  Random random{4};
+  const std::vector residual = random_floats(random, rows * width);
+  const std::vector results = random_floats(random, rows * used * width);
+  std::vector<Choice> choices;
+  for (const float weight : random_floats(random, rows * used)) choices.push_back({0, weight});
+  std::vector<std::uint32_t> places(choices.size());
+  std::iota(places.begin(), places.end(), 0);
+  for (const bool shuffled : {false, true}) {
+    if (shuffled) std::ranges::shuffle(places, random);
+    std::vector<Expected> expected;
+    for (std::size_t i = 0; i < residual.size(); ++i) {
+      double sum = residual[i];
+      for (std::size_t choice = i / width * used; choice < (i / width + 1) * used; ++choice)
+        sum += double{choices[choice].weight} * results[places[choice] * width + i % width];
+      expected.push_back({sum, 1e-6});
+    }
+    float* const out = rig.upload(residual);
+    rig->mix({{out, rows, width, width},
+              used,
+              rig.upload(choices),
+              rig.upload(results),
+              shuffled ? rig.upload(places) : nullptr});
+    check_close(rig.download(out, residual.size()), expected);
+  }
+}
+
+/// Rows of `values` go through `matrices` in runs of `counts`. Each group has its matrix as slice 1, and the next as
+/// slice 2. Returns [row][slice 1's results, slice 2's].
+std::vector<float> multiply_groups(Rig& rig, const std::vector<Matrix>& matrices, std::vector<float> values,
+                                   std::span<const std::uint32_t> counts, std::uint32_t tile_rows) {
+  const Matrix& first = matrices.front();
+  std::vector<const std::byte*> weights;
+  for (const Matrix& matrix : matrices) weights.push_back(rig.upload(matrix.bytes));
+  std::vector<RowGroup> groups;
+  std::uint32_t rows = 0;
+  for (std::size_t index = 0; index < counts.size(); ++index) {
+    const RowGroup whole{{nullptr, weights[index % weights.size()], weights[(index + 1) % weights.size()]}};
+    for (const std::uint32_t end = rows + counts[index]; rows < end; rows += groups.back().rows)
+      groups.push_back(whole.of_rows(rows, tile_rows == 1 ? 1 : std::min(end - rows, tile_rows - rows % 8)));
+  }
+  for (float& value : values) value /= 64;
+  const std::uint32_t width = first.width;
+  Operand operand = rig.blank_operand(rows, width);
+  operand.recipe =
+      detail::Recipe::of(detail::Gating{{rig.upload(std::vector<float>(values.size(), 64)), rows, width, width},
+                                        {rig.upload(values), rows, width, width}});
+  operand.grouping = {rig.upload(groups), static_cast<std::uint32_t>(groups.size()), tile_rows};
+  const detail::Activations out{reinterpret_cast<float*>(rig.poisoned(sizeof(float) * rows * 2 * first.rows)), rows,
+                                2 * first.rows, 2 * first.rows};
+  const std::array<detail::Product, 2> products{
+      {{.format = &first.format->kernels, .out = out.columns(0, first.rows), .slice = 1},
+       {.format = &first.format->kernels, .out = out.columns(first.rows, first.rows), .slice = 2}}};
+  rig->multiply(rig->prepare(operand), products);
+  return rig.download(out.data, std::size_t{rows} * out.stride);
+}
+
+void check_groups(Rig& rig, Random& random, const Matrix& matrix, std::uint32_t tile_rows) {
+  const std::vector matrices{matrix, Matrix{random, *matrix.format, matrix.rows, matrix.width},
+                             Matrix{random, *matrix.format, matrix.rows, matrix.width}};
+  const std::vector<std::uint32_t> counts{3, 1, tile_rows + 5, 2, tile_rows / 2 + 1};
+  const std::vector values = lossless_activations(random, std::reduce(counts.begin(), counts.end()), matrix.width);
+  std::vector<Expected> expected;
+  for (std::size_t index = 0, row = 0; index < counts.size(); row += counts[index++]) {
+    const std::vector own = slice(values, row * matrix.width, std::size_t{counts[index]} * matrix.width);
+    const std::array both{expected_products(rig, matrices[index % 3], own),
+                          expected_products(rig, matrices[(index + 1) % 3], own)};
+    for (std::size_t at = 0; at < both[0].size(); at += matrix.rows) {
+      for (const auto& one : both) std::ranges::copy(slice(one, at, matrix.rows), std::back_inserter(expected));
+    }
+  }
+  const std::vector actual = multiply_groups(rig, matrices, values, counts, tile_rows);
+  check_close(actual, expected);
+
+  // The third run gives the same bits when it is alone, and starts elsewhere in its tile.
+  const std::vector alone =
+      multiply_groups(rig, {matrices[2], matrices[0]}, slice(values, 4 * matrix.width, counts[2] * matrix.width),
+                      std::span{counts}.subspan(2, 1), tile_rows);
+  CHECK(same_bits(alone, slice(actual, 4 * 2 * matrix.rows, alone.size())));
+}
+
+DEVICE_TEST(groups_have_their_own_matrices, "each group of rows goes through its own matrices, in tiles of any size") {
+  for_each_matrix(rig,
+                  {{1, 150, 2304},
+                   {1, 5, 33024},
+                   {1, 9, 100},
+                   {16, 37, 768},
+                   {16, 9, 100},
+                   {32, 37, 768},
+                   {64, 70, 256},
+                   {128, 133, 256}},
+                  [&](Random& random, const Matrix& matrix, std::uint32_t tile_rows) {
+                    check_groups(rig, random, matrix, tile_rows);
+                  });
+}
+
+}  // namespace
+}  // namespace ntx::test

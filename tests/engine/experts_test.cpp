@@ -1,0 +1,254 @@
+// Mixtures of experts: what they compute, and that their caches change nothing but the speed.
+#include "setups.hpp"
+
+using namespace ntx;
+using namespace ntx::test;
+using tier::Tier;
+
+namespace {
+
+const convert::Shape mixtral{.layers = 3, .ffn = 256, .experts = 8, .experts_used = 2};
+const convert::Shape scattered{.layers = 2, .ffn = 256, .experts = 8, .experts_used = 2, .tensor_per_expert = true};
+const convert::Shape qwen{.architecture = "qwen3moe", .layers = 3, .ffn = 256, .experts = 48, .experts_used = 6};
+
+Options roomy(std::uint32_t batch = 16) {
+  return {.context = 512,
+          .batch = batch,
+          .threads = 2,
+          .device = DeviceChoice::cpu,
+          .cpu_share = 0,
+          .speeds = given_speeds};
+}
+
+/// The smallest budgets, and so many times the experts' size more.
+Options with_caches(const std::filesystem::path& path, const MakeDevice& device, Options options, double vram,
+                    double ram) {
+  const std::uint64_t experts = Engine<>{path, options, {}, {}, device()}.placement().pass_bytes.total();
+  options.vram = options.ram = 0;
+  const BudgetError least = refusal([&] { Engine<>{path, options, {}, {}, device()}; });
+  options.vram = least.vram_needed + vram * experts;
+  options.ram = least.ram_needed + ram * experts;
+  return options;
+}
+
+/// Several texts, each in batches and then token by token, so that the caches keep changing.
+template <class Engine>
+std::vector<float> chunks(Engine& engine) {
+  std::vector<float> logits;
+  for (unsigned chunk = 0; chunk < 3; ++chunk) {
+    engine.truncate(0, 0);
+    for (const std::size_t batch : {std::size_t{engine.batch()}, std::size_t{3}, std::size_t{1}})
+      std::ranges::copy(all_logits(engine, some_tokens(batch + 8, chunk * 7 + batch), batch),
+                        std::back_inserter(logits));
+  }
+  return logits;
+}
+
+/// Moves experts at every chance.
+struct Restless : tier::Adaptive {
+  struct LeastRecent {
+    static double after_use(double /*worth*/, double /*uses*/, double now) { return now; }
+    static bool pays_to_move(double /*newcomer*/, double /*resident*/, double /*now*/) { return true; }
+  };
+  static LeastRecent cache_rule() { return {}; }
+};
+
+constexpr std::array cache_sizes{std::pair{0.0, 0.0}, {0.1, 0.0}, {0.0, 0.4}, {0.4, 0.4}, {0.6, 0.8}, {0.5, 2.0}};
+
+void check_cache_sizes(const std::filesystem::path& path, const MakeDevice& device, std::uint32_t batch,
+                       const std::vector<MakeBackend>& backends, double cpu_share = 0) {
+  Options options = roomy(batch);
+  Engine<> resident{path, options, tier::Resident{}, {}, device()};
+  const std::vector<float> expected = chunks(resident);
+  const Tier nearest = resident.placement().nearest;
+  CHECK(resident.expert_traffic().hit_rate(nearest) == 1);
+
+  options.cpu_share = cpu_share;
+  ExpertTraffic all;
+  const auto check = [&](auto engine) {
+    const Placement& placement = engine.placement();
+    CHECK(placement.vram.total() <= placement.vram.budget);
+    CHECK(placement.ram.total() <= placement.ram.budget);
+    CHECK(same_bits(chunks(engine), expected));
+    if (placement.pass_bytes.disk == 0) CHECK(engine.expert_traffic().found.disk == 0);
+    all += engine.expert_traffic();
+  };
+  for (std::size_t size = 0; size < cache_sizes.size(); ++size) {
+    const auto [vram, ram] = cache_sizes[size];
+    const MakeBackend& backend = backends[size % backends.size()];
+    INFO(backend().describe(), ", caches of ", vram, " and ", ram);
+    const Options sized = with_caches(path, device, options, vram, ram);
+    check(Engine<>{path, sized, {}, backend(), device()});
+    check(Engine<quant::All, Restless>{path, sized, {}, backend(), device()});
+  }
+  check(Engine<>{path, options, tier::Streaming{}, {}, device()});
+  CHECK(std::min({all.found[nearest], all.found.ram, all.found.disk}) > 0);
+  CHECK((all.on_cpu > 0) == (cpu_share > 0));
+}
+
+/// A row whose experts are nearly tied may take another, so a few rows may be further off.
+void check_against_reference(Engine<>& engine, const std::filesystem::path& path, double tolerance) {
+  const std::vector<Token> tokens = some_tokens(300);
+  const std::vector<float> expected = reference_logits(path, tokens);
+  const std::size_t vocabulary = engine.placement().model.vocabulary;
+  for (const std::size_t batch : {1, 5, 40, 100, 300}) {
+    CAPTURE(batch);
+    engine.truncate(0, 0);
+    const std::vector<float> logits = all_logits(engine, tokens, batch);
+    std::size_t close = 0;
+    for (std::size_t at = 0; at < logits.size(); at += vocabulary)
+      close += relative_error(std::span{logits}.subspan(at, vocabulary), std::span{expected}.subspan(at, vocabulary)) <
+                       tolerance
+                   ? 1
+                   : 0;
+    CHECK(close >= tokens.size() * 9 / 10);
+  }
+}
+
+void check_formats(const MakeDevice& device, double cpu_share) {
+  for (const auto& [type, tolerance] : {std::pair{"F16", 0.004}, {"Q4_K_M", 0.04}, {"mixed", 0.04}}) {
+    CAPTURE(type);
+    const auto path = model_file(type, scattered);
+    Options options = roomy(300);
+    options.cpu_share = cpu_share;
+    Engine<> engine{path, cpu_share > 0 ? with_caches(path, device, options, 0.4, 2) : options, {}, {}, device()};
+    check_against_reference(engine, path, tolerance);
+    CHECK((engine.expert_traffic().on_cpu > 0) == (cpu_share > 0));
+  }
+}
+
+/// Notes what is read, and how much at once.
+struct Watched : io::Pread {
+  struct Log {
+    std::vector<io::Read> reads;
+    std::size_t in_flight = 0;
+    std::size_t most_in_flight = 0;
+  };
+
+  auto submit(const io::Read& read) {
+    log->reads.push_back(read);
+    log->most_in_flight = std::max(log->most_in_flight, ++log->in_flight);
+    return Pread::submit(read);
+  }
+  void wait(io::Ticket<Pread> ticket) {
+    --log->in_flight;
+    Pread::wait(ticket);
+  }
+
+  Log* log = nullptr;
+};
+
+}  // namespace
+
+TEST_CASE("cpu: a mixture matches a float64 reference") { check_formats(cpu, 0); }
+
+TEST_CASE("cuda: a mixture matches a float64 reference, resident and with the CPU's help") {
+  if (!has_gpu()) return;
+  for (const double share : {0.0, 0.6, 1.0}) check_formats(detail::make_cuda_device, share);
+}
+
+TEST_CASE("cpu: a mixture's logits are bit-identical for every size of cache") {
+  check_cache_sizes(model_file("Q4_K_M", qwen, 2), cpu, 16, host_backends());
+  check_cache_sizes(model_file("mixed", scattered), cpu, 16, host_backends());
+}
+
+TEST_CASE("a device that works late gets bit-identical logits for every size of cache") {
+  check_cache_sizes(model_file("Q4_K_M", qwen, 2), late(), 64, host_backends());
+  check_cache_sizes(model_file("mixed", scattered), late(), 16, host_backends());
+  check_cache_sizes(model_file("Q8_0", mixtral), late(Pinning::nothing), 16, host_backends());
+}
+
+// The late device computes with the CPU's kernels, so any share must give the very same bits.
+TEST_CASE("every routed expert is computed once, whatever the CPU's share") {
+  check_cache_sizes(model_file("Q4_K_M", qwen), late(), 16, host_backends(), 0.5);
+  check_cache_sizes(model_file("mixed", scattered), late(), 16, host_backends(), 0.85);
+  check_cache_sizes(model_file("Q8_0", mixtral), late(), 40, host_backends(), 1);
+}
+
+TEST_CASE("cuda: a mixture's logits are bit-identical for every size of cache") {
+  if (!has_gpu()) return;
+  check_cache_sizes(model_file("Q4_K_M", qwen, 2), detail::make_cuda_device, 200, host_backends());
+  check_cache_sizes(model_file("Q4_K_M", mixtral), detail::make_cuda_device, 300, host_backends());
+  check_cache_sizes(model_file("mixed", scattered), detail::make_cuda_device, 40, host_backends());
+}
+
+TEST_CASE("experts that keep being used move to the nearest cache") {
+  const auto path = model_file("Q8_0", qwen);
+  for (const auto& [device, share, ram] :
+       {std::tuple{MakeDevice{cpu}, 0.0, 0.4}, {late(), 0.0, 0.3}, {late(), 0.6, 2.0}}) {
+    Options options = roomy();
+    options.cpu_share = share;
+    Engine<> engine{path, with_caches(path, device, options, 0.4, ram), {}, {}, device()};
+    const auto hit_rate = [&](Token token) {
+      const ExpertTraffic before = engine.expert_traffic();
+      engine.truncate(0, 0);
+      engine.feed(std::vector{token});
+      return (engine.expert_traffic() - before).hit_rate(engine.placement().nearest);
+    };
+    CHECK(hit_rate(5) < 0.8);
+    for (int turn = 0; turn < 8; ++turn) hit_rate(5);
+    // What is frequent outlasts what is merely recent.
+    for (Token token = 10; token < 14; ++token) hit_rate(token);
+    CHECK(hit_rate(5) == 1);
+  }
+}
+
+TEST_CASE("a miss on disk reads only that expert's slices, and a layer's misses go together") {
+  const auto path = model_file("Q8_0", qwen);
+  Watched::Log log;
+  Watched backend;
+  backend.log = &log;
+  Engine<quant::All, tier::Streaming, Watched> engine{path, roomy(), {}, std::move(backend)};
+  log = {};
+  engine.feed(std::vector{5});
+  constexpr std::size_t slice_bytes = 256 * 256 / 32 * 34;
+  CHECK(log.reads.size() == 3 * 6 * 3);
+  CHECK(log.most_in_flight == 6 * 3);
+  for (const io::Read& read : log.reads) CHECK(read.into.size() <= detail::enclosing_bytes(slice_bytes));
+  CHECK(engine.expert_traffic().found.disk == log.reads.size() * slice_bytes);
+}
+
+TEST_CASE("after a read error, no cache holds an expert that never came") {
+  const auto path = model_file("Q8_0", qwen);
+  const std::filesystem::path backup = path.string() + ".backup";
+  std::filesystem::copy_file(path, backup);
+  for (const MakeDevice& device : {MakeDevice{cpu}, late()}) {
+    Engine<quant::All, Restless> engine{path, with_caches(path, device, roomy(), 0.2, 0.3), {}, io::Pread{}, device()};
+    const std::vector<float> expected = chunks(engine);
+    std::filesystem::resize_file(path, std::filesystem::file_size(path) / 2);
+    for (const std::size_t rows : {16, 4}) {
+      engine.truncate(0, 0);
+      CHECK_CONTAINS(error_of<IoError>([&] { engine.feed(some_tokens(rows, 16)); }), path.string() + ": cannot read");
+    }
+    std::filesystem::copy_file(backup, path, std::filesystem::copy_options::overwrite_existing);
+    CHECK(same_bits(chunks(engine), expected));
+  }
+}
+
+TEST_CASE("the caches fill the budget to within an expert, and loading reports one run of progress") {
+  const auto path = model_file("Q4_K_M", qwen);
+  auto device = std::make_unique<LateDevice>(1);
+  const LateDevice& observed = *device;
+  Options options = with_caches(path, late(), roomy(), 0.5, 2);
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> reports;
+  options.on_progress = [&](auto done, auto total) { reports.emplace_back(done, total); };
+  const Engine<> engine{path, options, {}, {}, std::move(device)};
+  CHECK(observed.allocated() <= *options.vram);
+  CHECK(observed.allocated() + kib(160) > *options.vram);
+  CHECK(std::ranges::is_sorted(reports));
+  CHECK(reports.front().second == reports.back().first);
+}
+
+TEST_CASE("a mixture drafts and is drafted for, but not by itself") {
+  const auto path = model_file("Q8_0", mixtral);
+  const GenerateOptions greedy{.max_tokens = 24, .sampling = {.temperature = 0}, .ignore_end = true};
+  Options options = roomy(64);
+  const Generation plain = Engine<>{path, options}.generate("abc", greedy);
+  CHECK(plain.decode_experts.hit_rate(Tier::ram) == 1);
+  options.speculation = {.draft_model = path, .nodes = 8};
+  const Generation drafted = Engine<>{path, options, tier::Streaming{}}.generate("abc", greedy);
+  CHECK(drafted.tokens == plain.tokens);
+  CHECK(drafted.accepted > 0);
+  options.speculation = {.self = true};
+  CHECK_CONTAINS(error_of<UsageError>([&] { Engine<>{path, options}; }), "cannot draft for itself");
+}

@@ -1,0 +1,47 @@
+// The devices and backends that placements are tried with.
+#pragma once
+
+#include <functional>
+
+#include "harness.hpp"
+#include "late_device.hpp"
+
+namespace ntx::test {
+
+using MakeDevice = std::function<std::unique_ptr<detail::Device>()>;
+
+using MakeBackend = std::function<io::Auto()>;
+
+/// `make`, if it works here.
+inline std::vector<MakeBackend> if_usable(const MakeBackend& make) {
+  try {
+    make().open(model_file("Q8_0"));
+    return {make};
+  } catch (const IoError& error) {
+    skipped_unless(false, error.what());
+    return {};
+  }
+}
+
+inline std::vector<MakeBackend> host_backends() {
+  std::vector<MakeBackend> backends = if_usable([] { return io::Uring{}; });
+  backends.insert(backends.end(), {[] { return io::Auto{}; }, [] { return io::Pread{}; }, [] { return io::Mmap{}; }});
+  return backends;
+}
+
+inline BudgetError refusal(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const BudgetError& error) {
+    return error;
+  }
+  throw std::logic_error{"the budget was accepted"};
+}
+
+inline std::unique_ptr<detail::Device> cpu() { return nullptr; }
+
+inline MakeDevice late(Pinning pinning = Pinning::everything) {
+  return [pinning, seed = 0U]() mutable { return std::make_unique<LateDevice>(seed++, pinning); };
+}
+
+}  // namespace ntx::test
