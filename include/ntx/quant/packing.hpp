@@ -16,6 +16,11 @@ NTX_HOST_DEVICE inline int nibble(const std::uint8_t* bytes, int index) {
   return bytes[index / (2 * Run) * Run + index % Run] >> (index / Run % 2 * 4) & 15;
 }
 
+/// Each 32 bytes hold 128 values, and a byte serves values 32 apart.
+NTX_HOST_DEVICE inline int bit_pair(const std::uint8_t* bytes, int index) {
+  return bytes[index / 128 * 32 + index % 32] >> (index % 128 / 32 * 2) & 3;
+}
+
 NTX_HOST_DEVICE inline int bit(const std::uint8_t* bytes, int index) { return bytes[index / 8] >> (index % 8) & 1; }
 
 /// The value of `level` in a group of a Q4_K or Q5_K block. Twelve bytes hold eight 6-bit scales and minimums: the

@@ -13,14 +13,13 @@ struct Q6_K {
 
   struct Block {
     std::uint8_t nibbles[128];
-    std::uint8_t top_bits[64];  ///< Each half of the block has 32 bytes; a byte serves values 32 apart.
+    std::uint8_t top_bits[64];
     std::int8_t group_scales[16];
     Half scale;
   };
 
   NTX_HOST_DEVICE static float decode(const Block& block, int index) {
-    const int top = block.top_bits[index / 128 * 32 + index % 32] >> (index % 128 / 32 * 2) & 3;
-    const int level = detail::nibble<64>(block.nibbles, index) | top << 4;
+    const int level = detail::nibble<64>(block.nibbles, index) | detail::bit_pair(block.top_bits, index) << 4;
     const std::int8_t& group_scale = block.group_scales[index / 16];
     return to_float(block.scale) * static_cast<float>(group_scale) * static_cast<float>(level - 32);
   }
