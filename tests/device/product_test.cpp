@@ -71,10 +71,11 @@ DEVICE_TEST(nothing_overflows, "activations far beyond F16 and all at the top le
                     std::vector values = lossless_activations(random, rows, matrix.width, 1e9);
                     std::fill_n(values.begin(), 256, 3e7F);
                     if (matrix.format->rounds_activations()) {
-                      // The first block gets the largest levels too. Every format has its F16 fields in the outer four
-                      // bytes.
-                      std::fill_n(matrix.bytes.begin() + 4, matrix.format->kernels.layout.block_bytes - 8,
-                                  std::byte{0xff});
+                      // Two rows start with the highest and the lowest levels. Every format has its F16 fields in the
+                      // outer four bytes.
+                      const std::size_t inner = matrix.format->kernels.layout.block_bytes - 8;
+                      std::fill_n(&matrix.bytes[4], inner, std::byte{0xff});
+                      std::fill_n(&matrix.bytes[matrix.row_bytes() + 4], inner, std::byte{0});
                     }
                     check_close(multiply(rig, matrix, rig.operand_of(values, matrix.width)),
                                 expected_products(rig, matrix, values));

@@ -83,10 +83,13 @@ TEST_CASE_TEMPLATE("zeros and the largest magnitude survive encoding", F, Q4_0, 
 
 TEST_CASE("sets nest, and a single format stands for a file of that type") {
   using Names = std::set<std::string_view>;
-  CHECK(names_in<All>().size() == 11);
+  CHECK(names_in<All>().size() == 15);
   CHECK(names_in<Formats<Formats<F16, Q4_K>, Sign>>() == Names{"F16", "Q4_K", "Sign"});
   CHECK(names_in<Sign>().contains("F32"));
   CHECK(names_in<Q4_0>().contains("Q6_K"));
   CHECK_FALSE(names_in<Q8_0>().contains("Q4_K"));
   CHECK(names_in<Q4_K>() == names_in<Q4_K_M>());
+  CHECK(names_in<Q3_K>() == names_in<Q3_K_M>());
+  CHECK(names_in<Q2_K>().contains("Q3_K"));
+  CHECK(names_in<IQ4_XS>().contains("IQ4_NL"));
 }

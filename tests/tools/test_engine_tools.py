@@ -239,8 +239,8 @@ def test_an_unsupported_setting_is_named(ntx, plain, tmp_path, key, value, cause
         (lambda t: t.update({"blk.0.extra": t["output_norm.weight"]}), "'blk.0.extra': is no part of the llama"),
         (lambda t: t.update({"output.weight": t["blk.0.attn_q.weight"]}), "'output.weight': has 256 rows of 256"),
         (
-            lambda t: t.update({"output.weight": (t["output.weight"][0].view("u1")[:, :84].copy(), "Q2_K")}),
-            "'output.weight': its format, Q2_K, is not supported",
+            lambda t: t.update({"output.weight": (t["output.weight"][0].view("u1")[:, :66].copy(), "TQ2_0")}),
+            "'output.weight': its format, TQ2_0, is not supported",
         ),
     ],
 )

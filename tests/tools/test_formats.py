@@ -6,9 +6,10 @@ import pytest
 gguf = pytest.importorskip("gguf")
 
 ENCODABLE = ["F32", "F16", "BF16", "Q4_0", "Q8_0"]
+READ_ONLY = ["Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
 
 
-@pytest.mark.parametrize("name", [*ENCODABLE, "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"])
+@pytest.mark.parametrize("name", ENCODABLE + READ_ONLY)
 def test_random_blocks_decode_alike(ntx, name):
     kind = gguf.GGMLQuantizationType[name]
     blocks = np.random.default_rng(1).integers(0, 256, (4096, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)

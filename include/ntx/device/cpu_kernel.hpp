@@ -15,9 +15,13 @@ struct Q4_1;
 struct Q5_0;
 struct Q5_1;
 struct Q8_0;
+struct Q2_K;
+struct Q3_K;
 struct Q4_K;
 struct Q5_K;
 struct Q6_K;
+struct IQ4_NL;
+struct IQ4_XS;
 
 }  // namespace ntx::quant
 
@@ -63,10 +67,18 @@ CpuKernel cpu_kernel<quant::Q5_1>();
 template <>
 CpuKernel cpu_kernel<quant::Q8_0>();
 template <>
+CpuKernel cpu_kernel<quant::Q2_K>();
+template <>
+CpuKernel cpu_kernel<quant::Q3_K>();
+template <>
 CpuKernel cpu_kernel<quant::Q4_K>();
 template <>
 CpuKernel cpu_kernel<quant::Q5_K>();
 template <>
 CpuKernel cpu_kernel<quant::Q6_K>();
+template <>
+CpuKernel cpu_kernel<quant::IQ4_NL>();
+template <>
+CpuKernel cpu_kernel<quant::IQ4_XS>();
 
 }  // namespace ntx::detail

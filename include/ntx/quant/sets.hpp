@@ -5,6 +5,10 @@
 #include "ntx/quant/f16.hpp"
 #include "ntx/quant/f32.hpp"
 #include "ntx/quant/formats.hpp"
+#include "ntx/quant/iq4_nl.hpp"
+#include "ntx/quant/iq4_xs.hpp"
+#include "ntx/quant/q2_k.hpp"
+#include "ntx/quant/q3_k.hpp"
 #include "ntx/quant/q4_0.hpp"
 #include "ntx/quant/q4_1.hpp"
 #include "ntx/quant/q4_k.hpp"
@@ -18,10 +22,11 @@ namespace ntx {
 namespace quant {
 
 // Quantisers keep sensitive tensors in wider formats, and fall back to formats of 32 values (or to F16) for rows that
-// are no multiple of 256.
+// are no multiple of 256. For Q2_K and Q3_K that is Q4_0 or IQ4_NL, by the quantiser's age.
+using Q3_K_M = Formats<F32, F16, Q3_K, Q4_K, Q5_K, Q6_K, Q4_0, IQ4_NL, Q5_0, Q5_1, Q8_0>;
 using Q4_K_M = Formats<F32, F16, Q4_K, Q5_K, Q6_K, Q5_0, Q5_1, Q8_0>;
 using Q5_K_M = Formats<F32, F16, Q5_K, Q6_K, Q5_1, Q8_0>;
-using All = Formats<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K>;
+using All = Formats<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, Q2_K, Q3_K, IQ4_NL, IQ4_XS>;
 
 static_assert(Quant<All> && Quant<Q8_0>);
 
@@ -38,11 +43,19 @@ struct FileFormats<quant::Q5_0> : quant::Formats<quant::F32, quant::Q5_0, quant:
 template <>
 struct FileFormats<quant::Q5_1> : quant::Formats<quant::F32, quant::Q5_1, quant::Q6_K, quant::Q8_0> {};
 template <>
+struct FileFormats<quant::Q2_K> : quant::Formats<quant::Q2_K, quant::Q3_K_M> {};
+template <>
+struct FileFormats<quant::Q3_K> : quant::Q3_K_M {};
+template <>
 struct FileFormats<quant::Q4_K> : quant::Q4_K_M {};
 template <>
 struct FileFormats<quant::Q5_K> : quant::Q5_K_M {};
 template <>
 struct FileFormats<quant::Q6_K> : quant::Formats<quant::F32, quant::Q6_K, quant::Q8_0> {};
+template <>
+struct FileFormats<quant::IQ4_NL> : quant::Formats<quant::IQ4_NL, quant::Q5_K_M> {};
+template <>
+struct FileFormats<quant::IQ4_XS> : quant::Formats<quant::IQ4_XS, quant::IQ4_NL, quant::Q5_K_M> {};
 
 }  // namespace detail
 }  // namespace ntx

@@ -4,6 +4,8 @@
 // levels lie in the same order. Sums then never cross lanes, and one conversion and one scaling serve eight groups.
 #pragma once
 
+#include <algorithm>
+
 #include "../strip.hpp"
 #include "simd.hpp"
 
@@ -25,11 +27,22 @@ struct SignedLevels {
   __m256 scales;
 };
 
-/// Weights of scale * step * (level - 32), with a step for each half of a group.
+/// Weights of scale * step * (level - 2^(Bits - 1)), with a step for each half of a group.
+template <int Bits>
 struct SteppedLevels {
   __m256i levels[vectors_per_strip];
   __m256i steps;  ///< Two 16-bit steps a lane.
   __m256 scale;
+};
+
+/// Weights of scale * step * level - min_scale * minimum, with a step and a minimum for each half of a group. Levels
+/// are below 16.
+struct MinimumLevels {
+  __m256i levels[vectors_per_strip];
+  __m256i steps;     ///< Two of 16 bits a lane.
+  __m256i minimums;  ///< Likewise.
+  __m256 scales;
+  __m256 min_scale;
 };
 
 NTX_AVX2_INLINE __m256i strip_levels(const Strip& strip, int vector) { return load32(strip.levels + 32 * vector); }
@@ -47,6 +60,20 @@ NTX_AVX2_INLINE __m256i short_sums(const __m256i* levels, const Strip& strip, in
 }
 
 NTX_AVX2_INLINE __m256i widen_sums(__m256i shorts) { return _mm256_madd_epi16(shorts, _mm256_set1_epi16(1)); }
+
+/// Adds to `dots` the product of each half of a group, times its step.
+template <int Bits>
+NTX_AVX2_INLINE __m256i add_stepped_dots(__m256i dots, const __m256i* levels, __m256i steps, const Strip& strip) {
+  constexpr int run = std::min(128 >> Bits, 4);
+  const __m256i first_twice = _mm256_blend_epi16(steps, _mm256_slli_epi32(steps, 16), 0xaa);
+  const __m256i second_twice = _mm256_blend_epi16(steps, _mm256_srli_epi32(steps, 16), 0x55);
+#pragma GCC unroll 4
+  for (int j = 0; j < vectors_per_strip; j += run) {
+    const __m256i shorts = short_sums<Bits, run>(levels, strip, j);
+    dots = _mm256_add_epi32(dots, _mm256_madd_epi16(shorts, j < 4 ? first_twice : second_twice));
+  }
+  return dots;
+}
 
 // Each adds the product of group g to lane g of `sums`.
 
@@ -74,17 +101,20 @@ NTX_AVX2_INLINE __m256 accumulate(const SignedLevels& weights, const Strip& stri
   return _mm256_fmadd_ps(_mm256_mul_ps(weights.scales, _mm256_cvtepi32_ps(dots)), _mm256_load_ps(strip.scales), sums);
 }
 
-NTX_AVX2_INLINE __m256 accumulate(const SteppedLevels& weights, const Strip& strip, __m256 sums) {
-  const __m256i first_twice = _mm256_blend_epi16(weights.steps, _mm256_slli_epi32(weights.steps, 16), 0xaa);
-  const __m256i second_twice = _mm256_blend_epi16(weights.steps, _mm256_srli_epi32(weights.steps, 16), 0x55);
-  const __m256i zero_levels = _mm256_mullo_epi16(weights.steps, _mm256_set1_epi16(-32));
-  __m256i dots = _mm256_madd_epi16(zero_levels, load32(strip.half_sums));
-#pragma GCC unroll 4
-  for (int j = 0; j < vectors_per_strip; j += 2) {
-    const __m256i shorts = short_sums<6, 2>(weights.levels, strip, j);
-    dots = _mm256_add_epi32(dots, _mm256_madd_epi16(shorts, j < 4 ? first_twice : second_twice));
-  }
+template <int Bits>
+NTX_AVX2_INLINE __m256 accumulate(const SteppedLevels<Bits>& weights, const Strip& strip, __m256 sums) {
+  const __m256i zero_levels = _mm256_mullo_epi16(weights.steps, _mm256_set1_epi16(-(1 << (Bits - 1))));
+  const __m256i shift = _mm256_madd_epi16(zero_levels, load32(strip.half_sums));
+  const __m256i dots = add_stepped_dots<Bits>(shift, weights.levels, weights.steps, strip);
   return _mm256_fmadd_ps(_mm256_mul_ps(weights.scale, _mm256_cvtepi32_ps(dots)), _mm256_load_ps(strip.scales), sums);
+}
+
+NTX_AVX2_INLINE __m256 accumulate(const MinimumLevels& weights, const Strip& strip, __m256 sums) {
+  const __m256i minimums = _mm256_madd_epi16(weights.minimums, load32(strip.half_sums));
+  const __m256 shift = _mm256_mul_ps(weights.min_scale, _mm256_cvtepi32_ps(minimums));
+  const __m256i dots = add_stepped_dots<4>(_mm256_setzero_si256(), weights.levels, weights.steps, strip);
+  const __m256 scaled = _mm256_fmsub_ps(weights.scales, _mm256_cvtepi32_ps(dots), shift);
+  return _mm256_fmadd_ps(scaled, _mm256_load_ps(strip.scales), sums);
 }
 
 }  // namespace ntx::detail::cpu::avx2

@@ -35,11 +35,33 @@ NTX_AVX2_INLINE __m256i repeat_word(const void* bytes) {
   return _mm256_set1_epi32(word);
 }
 
+NTX_AVX2_INLINE __m256i repeat_field(Half field) { return _mm256_set1_epi16(static_cast<std::int16_t>(field.bits)); }
+NTX_AVX2_INLINE __m256 repeat_as_float(Half field) {
+  return _mm256_cvtph_ps(_mm256_castsi256_si128(repeat_field(field)));
+}
+
 NTX_AVX2_INLINE __m256i keep_bits(__m256i bytes, char mask) { return _mm256_and_si256(bytes, _mm256_set1_epi8(mask)); }
 
 /// Adds 16 to each level whose byte of `source` has the bit that its byte of `selector` has.
 NTX_AVX2_INLINE __m256i add_fifth_bit(__m256i levels, __m256i source, __m256i selector) {
   return _mm256_or_si256(levels, keep_bits(_mm256_cmpeq_epi8(_mm256_and_si256(source, selector), selector), 16));
+}
+
+NTX_AVX2_INLINE __m128i iq4_table() {
+  return _mm_set_epi64x(static_cast<std::int64_t>(iq4_positive_levels), static_cast<std::int64_t>(iq4_negative_levels));
+}
+
+/// The levels of IQ4_NL or IQ4_XS, from the four words of each group's nibbles.
+NTX_AVX2_INLINE SignedLevels look_up_nibbles(const __m256i* words, __m256 scales) {
+  SignedLevels out;
+  out.scales = scales;
+  const __m256i table = _mm256_broadcastsi128_si256(iq4_table());
+#pragma GCC unroll 4
+  for (int j = 0; j < 4; ++j) {
+    out.levels[j] = _mm256_shuffle_epi8(table, keep_bits(words[j], 15));
+    out.levels[j + 4] = _mm256_shuffle_epi8(table, keep_bits(_mm256_srli_epi32(words[j], 4), 15));
+  }
+  return out;
 }
 
 // Formats with blocks of 32: lane g takes block g.
@@ -119,6 +141,12 @@ NTX_AVX2_INLINE SignedLevels unpack(Blocks<quant::Q8_0::Block> blocks) {
   return out;
 }
 
+NTX_AVX2_INLINE SignedLevels unpack(Blocks<quant::IQ4_NL::Block> blocks) {
+  __m256i words[4];
+  four_words_of_each(blocks, offsetof(quant::IQ4_NL::Block, nibbles), words);
+  return look_up_nibbles(words, _mm256_cvtph_ps(_mm256_castsi256_si128(leading_fields(blocks))));
+}
+
 // Formats with blocks of 256: a block is a strip.
 
 /// Word `Word` of each half, twice from `left` and then twice from `right`.
@@ -173,10 +201,81 @@ NTX_AVX2_INLINE OffsetLevels<Bits> unpack_k_nibbles(const Block& block) {
 NTX_AVX2_INLINE OffsetLevels<4> unpack(Blocks<quant::Q4_K::Block> blocks) { return unpack_k_nibbles<4>(*blocks.first); }
 NTX_AVX2_INLINE OffsetLevels<5> unpack(Blocks<quant::Q5_K::Block> blocks) { return unpack_k_nibbles<5>(*blocks.first); }
 
-NTX_AVX2_INLINE SteppedLevels unpack(Blocks<quant::Q6_K::Block> blocks) {
+NTX_AVX2_INLINE MinimumLevels unpack(Blocks<quant::Q2_K::Block> blocks) {
+  const quant::Q2_K::Block& block = *blocks.first;
+  MinimumLevels out;
+  const __m256i groups = _mm256_cvtepu8_epi16(load16(block.groups));
+  out.steps = keep_bits(groups, 15);
+  out.minimums = _mm256_srli_epi16(groups, 4);
+  const __m256 both = _mm256_cvtph_ps(_mm256_castsi256_si128(repeat_word(&block.scale)));
+  out.min_scale = _mm256_movehdup_ps(both);
+  // Odd groups' levels stay two bits up and get a quarter of the scale, which is exact and saves eight shifts.
+  out.scales = _mm256_mul_ps(_mm256_moveldup_ps(both), _mm256_setr_ps(1, 0.25F, 1, 0.25F, 1, 0.25F, 1, 0.25F));
+  const __m256i own_bits = _mm256_set1_epi64x(0x0c0c0c0c'03030303);
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; ++half) {
+    const __m256i pairs = load_halves(block.bit_pairs + 16 * half, block.bit_pairs + 16 * half + 32);
+    const __m256i upper = _mm256_srli_epi32(pairs, 4);
+    __m256i* levels = out.levels + 4 * half;
+    levels[0] = _mm256_and_si256(twice_each<0>(pairs, upper), own_bits);
+    levels[1] = _mm256_and_si256(twice_each<1>(pairs, upper), own_bits);
+    levels[2] = _mm256_and_si256(twice_each<2>(pairs, upper), own_bits);
+    levels[3] = _mm256_and_si256(twice_each<3>(pairs, upper), own_bits);
+  }
+  return out;
+}
+
+/// The sixteen groups' scales of one Q3_K block and then of another, as signed bytes.
+NTX_AVX2_INLINE __m256i q3_k_steps(const quant::Q3_K::Block& low, const quant::Q3_K::Block& high) {
+  // The loads start a word early, to end inside the block.
+  const __m256i words = load_halves(low.bit_pairs + 60, high.bit_pairs + 60);
+  const __m256i nibbles = _mm256_srlv_epi32(_mm256_shuffle_epi32(words, _MM_SHUFFLE(2, 1, 2, 1)),
+                                            _mm256_setr_epi32(0, 0, 4, 4, 0, 0, 4, 4));
+  const __m256i tops = _mm256_srlv_epi32(_mm256_shuffle_epi32(words, _MM_SHUFFLE(3, 3, 3, 3)),
+                                         _mm256_setr_epi32(0, 2, 4, 6, 0, 2, 4, 6));
+  const __m256i steps = _mm256_or_si256(keep_bits(nibbles, 15), keep_bits(_mm256_slli_epi32(tops, 4), 48));
+  return _mm256_sub_epi8(steps, _mm256_set1_epi8(32));
+}
+
+/// Indexed by the third bits of four groups, it gives those of the first and the third, each as bit 2 of a nibble.
+NTX_AVX2_INLINE __m128i even_third_bits() {
+  return _mm_setr_epi8(0, 4, 0, 4, 64, 68, 64, 68, 0, 4, 0, 4, 64, 68, 64, 68);
+}
+/// Likewise for the second and the fourth.
+NTX_AVX2_INLINE __m128i odd_third_bits() {
+  return _mm_setr_epi8(0, 0, 4, 4, 0, 0, 4, 4, 64, 64, 68, 68, 64, 64, 68, 68);
+}
+
+NTX_AVX2_INLINE SteppedLevels<3> unpack(Blocks<quant::Q3_K::Block> blocks) {
+  const quant::Q3_K::Block& block = *blocks.first;
+  SteppedLevels<3> out;
+  out.scale = repeat_as_float(block.scale);
+  out.steps = _mm256_cvtepi8_epi16(_mm256_castsi256_si128(q3_k_steps(block, block)));
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; ++half) {
+    const __m256i pairs = load_halves(block.bit_pairs + 16 * half, block.bit_pairs + 16 * half + 32);
+    const __m256i all_thirds = _mm256_broadcastsi128_si256(load16(block.third_bits + 16 * half));
+    const __m256i thirds = keep_bits(_mm256_srlv_epi32(all_thirds, _mm256_setr_epi32(0, 0, 0, 0, 4, 4, 4, 4)), 15);
+    // Levels are put together as nibbles, two groups at a time.
+    const __m256i even = _mm256_or_si256(keep_bits(pairs, 0x33),
+                                         _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(even_third_bits()), thirds));
+    const __m256i odd = _mm256_or_si256(keep_bits(_mm256_srli_epi32(pairs, 2), 0x33),
+                                        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(odd_third_bits()), thirds));
+    const __m256i words[] = {_mm256_unpacklo_epi32(even, odd), _mm256_unpackhi_epi32(even, odd)};
+#pragma GCC unroll 2
+    for (int i = 0; i < 2; ++i) {
+      const __m256i upper = _mm256_srli_epi32(words[i], 4);
+      out.levels[4 * half + 2 * i] = keep_bits(_mm256_unpacklo_epi64(words[i], upper), 15);
+      out.levels[4 * half + 2 * i + 1] = keep_bits(_mm256_unpackhi_epi64(words[i], upper), 15);
+    }
+  }
+  return out;
+}
+
+NTX_AVX2_INLINE SteppedLevels<6> unpack(Blocks<quant::Q6_K::Block> blocks) {
   const quant::Q6_K::Block& block = *blocks.first;
-  SteppedLevels out;
-  out.scale = _mm256_cvtph_ps(_mm_set1_epi16(static_cast<std::int16_t>(block.scale.bits)));
+  SteppedLevels<6> out;
+  out.scale = repeat_as_float(block.scale);
   out.steps = _mm256_cvtepi8_epi16(load16(block.group_scales));
 #pragma GCC unroll 2
   for (int half = 0; half < 2; ++half) {
@@ -192,6 +291,22 @@ NTX_AVX2_INLINE SteppedLevels unpack(Blocks<quant::Q6_K::Block> blocks) {
     transpose_halves(levels);
   }
   return out;
+}
+
+NTX_AVX2_INLINE SignedLevels unpack(Blocks<quant::IQ4_XS::Block> blocks) {
+  const quant::IQ4_XS::Block& block = *blocks.first;
+  const __m256i nibbles =
+      _mm256_srlv_epi32(repeat_word(block.group_nibbles), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+  const __m256i tops = _mm256_srlv_epi32(repeat_word(&block), _mm256_setr_epi32(12, 14, 16, 18, 20, 22, 24, 26));
+  const __m256i steps =
+      _mm256_or_si256(_mm256_and_si256(nibbles, _mm256_set1_epi32(15)), _mm256_and_si256(tops, _mm256_set1_epi32(48)));
+  const __m256 factors = _mm256_cvtepi32_ps(_mm256_sub_epi32(steps, _mm256_set1_epi32(32)));
+
+  __m256i words[4];
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) words[i] = load_halves(block.nibbles + 16 * i, block.nibbles + 16 * i + 64);
+  transpose_halves(words);
+  return look_up_nibbles(words, _mm256_mul_ps(repeat_as_float(block.scale), factors));
 }
 
 /// A whole strip gets code of its own, in which every address is a constant.

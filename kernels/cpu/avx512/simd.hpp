@@ -26,6 +26,11 @@ NTX_AVX512_INLINE __m512i load_quarters(const void* first, const void* second, c
   return _mm512_inserti32x4(_mm512_inserti32x4(half, avx2::load16(third), 2), avx2::load16(fourth), 3);
 }
 
+/// 16 bytes of `low` twice, and then 16 of `high` twice.
+NTX_AVX512_INLINE __m512i load_each_twice(const void* low, const void* high) {
+  return _mm512_mask_broadcast_i32x4(_mm512_broadcast_i32x4(avx2::load16(low)), 0xff00, avx2::load16(high));
+}
+
 /// Quarters 0 and 2 of `low` and then of `high`.
 NTX_AVX512_INLINE __m512i even_quarters(__m512i low, __m512i high) { return _mm512_shuffle_i32x4(low, high, 0x88); }
 NTX_AVX512_INLINE __m512i odd_quarters(__m512i low, __m512i high) { return _mm512_shuffle_i32x4(low, high, 0xdd); }

@@ -28,6 +28,19 @@ NTX_AVX512_INLINE __m512i add_fifth_bit(__m512i levels, __m512i source, __m512i 
   return _mm512_mask_add_epi8(levels, _mm512_test_epi8_mask(source, selector), levels, _mm512_set1_epi8(16));
 }
 
+/// The levels of IQ4_NL or IQ4_XS, from the four words of each group's nibbles.
+NTX_AVX512_INLINE BiasedLevels look_up_nibbles(const __m512i* words, __m512 scales) {
+  BiasedLevels out;
+  out.scales = scales;
+  const __m512i table = _mm512_broadcast_i32x4(_mm_xor_si128(avx2::iq4_table(), _mm_set1_epi8(INT8_MIN)));
+#pragma GCC unroll 4
+  for (int j = 0; j < 4; ++j) {
+    out.levels[j] = _mm512_shuffle_epi8(table, keep_bits(words[j], 15));
+    out.levels[j + 4] = _mm512_shuffle_epi8(table, keep_bits(_mm512_srli_epi32(words[j], 4), 15));
+  }
+  return out;
+}
+
 // Formats with blocks of 32.
 
 /// The four words from `offset` on of each block.
@@ -97,7 +110,34 @@ NTX_AVX512_INLINE BiasedLevels unpack(Pair<quant::Q8_0::Block> rows) {
   return out;
 }
 
+NTX_AVX512_INLINE BiasedLevels unpack(Pair<quant::IQ4_NL::Block> rows) {
+  __m512i words[4];
+  four_words_of_each(rows, offsetof(quant::IQ4_NL::Block, nibbles), words);
+  return look_up_nibbles(words, low_fields(word_of_each(rows, 0)));
+}
+
 // Formats with blocks of 256.
+
+/// Each row's F16 number, in all its lanes.
+NTX_AVX512_INLINE __m512 repeat_as_floats(Half low, Half high) {
+  return _mm512_cvtph_ps(_mm256_blend_epi32(avx2::repeat_field(low), avx2::repeat_field(high), 0xf0));
+}
+
+/// One row's word four times, and then the other's.
+NTX_AVX512_INLINE __m256i repeat_words(const void* low, const void* high) {
+  return _mm256_blend_epi32(avx2::repeat_word(low), avx2::repeat_word(high), 0xf0);
+}
+
+/// Word `Word` of each quarter, twice from `left` and then twice from `right`.
+template <int Word>
+NTX_AVX512_INLINE __m512i twice_each(__m512i left, __m512i right) {
+  return _mm512_castps_si512(_mm512_shuffle_ps(_mm512_castsi512_ps(left), _mm512_castsi512_ps(right), Word * 0x55));
+}
+
+/// The bytes of each row's 256 bit pairs that serve one half of every group. A quarter serves four groups.
+NTX_AVX512_INLINE __m512i bit_pairs_of_half(const std::uint8_t* low, const std::uint8_t* high, int half) {
+  return half == 0 ? even_quarters(load64(low), load64(high)) : odd_quarters(load64(low), load64(high));
+}
 
 /// `even` in the lanes of the even groups, and `odd` in the others.
 NTX_AVX512_INLINE __m512i by_parity(int even, int odd) { return _mm512_set4_epi32(odd, even, odd, even); }
@@ -116,15 +156,13 @@ template <class Block>
 NTX_AVX512_INLINE OffsetLevels spread_k_blocks(const Block& low, const Block& high) {
   OffsetLevels out;
   // Each quarter does what avx2::k_scales_and_minimums does.
-  const __m512i heads =
-      _mm512_mask_broadcast_i32x4(_mm512_broadcast_i32x4(avx2::load16(&low)), 0xff00, avx2::load16(&high));
+  const __m512i heads = load_each_twice(&low, &high);
   const __m512i lower = _mm512_srlv_epi32(_mm512_shuffle_epi32(heads, _MM_PERM_DCDB), _mm512_set4_epi32(4, 0, 0, 0));
   const __m512i spare = _mm512_srli_epi32(_mm512_shuffle_epi32(heads, _MM_PERM_CCBB), 2);
   const __m512i steps = _mm512_or_si512(_mm512_and_si512(lower, _mm512_set1_epi64(0x0f0f0f0f'3f3f3f3f)),
                                         _mm512_and_si512(spare, _mm512_set1_epi64(0x30303030'00000000)));
   // The minimums are subtracted, so their scale changes sign.
-  const __m256i fields = _mm256_blend_epi32(avx2::repeat_word(&low), avx2::repeat_word(&high), 0xf0);
-  const __m512 both = _mm512_cvtph_ps(_mm256_xor_si256(fields, _mm256_set1_epi32(INT32_MIN)));
+  const __m512 both = _mm512_cvtph_ps(_mm256_xor_si256(repeat_words(&low, &high), _mm256_set1_epi32(INT32_MIN)));
   out.scales = _mm512_mul_ps(_mm512_moveldup_ps(both), byte_of_each(steps, 0));
   out.offsets = _mm512_mul_ps(_mm512_movehdup_ps(both), byte_of_each(steps, 8));
 
@@ -164,22 +202,71 @@ NTX_AVX512_INLINE OffsetLevels unpack(Pair<quant::Q5_K::Block> rows) {
   return out;
 }
 
-NTX_AVX512_INLINE SteppedLevels unpack(Pair<quant::Q6_K::Block> rows) {
+/// As with AVX2, odd groups' levels stay two bits up.
+NTX_AVX512_INLINE MinimumLevels unpack(Pair<quant::Q2_K::Block> rows) {
+  const quant::Q2_K::Block& low = *rows.low.first;
+  const quant::Q2_K::Block& high = *rows.high.first;
+  MinimumLevels out;
+  const __m512i groups = _mm512_cvtepu8_epi16(avx2::load_halves(low.groups, high.groups));
+  out.steps = keep_bits(groups, 15);
+  out.minimums = _mm512_srli_epi16(groups, 4);
+  const __m512 both = _mm512_cvtph_ps(repeat_words(&low.scale, &high.scale));
+  out.min_scale = _mm512_movehdup_ps(both);
+  out.scales = _mm512_mul_ps(_mm512_moveldup_ps(both), _mm512_set4_ps(0.25F, 1, 0.25F, 1));
+  const __m512i own_bits = by_parity(0x03030303, 0x0c0c0c0c);
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; ++half) {
+    const __m512i pairs = bit_pairs_of_half(low.bit_pairs, high.bit_pairs, half);
+    const __m512i upper = _mm512_srli_epi32(pairs, 4);
+    __m512i* levels = out.levels + 4 * half;
+    levels[0] = _mm512_and_si512(twice_each<0>(pairs, upper), own_bits);
+    levels[1] = _mm512_and_si512(twice_each<1>(pairs, upper), own_bits);
+    levels[2] = _mm512_and_si512(twice_each<2>(pairs, upper), own_bits);
+    levels[3] = _mm512_and_si512(twice_each<3>(pairs, upper), own_bits);
+  }
+  return out;
+}
+
+NTX_AVX512_INLINE SteppedLevels<3> unpack(Pair<quant::Q3_K::Block> rows) {
+  const quant::Q3_K::Block& low = *rows.low.first;
+  const quant::Q3_K::Block& high = *rows.high.first;
+  SteppedLevels<3> out;
+  out.scale = repeat_as_floats(low.scale, high.scale);
+  out.steps = _mm512_cvtepi8_epi16(avx2::q3_k_steps(low, high));
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; ++half) {
+    const __m512i pairs = bit_pairs_of_half(low.bit_pairs, high.bit_pairs, half);
+    const __m512i all_thirds = load_each_twice(low.third_bits + 16 * half, high.third_bits + 16 * half);
+    const __m512i thirds = keep_bits(_mm512_mask_srli_epi32(all_thirds, 0xf0f0, all_thirds, 4), 15);
+    // Levels are put together as nibbles, two groups at a time.
+    const __m512i even = _mm512_or_si512(keep_bits(pairs, 0x33),
+                                         _mm512_shuffle_epi8(_mm512_broadcast_i32x4(avx2::even_third_bits()), thirds));
+    const __m512i odd = _mm512_or_si512(keep_bits(_mm512_srli_epi32(pairs, 2), 0x33),
+                                        _mm512_shuffle_epi8(_mm512_broadcast_i32x4(avx2::odd_third_bits()), thirds));
+    const __m512i words[] = {_mm512_unpacklo_epi32(even, odd), _mm512_unpackhi_epi32(even, odd)};
+#pragma GCC unroll 2
+    for (int i = 0; i < 2; ++i) {
+      const __m512i upper = _mm512_srli_epi32(words[i], 4);
+      out.levels[4 * half + 2 * i] = keep_bits(_mm512_unpacklo_epi64(words[i], upper), 15);
+      out.levels[4 * half + 2 * i + 1] = keep_bits(_mm512_unpackhi_epi64(words[i], upper), 15);
+    }
+  }
+  return out;
+}
+
+NTX_AVX512_INLINE SteppedLevels<6> unpack(Pair<quant::Q6_K::Block> rows) {
   const quant::Q6_K::Block& low = *rows.low.first;
   const quant::Q6_K::Block& high = *rows.high.first;
-  SteppedLevels out;
-  out.scale = _mm512_cvtph_ps(_mm256_blend_epi32(_mm256_set1_epi16(static_cast<std::int16_t>(low.scale.bits)),
-                                                 _mm256_set1_epi16(static_cast<std::int16_t>(high.scale.bits)), 0xf0));
+  SteppedLevels<6> out;
+  out.scale = repeat_as_floats(low.scale, high.scale);
   out.steps = _mm512_cvtepi8_epi16(avx2::load_halves(low.group_scales, high.group_scales));
-  const __m512i tops[] = {even_quarters(load64(low.top_bits), load64(high.top_bits)),
-                          odd_quarters(load64(low.top_bits), load64(high.top_bits))};
 #pragma GCC unroll 2
   for (int half = 0; half < 2; ++half) {
     const std::uint8_t* low_bytes = low.nibbles + 16 * half;
     const std::uint8_t* high_bytes = high.nibbles + 16 * half;
     const __m512i even = load_quarters(low_bytes, low_bytes + 64, high_bytes, high_bytes + 64);
     const __m512i odd = load_quarters(low_bytes + 32, low_bytes + 96, high_bytes + 32, high_bytes + 96);
-    const __m512i top = tops[half];
+    const __m512i top = bit_pairs_of_half(low.top_bits, high.top_bits, half);
     __m512i* levels = out.levels + 4 * half;
     levels[0] = _mm512_or_si512(keep_bits(even, 15), keep_bits(_mm512_slli_epi32(top, 4), 48));
     levels[1] = _mm512_or_si512(keep_bits(odd, 15), keep_bits(_mm512_slli_epi32(top, 2), 48));
@@ -188,6 +275,32 @@ NTX_AVX512_INLINE SteppedLevels unpack(Pair<quant::Q6_K::Block> rows) {
     transpose_quarters(levels);
   }
   return out;
+}
+
+NTX_AVX512_INLINE BiasedLevels unpack(Pair<quant::IQ4_XS::Block> rows) {
+  const quant::IQ4_XS::Block& low = *rows.low.first;
+  const quant::IQ4_XS::Block& high = *rows.high.first;
+  const __m512i heads = load_each_twice(&low, &high);
+  const __m512i nibbles = _mm512_srlv_epi32(_mm512_shuffle_epi32(heads, _MM_PERM_BBBB),
+                                            twice(_mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28)));
+  const __m512i tops = _mm512_srlv_epi32(_mm512_shuffle_epi32(heads, _MM_PERM_AAAA),
+                                         twice(_mm256_setr_epi32(12, 14, 16, 18, 20, 22, 24, 26)));
+  const __m512i steps =
+      _mm512_or_si512(_mm512_and_si512(nibbles, _mm512_set1_epi32(15)), _mm512_and_si512(tops, _mm512_set1_epi32(48)));
+  const __m512 factors = _mm512_cvtepi32_ps(_mm512_sub_epi32(steps, _mm512_set1_epi32(32)));
+
+  __m512i words[4];
+  const __m512i starts = _mm512_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28, 1, 5, 9, 13, 17, 21, 25, 29);
+#pragma GCC unroll 2
+  for (int j = 0; j < 4; j += 2) {
+    // Word j of a row's groups, and then word j + 1.
+    const __m512i pick = _mm512_add_epi32(starts, _mm512_set1_epi32(j));
+    const __m512i of_low = _mm512_permutex2var_epi32(load64(low.nibbles), pick, load64(low.nibbles + 64));
+    const __m512i of_high = _mm512_permutex2var_epi32(load64(high.nibbles), pick, load64(high.nibbles + 64));
+    words[j] = _mm512_shuffle_i32x4(of_low, of_high, _MM_SHUFFLE(1, 0, 1, 0));
+    words[j + 1] = _mm512_shuffle_i32x4(of_low, of_high, _MM_SHUFFLE(3, 2, 3, 2));
+  }
+  return look_up_nibbles(words, _mm512_mul_ps(repeat_as_floats(low.scale, high.scale), factors));
 }
 
 /// Whole strips get code of their own, in which every address is a constant.

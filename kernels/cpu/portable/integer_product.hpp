@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "../strip.hpp"
@@ -16,6 +17,12 @@ struct Group {
   std::array<std::int16_t, Operand::group> levels;
   std::array<float, 2> scales;
   float offset;
+};
+
+/// A group whose halves each have an offset of their own.
+struct GroupWithMinimums {
+  Group group;
+  std::array<float, 2> offsets;
 };
 
 template <class Block>
@@ -46,6 +53,32 @@ Group unpack_k_nibbles(const Block& block, int index) {
   return group;
 }
 
+template <class Block>
+Group unpack_bit_pairs(const Block& block, int index, int first_step, int second_step) {
+  const float scale = to_float(block.scale);
+  Group group{{}, {scale * static_cast<float>(first_step), scale * static_cast<float>(second_step)}, 0};
+  const std::uint8_t* pairs = block.bit_pairs + index / 4 * 32;
+  for (int i = 0; i < 32; ++i) group.levels[i] = pairs[i] >> (index % 4 * 2) & 3;
+  return group;
+}
+
+inline Group look_up_nibbles(const std::uint8_t* nibbles, float scale) {
+  // A table as wide as the group's levels, and the unrolling, keep GCC from slow attempts at vectors of bytes.
+  static constexpr auto table = [] {
+    std::array<std::int16_t, 16> levels{};
+    std::ranges::copy(std::bit_cast<std::array<std::int8_t, 16>>(std::array{iq4_negative_levels, iq4_positive_levels}),
+                      levels.begin());
+    return levels;
+  }();
+  Group group{{}, {scale, scale}, 0};
+#pragma GCC unroll 16
+  for (int i = 0; i < 16; ++i) {
+    group.levels[i] = table[nibbles[i] & 15];
+    group.levels[i + 16] = table[nibbles[i] >> 4];
+  }
+  return group;
+}
+
 // Each gives the group with that index in a row of blocks.
 
 inline Group unpack(const quant::Q4_0::Block* row, int index) {
@@ -70,6 +103,23 @@ inline Group unpack(const quant::Q8_0::Block* row, int index) {
   return group;
 }
 
+inline GroupWithMinimums unpack(const quant::Q2_K::Block* row, int index) {
+  const quant::Q2_K::Block& block = row[index / 8];
+  const std::uint8_t* halves = block.groups + index % 8 * 2;
+  const float unit = -to_float(block.min_scale);
+  return {unpack_bit_pairs(block, index % 8, halves[0] & 15, halves[1] & 15),
+          {unit * static_cast<float>(halves[0] >> 4), unit * static_cast<float>(halves[1] >> 4)}};
+}
+
+inline Group unpack(const quant::Q3_K::Block* row, int index) {
+  const quant::Q3_K::Block& block = row[index / 8];
+  const int own = index % 8;
+  Group group = unpack_bit_pairs(block, own, quant::Q3_K::group_scale(block, 2 * own),
+                                 quant::Q3_K::group_scale(block, 2 * own + 1));
+  for (int i = 0; i < 32; ++i) group.levels[i] += (block.third_bits[i] >> own & 1) * 4 - 4;
+  return group;
+}
+
 inline Group unpack(const quant::Q6_K::Block* row, int index) {
   const quant::Q6_K::Block& block = row[index / 8];
   const int half = index % 8 / 4;
@@ -85,6 +135,16 @@ inline Group unpack(const quant::Q6_K::Block* row, int index) {
   return group;
 }
 
+inline Group unpack(const quant::IQ4_NL::Block* row, int index) {
+  return look_up_nibbles(row[index].nibbles, to_float(row[index].scale));
+}
+
+inline Group unpack(const quant::IQ4_XS::Block* row, int index) {
+  const quant::IQ4_XS::Block& block = row[index / 8];
+  return look_up_nibbles(block.nibbles + index % 8 * 16,
+                         to_float(block.scale) * static_cast<float>(quant::IQ4_XS::group_scale(block, index % 8)));
+}
+
 inline float dot(const Group& weights, const Strip& strip, std::uint32_t group) {
   const std::int8_t* levels = strip.levels + group * Operand::group;
   float sum = weights.offset * strip.sums[group];
@@ -96,6 +156,12 @@ inline float dot(const Group& weights, const Strip& strip, std::uint32_t group) 
   return sum * strip.scales[group];
 }
 
+inline float dot(const GroupWithMinimums& weights, const Strip& strip, std::uint32_t group) {
+  const float shift = weights.offsets[0] * static_cast<float>(strip.half_sums[group][0]) +
+                      weights.offsets[1] * static_cast<float>(strip.half_sums[group][1]);
+  return dot(weights.group, strip, group) + shift * strip.scales[group];
+}
+
 template <quant::Format F>
 void multiply_integers(const Operand& operand, const Product& product) {
   constexpr std::uint32_t tile_rows = 16;
@@ -105,7 +171,7 @@ void multiply_integers(const Operand& operand, const Product& product) {
       const typename F::Block* blocks = weight_row<F>(operand, product, column);
       std::array<float, tile_rows> sums{};
       for (std::uint32_t group = 0; group < operand.width / Operand::group; ++group) {
-        const Group weights = unpack(blocks, static_cast<int>(group));
+        const auto weights = unpack(blocks, static_cast<int>(group));
         const Strip* strips = strips_at(operand, group / Strip::groups) + first_row;
         for (std::uint32_t row = 0; row < rows; ++row) sums[row] += dot(weights, strips[row], group % Strip::groups);
       }

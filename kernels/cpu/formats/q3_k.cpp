@@ -1,0 +1,6 @@
+#include "../stock_kernel.hpp"
+
+template <>
+ntx::detail::CpuKernel ntx::detail::cpu_kernel<ntx::quant::Q3_K>() {
+  return cpu::stock_kernel<quant::Q3_K>();
+}
