@@ -1,7 +1,7 @@
 // Unpacks the stock formats' blocks, which lie in shared memory as the file has them, into signed bytes.
 //
 // A block is groups of 32 weights, a group is two halves, and a half is four words of four levels. A weight is
-// scale * level + offset.
+// scale * level + offset. Where each half has an offset of its own, that is a second scale times a whole number.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -38,7 +38,13 @@ struct SharedBytes {
     Words<Count> out;
     if constexpr (Alignment == 16) {
       out = (*this + 4 * first).template read<Words<Count>>();
-    } else if constexpr (Alignment == 4) {
+    } else if constexpr (Alignment == 8 && Count > 1) {
+      for (unsigned i = 0; i < Count; i += 2) {
+        const auto two = (*this + 4 * (first + i)).template read<Words<2>>();
+        out.word[i] = two.word[0];
+        out.word[i + 1] = two.word[1];
+      }
+    } else if constexpr (Alignment >= 4) {
       for (unsigned i = 0; i < Count; ++i) out.word[i] = (*this + 4 * (first + i)).template read<unsigned>();
     } else {
       const unsigned start = skip + (offset & 2);
@@ -55,14 +61,19 @@ __device__ unsigned field(unsigned word, unsigned from, unsigned to) {
   return __funnelshift_r(word, word, from - to) & ((1U << Bits) - 1) * 0x01010101U << to;
 }
 
+/// Each of the low four nibbles of `choices` picks one of eight bytes. 8 + n spreads the sign of byte n.
+inline __device__ unsigned pick_bytes(std::uint64_t bytes, unsigned choices) {
+  unsigned picked;
+  asm("prmt.b32 %0, %1, %2, %3;"
+      : "=r"(picked)
+      : "r"(static_cast<unsigned>(bytes)), "r"(static_cast<unsigned>(bytes >> 32)), "r"(choices));
+  return picked;
+}
+
 template <class Byte>
 __device__ float byte_to_float(unsigned word, unsigned index) {
-  // Selecting 8 + n spreads the sign of byte n. Bytes 4 and up are zeros.
-  int value;
-  asm("prmt.b32 %0, %1, 0, %2;"
-      : "=r"(value)
-      : "r"(word), "r"(std::is_signed_v<Byte> ? index * 0x1111 + 0x8880 : index + 0x4440));
-  return static_cast<float>(value);
+  const unsigned value = pick_bytes(word, std::is_signed_v<Byte> ? index * 0x1111 + 0x8880 : index + 0x4440);
+  return static_cast<float>(static_cast<int>(value));
 }
 
 /// Levels that count from the middle of their range are moved to the top of their bytes, where flipping these bits
@@ -80,11 +91,16 @@ struct GroupIndex {
 ///   levels<Count>(block, group, half, first)  `Count` words, after the first `first`
 ///   scale(block, group, half, unit)           times `unit`, a power of two
 ///   offset(block, group)                      if it `has_offset`
+///   minimum(block, group, half)               if it has an offset for each half instead: from 0 to 127
+///   minimum_scale(block, unit)                which makes that the offset
 template <class F>
 struct Unpacker;
 
 template <class F>
 concept Unpacked = requires { Unpacker<F>::alignment; };
+
+template <class F>
+concept HasMinimums = requires(SharedBytes block) { Unpacker<F>::minimum_scale(block, 1.0F); };
 
 /// Q4_0, Q4_1, Q5_0 and Q5_1.
 template <class Block>
@@ -184,6 +200,73 @@ struct Unpacker<quant::Q8_0> {
   }
 };
 
+/// The bit pairs of Q2_K or Q3_K, moved to bit `to` of their bytes.
+template <class Block, unsigned Count, unsigned Alignment>
+__device__ Words<Count> bit_pairs(SharedBytes block, GroupIndex group, unsigned half, unsigned first, unsigned to) {
+  Words<Count> out =
+      (block + offsetof(Block, bit_pairs)).template words<Count, Alignment>(group.lead / 4 * 8 + 4 * half + first);
+  for (unsigned& word : out.word) word = field<2>(word, group.lead % 4 * 2 + 2 * group.twin, to);
+  return out;
+}
+
+/// A half's scale is multiplied into its levels, which stay below 46. That leaves one scale for the whole group.
+template <>
+struct Unpacker<quant::Q2_K> {
+  using Block = quant::Q2_K::Block;
+  static constexpr bool has_offset = false;
+  static constexpr unsigned alignment = 4;
+  static constexpr bool scales_halves = false;
+  static constexpr unsigned twin_distance = 1;
+
+  template <unsigned Count>
+  static __device__ Words<Count> levels(SharedBytes block, GroupIndex group, unsigned half, unsigned first) {
+    Words<Count> out = bit_pairs<Block, Count, alignment>(block, group, half, first, 0);
+    for (unsigned& word : out.word) word *= factor(block, group, half, 0);
+    return out;
+  }
+  static __device__ float scale(SharedBytes block, GroupIndex /*group*/, unsigned /*half*/, float unit) {
+    return to_float((block + offsetof(Block, scale)).read<Half>()) * unit;
+  }
+  static __device__ unsigned minimum(SharedBytes block, GroupIndex group, unsigned half) {
+    return factor(block, group, half, 1);
+  }
+  static __device__ float minimum_scale(SharedBytes block, float unit) {
+    return to_float((block + offsetof(Block, min_scale)).read<Half>()) * -unit;
+  }
+
+ private:
+  /// A half's scale (`which` = 0) or its minimum (1).
+  static __device__ unsigned factor(SharedBytes block, GroupIndex group, unsigned half, unsigned which) {
+    const unsigned four = (block + offsetof(Block, groups) + 2 * group.lead).read<unsigned>();
+    return pick_bytes(field<4>(four, 4 * which, 0), 0x4440 + 2 * group.twin + half);
+  }
+};
+
+template <>
+struct Unpacker<quant::Q3_K> {
+  using Block = quant::Q3_K::Block;
+  static constexpr bool has_offset = false;
+  static constexpr unsigned alignment = 2;
+  static constexpr bool scales_halves = true;
+  static constexpr unsigned twin_distance = 1;
+
+  template <unsigned Count>
+  static __device__ Words<Count> levels(SharedBytes block, GroupIndex group, unsigned half, unsigned first) {
+    Words<Count> out = bit_pairs<Block, Count, alignment>(block, group, half, first, 5);
+    const auto thirds = (block + offsetof(Block, third_bits)).words<Count, alignment>(4 * half + first);
+    for (unsigned i = 0; i < Count; ++i) out.word[i] |= field<1>(~thirds.word[i], group.lead + group.twin, 7);
+    return out;
+  }
+  static __device__ float scale(SharedBytes block, GroupIndex group, unsigned half, float unit) {
+    // The twins' four scales are put together at once, and like the levels at the top of their bytes.
+    const unsigned nibbles = (block + offsetof(Block, group_nibbles)).words<1, alignment>(group.lead / 2 % 2).word[0];
+    const unsigned tops = (block + offsetof(Block, group_top_bits)).words<1, alignment>(0).word[0];
+    const unsigned four = (field<4>(nibbles, group.lead / 4 * 4, 2) | field<2>(tops, group.lead, 6)) ^ sign_bits;
+    return to_float((block + offsetof(Block, scale)).read<Half>()) * (unit / (32 * 4)) *
+           byte_to_float<std::int8_t>(four, 2 * group.twin + half);
+  }
+};
+
 template <>
 struct Unpacker<quant::Q6_K> {
   using Block = quant::Q6_K::Block;
@@ -211,6 +294,54 @@ struct Unpacker<quant::Q6_K> {
   }
 };
 
+/// The IQ4 levels of the low four of `nibbles`. `flipped` is the same with each nibble's top bit inverted.
+///
+/// As an unsigned byte, a negative level lies above 128 and a positive one below. Two tables hold those distances,
+/// which have no sign bit, so the table that a nibble is not meant for gives zero.
+inline __device__ unsigned look_up_four(unsigned nibbles, unsigned flipped) {
+  constexpr std::uint64_t middle = 0x80808080'80808080U;
+  return sign_bits + pick_bytes(iq4_negative_levels - middle, nibbles) -
+         pick_bytes(middle - iq4_positive_levels, flipped);
+}
+
+/// IQ4_NL and IQ4_XS.
+template <class Block, unsigned Alignment>
+struct TableUnpacker {
+  static constexpr bool has_offset = false;
+  static constexpr unsigned alignment = Alignment;
+  static constexpr bool scales_halves = false;
+  static constexpr unsigned twin_distance = 1;
+  static constexpr bool has_groups = requires(Block block) { block.group_nibbles; };
+
+  template <unsigned Count>
+  static __device__ Words<Count> levels(SharedBytes block, GroupIndex group, unsigned half, unsigned first) {
+    const unsigned start = has_groups ? 16 * group.lead + 16 * group.twin : 0;
+    Words<Count> out = (block + offsetof(Block, nibbles) + start).template words<Count, alignment>(first);
+    for (unsigned& word : out.word) {
+      // Both halves do the same look-ups, which the compiler shares.
+      const unsigned flipped = word ^ 0x88888888U;
+      word = __byte_perm(look_up_four(word, flipped), look_up_four(word >> 16, flipped >> 16), 0x6420 + 0x1111 * half);
+    }
+    return out;
+  }
+  static __device__ float scale(SharedBytes block, GroupIndex group, unsigned /*half*/, float unit) {
+    if constexpr (has_groups) {
+      const auto head = block.read<Words<2>>();
+      const unsigned nibble = head.word[1] >> 4 * group.lead >> 4 * group.twin & 15;
+      const unsigned top = head.word[0] >> 2 * group.lead >> (12 + 2 * group.twin) & 48;
+      return to_float(Half{static_cast<std::uint16_t>(head.word[0])}) * unit *
+             static_cast<float>(static_cast<int>(nibble | top) - 32);
+    } else {
+      return to_float(block.read<Half>()) * unit;
+    }
+  }
+};
+
+template <>
+struct Unpacker<quant::IQ4_NL> : TableUnpacker<quant::IQ4_NL::Block, 2> {};
+template <>
+struct Unpacker<quant::IQ4_XS> : TableUnpacker<quant::IQ4_XS::Block, 8> {};
+
 /// A group of a run of blocks.
 template <Unpacked F>
 struct Group {
@@ -230,6 +361,8 @@ struct Group {
   }
   __device__ float scale(unsigned half, float unit = 1) const { return Unpacker<F>::scale(block_, index_, half, unit); }
   __device__ float offset() const { return Unpacker<F>::offset(block_, index_); }
+  __device__ unsigned minimum(unsigned half) const { return Unpacker<F>::minimum(block_, index_, half); }
+  __device__ float minimum_scale(float unit = 1) const { return Unpacker<F>::minimum_scale(block_, unit); }
 
  private:
   SharedBytes block_;

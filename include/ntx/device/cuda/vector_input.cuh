@@ -95,14 +95,15 @@ class LaneActivations {
       const unsigned index = strip * (strip_columns / Operand::group) + lead + twin * distance;
       inside_[twin] = index < width / Operand::group;
       const unsigned readable = inside_[twin] ? index : 0;
-      int sum = 0;
 #pragma unroll
       for (unsigned half = 0; half < 2; ++half) {
         levels_[twin][half] = reinterpret_cast<const Words<4>*>(row.levels)[2 * readable + half];
+        int sum = 0;
         for (const unsigned word : levels_[twin][half].word) sum = add_levels(sum, word);
+        half_sums_[twin][half] = sum;
       }
       scales_[twin] = row.scales[readable];
-      sums_[twin] = static_cast<float>(sum);
+      sums_[twin] = static_cast<float>(half_sums_[twin][0] + half_sums_[twin][1]);
     }
   }
 
@@ -124,6 +125,11 @@ class LaneActivations {
       float sum = weights.scale(0) * static_cast<float>(dots[0]);
       if constexpr (Unpacker<F>::scales_halves) sum = fmaf(weights.scale(1), static_cast<float>(dots[1]), sum);
       if constexpr (Unpacker<F>::has_offset) sum = fmaf(weights.offset(), sums_[twin], sum);
+      if constexpr (HasMinimums<F>) {
+        const int minimums = static_cast<int>(weights.minimum(0)) * half_sums_[twin][0] +
+                             static_cast<int>(weights.minimum(1)) * half_sums_[twin][1];
+        sum = fmaf(weights.minimum_scale(), static_cast<float>(minimums), sum);
+      }
       total = inside_[twin] ? fmaf(sum, scales_[twin], total) : total;
     }
     return total;
@@ -135,6 +141,7 @@ class LaneActivations {
   Words<4> levels_[2][2];
   float scales_[2];
   float sums_[2];
+  int half_sums_[2][2];
   bool inside_[2];
 };
 

@@ -71,11 +71,15 @@ class WarpProduct {
   static constexpr float scale_unit = 0x1p100F;  // As much of 2^149 as the largest scale has room for.
   static constexpr float sum_unit = 0x1p-49F;
   static constexpr bool halves = Unpacker<F>::scales_halves;
+  /// A group's second dot product is that of its second half, or of its minimums as if they were levels.
+  static constexpr bool two_dots = halves || HasMinimums<F>;
+  static_assert(!halves || !HasMinimums<F>);
 
   /// One group of a tile, whose rows quad and quad + 8 this lane has.
   struct Weights {
-    unsigned levels[4];  // [half][row]
-    float scales[2][2];  // [half][row]
+    unsigned levels[4];    // [half][row]
+    unsigned minimums[4];  // [half][row]
+    float scales[2][2];    // [dot product][row]
     float unbias[2];
   };
 
@@ -89,8 +93,10 @@ class WarpProduct {
       for (unsigned half = 0; half < 2; ++half) {
         out.levels[2 * half + r] = group.template levels<1>(half, lane_index() % 4).word[0];
         out.scales[half][r] = group.scale(half, scale_unit);
+        if constexpr (HasMinimums<F>) out.minimums[2 * half + r] = group.minimum(half) * 0x01010101U;
       }
-      out.unbias[r] = multiply_subnormal(halves ? -out.scales[0][r] - out.scales[1][r] : -out.scales[0][r],
+      if constexpr (HasMinimums<F>) out.scales[1][r] = group.minimum_scale(scale_unit);
+      out.unbias[r] = multiply_subnormal(two_dots ? -out.scales[0][r] - out.scales[1][r] : -out.scales[0][r],
                                          __int_as_float(dot_bias));
     }
     return out;
@@ -103,11 +109,12 @@ class WarpProduct {
       mma_int8(dots[1], weights.levels[2], weights.levels[3], levels.y, dot_bias);
     } else {
       mma_int8(dots[0], weights.levels, levels.x, levels.y, dot_bias);
+      if constexpr (HasMinimums<F>) mma_int8(dots[1], weights.minimums, levels.x, levels.y, dot_bias);
     }
 #pragma unroll
     for (unsigned i = 0; i < 4; ++i) {
       float dot = fma_subnormal(__int_as_float(dots[0][i]), weights.scales[0][i / 2], weights.unbias[i / 2]);
-      if constexpr (halves) dot = fma_subnormal(__int_as_float(dots[1][i]), weights.scales[1][i / 2], dot);
+      if constexpr (two_dots) dot = fma_subnormal(__int_as_float(dots[1][i]), weights.scales[1][i / 2], dot);
       sums[i] = fmaf(dot, i % 2 == 0 ? scales.x : scales.y, sums[i]);
     }
   }

@@ -40,11 +40,12 @@ __device__ void decode_group(SharedBytes row, unsigned index, unsigned (&to)[2][
 #pragma unroll
     for (unsigned half = 0; half < 2; ++half) {
       // A level as the second byte of a float of 2^15 counts one for one, so one FMA makes it a weight.
-      constexpr bool is_signed = !Unpacker<F>::has_offset;
+      constexpr bool is_signed = !Unpacker<F>::has_offset && !HasMinimums<F>;
       const unsigned levels = group.template levels<1>(half, lane_index() % 4).word[0] ^ (is_signed ? sign_bits : 0);
       const float scale = group.scale(half);
       float base = scale * -(0x1p15F + (is_signed ? 128 : 0));
       if constexpr (Unpacker<F>::has_offset) base += group.offset();
+      if constexpr (HasMinimums<F>) base = fmaf(group.minimum_scale(), static_cast<float>(group.minimum(half)), base);
       const auto weight = [&](unsigned i) {
         return fmaf(__uint_as_float(__byte_perm(levels, 0x47000000, 0x7404 + 16 * i)), scale, base);
       };
