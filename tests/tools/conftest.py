@@ -16,6 +16,10 @@ import pytest
 
 from programs import LlamaCpp, Ntx, folder_from
 
+# Only SmolLM2's ffn_down is wide enough for blocks of 256, so llama-quantize's own mixes would hold no Q2_K. One file
+# for four formats also saves time.
+SMALL_FORMATS = [r"[0-2]\.ffn_down=q2_k", r"[3-6]\.ffn_down=q3_k", r"[7-9]\.ffn_down=iq4_xs", "attn_output=iq4_nl"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
@@ -50,6 +54,9 @@ def smollm(ntx, smollm_folder, tmp_path_factory):
         path = folder / f"{name}.gguf"
         if name in ("F16", "BF16", "Q8_0", "Q4_0"):
             ntx.json("convert", smollm_folder, "--type", name, "-o", path)
+        elif name == "small-formats":
+            choices = [word for choice in SMALL_FORMATS for word in ("--tensor-type", choice)]
+            LlamaCpp(folder_from("NTX_LLAMA_CPP")).run("quantize", *choices, of_type("F16"), path, "Q8_0")
         else:
             LlamaCpp(folder_from("NTX_LLAMA_CPP")).run("quantize", of_type("F16"), path, name)
         return path

@@ -20,6 +20,19 @@ def test_perplexity_agrees(ntx, llama_cpp, smollm, english_text, name, batch, co
         assert ours == pytest.approx(theirs, rel=TOLERANCES[name])
 
 
+def test_perplexity_agrees_in_the_small_formats(ntx, llama_cpp, smollm, english_text):
+    model = smollm("small-formats")
+    tensors = pytest.importorskip("gguf").GGUFReader(model).tensors
+    assert {tensor.tensor_type.name for tensor in tensors} >= {"Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS"}
+    arguments = ["-m", model, "-f", english_text, "-c", 128, "--chunks", 6]
+    # Only whole chunks, in floats: token by token, llama.cpp strays up to 3% from its own figure for Q2_K.
+    theirs = llama_cpp.perplexity(*arguments, "-b", 128)
+    for batch in (128, 8, 1):
+        ours = ntx.perplexity(*arguments, "-b", batch)
+        print(f"small formats: ntx -b {batch} {ours:.4f}, llama.cpp {theirs:.4f} ({ours / theirs - 1:+.2%})")
+        assert ours == pytest.approx(theirs, rel=TOLERANCES["Q4_K_M"])
+
+
 @pytest.mark.parametrize(("batch", "context", "chunks"), [(512, 512, 3), (1, 128, 6)])
 def test_perplexity_agrees_with_a_q8_0_cache(ntx, llama_cpp, smollm, english_text, batch, context, chunks):
     arguments = ["-m", smollm("F16"), "-f", english_text, "-c", context, "--chunks", chunks]
