@@ -36,6 +36,10 @@ WORKLOADS = [
     Workload("8b-prompt-32", "8b", "Q4_K_M", prompt=32),
     Workload("8b-prompt-512", "8b", "Q4_K_M", prompt=512),
     Workload("70b-24g-prompt-2048", "70b", "Q4_K_M", prompt=2048, vram_gib=24),
+    Workload("mixtral-decode", "mixtral-8x7b", "Q4_K_M", decode=128),
+    Workload("mixtral-prompt-512", "mixtral-8x7b", "Q4_K_M", prompt=512),
+    Workload("qwen3-moe-decode", "qwen3-30b-a3b", "Q4_K_M", decode=128),
+    Workload("qwen3-moe-prompt-512", "qwen3-30b-a3b", "Q4_K_M", prompt=512),
 ]
 
 
@@ -188,7 +192,7 @@ def parse_arguments() -> argparse.Namespace:
     names = [work.name for work in WORKLOADS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("llama_bench", type=Path, help="a llama-bench that was built with CUDA")
-    parser.add_argument("--models", type=Path, required=True, help="a folder for the models, which take 56 GB")
+    parser.add_argument("--models", type=Path, required=True, help="a folder for the models, which take 103 GB")
     parser.add_argument("--tools", type=Path, default=Path(__file__).resolve().parent.parent / "build/tools")
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
     parser.add_argument("--gpu-layers", type=int, default=45, help="llama.cpp's first try in 24 GiB (default: 45)")
