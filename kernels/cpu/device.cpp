@@ -84,11 +84,7 @@ class CpuDevice final : public HostDevice {
   }
 
   void normalize(const Normalization& normalization, const Operand& out) override {
-    pool_.for_each(out.rows, [&](std::size_t row, unsigned /*thread*/) {
-      set_.normalize({normalization.source(row), out.width}, normalization.weight, normalization.epsilon,
-                     out.values(row));
-      complete(out, row, 0, out.width);
-    });
+    pool_.for_each(out.rows, [&](std::size_t row, unsigned /*thread*/) { normalize(normalization, out, row); });
   }
 
   void attend(const Attention& attention, const Operand& out) override {
@@ -119,12 +115,17 @@ class CpuDevice final : public HostDevice {
     // A batch is too much for one thread to quantise.
     arrive();
     complete(operand);
-    multiply_beside(operand, products, std::cref(meanwhile));
+    cpu::multiply(set_, pool_, operand, products, {.meanwhile = std::cref(meanwhile)});
   }
 
   void multiply_beside(const Operand& operand, std::span<const Product> products,
                        const std::function<void()>& meanwhile) override {
-    cpu::multiply(set_, pool_, operand, products, {.meanwhile = meanwhile});
+    if (operand.recipe.kind != Recipe::Kind::normalize || operand.rows_a_matrix() > 1)
+      return cpu::multiply(set_, pool_, fill(operand), products, {.meanwhile = meanwhile});
+    const auto prepare_alone = [&] {
+      for (std::uint32_t row = 0; row < operand.rows; ++row) normalize(operand.recipe.normalization, operand, row);
+    };
+    cpu::multiply(set_, pool_, operand, products, {std::cref(prepare_alone), meanwhile});
   }
 
   void rank(const Ranking& ranking) override { rank_on_host(ranking); }
@@ -144,6 +145,12 @@ class CpuDevice final : public HostDevice {
   }
 
  private:
+  void normalize(const Normalization& normalization, const Operand& out, std::uint32_t row) {
+    set_.normalize({normalization.source(row), out.width}, normalization.weight, normalization.epsilon,
+                   out.values(row));
+    complete(out, row, 0, out.width);
+  }
+
   /// Shares out the columns of every row.
   template <class Task>
   void for_each_run(const Operand& operand, const Task& task) {

@@ -8,46 +8,44 @@ namespace {
 constexpr unsigned mix_threads = 256;
 static_assert(Routing::most_used <= warp_size && Routing::most_experts <= 32 * warp_size);
 
-/// Orders floats as whole numbers above 0, with NaN on top and the two zeros alike.
+/// Orders floats as whole numbers, with NaN on top, the two zeros alike, and room below and above.
 __device__ unsigned rank_key(float value) {
-  if (isnan(value)) return 0xffffffffU;
+  if (isnan(value)) return 0xfffffffeU;
   const unsigned bits = __float_as_uint(__fadd_rn(value, 0));
   return (bits >> 31) != 0 ? ~bits : bits | 0x80000000U;
 }
 
-// A block is one warp, and has a row. A lane looks after every 32nd expert, and ends up with the choice of its rank.
-__global__ void __launch_bounds__(warp_size) route_rows(const __grid_constant__ Routing op) {
-  __shared__ float logits[Routing::most_experts];
+// A block has a row, and a thread counts the experts that beat its own. The first warp's lanes then take a rank each.
+__global__ void __launch_bounds__(Routing::most_experts) route_rows(const __grid_constant__ Routing op) {
+  __shared__ unsigned keys[Routing::most_experts];
+  __shared__ unsigned best[warp_size];
+  __shared__ float best_logits[warp_size];
   await_turn();
-  const unsigned lane = threadIdx.x;
-#pragma unroll 4
-  for (unsigned expert = lane; expert < op.logits.width; expert += warp_size)
-    logits[expert] = op.logits.data[std::size_t{blockIdx.x} * op.logits.stride + expert];
-  __syncwarp();
+  const unsigned expert = threadIdx.x;
+  const bool exists = expert < op.logits.width;
+  const float logit = exists ? op.logits.data[std::size_t{blockIdx.x} * op.logits.stride + expert] : 0;
+  const unsigned key = keys[expert] = exists ? rank_key(logit) : 0;
+  __syncthreads();
 
-  unsigned taken = 0;
-  unsigned chosen = 0;
-  for (unsigned rank = 0; rank < op.used; ++rank) {
-    unsigned best_key = 0;
-    unsigned best = 0;
-    for (unsigned expert = lane; expert < op.logits.width; expert += warp_size) {
-      const unsigned key = (taken >> expert / warp_size & 1) != 0 ? 0 : rank_key(logits[expert]);
-      best = key > best_key ? expert : best;
-      best_key = max(key, best_key);
-    }
-    const bool has_top = best_key == __reduce_max_sync(whole_warp, best_key);
-    const unsigned winner = __reduce_min_sync(whole_warp, has_top ? best : Routing::most_experts);
-    if (winner % warp_size == lane) taken |= 1U << winner / warp_size;
-    if (rank == lane) chosen = winner;
+  unsigned rank = 0;
+  for (unsigned first = 0; first < blockDim.x; first += warp_size) {
+#pragma unroll
+    for (unsigned i = 0; i < warp_size; ++i) rank += keys[first + i] >= key + (first + i < expert ? 0U : 1U) ? 1 : 0;
   }
+  if (rank < op.used) {
+    best[rank] = expert;
+    best_logits[rank] = logit;
+  }
+  __syncthreads();
 
-  const float top = __shfl_sync(whole_warp, logits[chosen], 0);
-  const float share = lane < op.used ? expf(logits[chosen] - top) : 0;
+  const unsigned lane = threadIdx.x;
+  if (lane >= warp_size) return;
+  const float share = lane < op.used ? expf(best_logits[lane] - best_logits[0]) : 0;
   const float total = sum_over_lanes(share);
   if (lane >= op.used) return;
   const unsigned index = blockIdx.x * op.used + lane;
-  op.choices[index] = {chosen, share / total};
-  if (op.experts != nullptr) op.groups[index] = op.experts[chosen].of_rows(index, 1);
+  op.choices[index] = {best[lane], share / total};
+  if (op.experts != nullptr) op.groups[index] = op.experts[best[lane]].of_rows(index, 1);
 }
 
 __global__ void __launch_bounds__(mix_threads) mix_rows(const __grid_constant__ Mixing op) {
@@ -67,7 +65,7 @@ __global__ void __launch_bounds__(mix_threads) mix_rows(const __grid_constant__ 
 }  // namespace
 
 void route(const Routing& routing, const Stream& stream) {
-  launch<route_rows>(stream, {routing.logits.rows, warp_size}, routing);
+  launch<route_rows>(stream, {routing.logits.rows, blocks_for(routing.logits.width, warp_size) * warp_size}, routing);
 }
 
 void mix(const Mixing& mixing, const Stream& stream) {

@@ -53,7 +53,8 @@ struct Restless : tier::Adaptive {
   static LeastRecent cache_rule() { return {}; }
 };
 
-constexpr std::array cache_sizes{std::pair{0.0, 0.0}, {0.1, 0.0}, {0.0, 0.4}, {0.4, 0.4}, {0.6, 0.8}, {0.5, 2.0}};
+constexpr auto cache_sizes =
+    std::to_array<std::pair<double, double>>({{0, 0}, {0.1, 0}, {0, 0.4}, {0.4, 0.4}, {0.6, 0.8}, {0.5, 2}});
 
 void check_cache_sizes(const std::filesystem::path& path, const MakeDevice& device, std::uint32_t batch,
                        const std::vector<MakeBackend>& backends, double cpu_share = 0) {
@@ -175,7 +176,7 @@ TEST_CASE("cuda: a mixture's logits are bit-identical for every size of cache") 
 TEST_CASE("experts that keep being used move to the nearest cache") {
   const auto path = model_file("Q8_0", qwen);
   for (const auto& [device, share, ram] :
-       {std::tuple{MakeDevice{cpu}, 0.0, 0.4}, {late(), 0.0, 0.3}, {late(), 0.6, 2.0}}) {
+       {std::tuple{MakeDevice{cpu}, 0.0, 0.7}, {late(), 0.0, 0.3}, {late(), 0.6, 2.0}}) {
     Options options = roomy();
     options.cpu_share = share;
     Engine<> engine{path, with_caches(path, device, options, 0.4, ram), {}, {}, device()};
@@ -208,6 +209,27 @@ TEST_CASE("a miss on disk reads only that expert's slices, and a layer's misses 
   CHECK(engine.expert_traffic().found.disk == log.reads.size() * slice_bytes);
 }
 
+TEST_CASE("the next layer's experts are read early, and every read is counted") {
+  const auto path = model_file("Q8_0", qwen);
+  Watched::Log log;
+  Watched backend;
+  backend.log = &log;
+  Engine<quant::All, tier::Adaptive, Watched> engine{
+      path, with_caches(path, cpu, roomy(), 0, 0.5), {}, std::move(backend)};
+  log = {};
+  for (const Token token : some_tokens(40)) {
+    engine.feed(std::vector{token});
+    REQUIRE(log.in_flight == 0);
+  }
+  constexpr std::size_t slice_bytes = 256 * 256 / 32 * 34;
+  const auto slices =
+      std::ranges::count_if(log.reads, [](const io::Read& read) { return read.into.size() >= slice_bytes; });
+  const ExpertTraffic traffic = engine.expert_traffic();
+  CHECK(log.most_in_flight > 6 * 3);
+  CHECK(traffic.read_in_vain > 0);
+  CHECK(traffic.found.disk + traffic.read_in_vain == slices * slice_bytes);
+}
+
 TEST_CASE("after a read error, no cache holds an expert that never came") {
   const auto path = model_file("Q8_0", qwen);
   const std::filesystem::path backup = path.string() + ".backup";
@@ -216,7 +238,7 @@ TEST_CASE("after a read error, no cache holds an expert that never came") {
     Engine<quant::All, Restless> engine{path, with_caches(path, device, roomy(), 0.2, 0.3), {}, io::Pread{}, device()};
     const std::vector<float> expected = chunks(engine);
     std::filesystem::resize_file(path, std::filesystem::file_size(path) / 2);
-    for (const std::size_t rows : {16, 4}) {
+    for (const std::size_t rows : {16, 4, 1}) {
       engine.truncate(0, 0);
       CHECK_CONTAINS(error_of<IoError>([&] { engine.feed(some_tokens(rows, 16)); }), path.string() + ": cannot read");
     }

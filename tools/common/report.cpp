@@ -134,7 +134,8 @@ Json to_json(const ExpertTraffic& traffic) {
             {"ram", traffic.hit_rate(tier::Tier::ram)},
             {"disk", traffic.hit_rate(tier::Tier::disk)}}},
           {"bytes", to_json(traffic.found)},
-          {"cpu_bytes", traffic.on_cpu}};
+          {"cpu_bytes", traffic.on_cpu},
+          {"bytes_read_in_vain", traffic.read_in_vain}};
 }
 
 Json expert_slots(const Placement& placement) {

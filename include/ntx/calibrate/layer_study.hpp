@@ -97,11 +97,21 @@ class LayerStudy {
   static std::uint64_t fingerprint(const Description& model, Io& io) {
     std::uint64_t hash = stable_hash(concat(model.shape.name, model.rope_base));
     for (const auto& [tensor, format] : model.matrices) {
-      std::string sample(std::min<std::uint64_t>(tensor.bytes() / 2, 1024), '\0');
-      io::read_range(io, tensor.file, tensor.offset + tensor.bytes() / 2, std::as_writable_bytes(std::span{sample}));
+      const std::string sample = sample_of(io, {tensor.file, tensor.offset, tensor.bytes()});
       hash = stable_hash(concat(tensor.name, format->layout.name, tensor.bytes(), sample), hash);
     }
+    for (const Layer& layer : model.layers) {
+      if (layer.experts.empty()) continue;
+      hash = stable_hash(sample_of(io, layer.experts.front()[down_slice].extent), hash);
+    }
     return hash;
+  }
+
+  template <io::IoBackend Io>
+  static std::string sample_of(Io& io, const Extent& extent) {
+    std::string sample(std::min<std::uint64_t>(extent.bytes / 2, 1024), '\0');
+    io::read_range(io, extent.file, extent.offset + extent.bytes / 2, std::as_writable_bytes(std::span{sample}));
+    return sample;
   }
 
   Numbers remembered(const std::string& subject, std::size_t count,

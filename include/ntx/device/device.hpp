@@ -131,7 +131,7 @@ class HostDevice : public Device {
   /// which returns once they are there, and then `meanwhile`, before it joins in.
   virtual void multiply_for_another(const Operand& operand, std::span<const Product> products,
                                     const std::function<void()>& arrive, const std::function<void()>& meanwhile) = 0;
-  /// As multiply(), but the calling thread runs `meanwhile`, if it is not empty, before it joins in.
+  /// As fill() and multiply(), but the calling thread runs `meanwhile`, if it is not empty, before it joins in.
   virtual void multiply_beside(const Operand& operand, std::span<const Product> products,
                                const std::function<void()>& meanwhile) = 0;
 };

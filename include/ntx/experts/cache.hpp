@@ -3,12 +3,10 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
-#include <map>
 #include <optional>
 #include <vector>
 
-#include "ntx/experts/store.hpp"
+#include "ntx/experts/cache_level.hpp"
 #include "ntx/tier/cache_rule.hpp"
 
 namespace ntx::detail {
@@ -36,15 +34,14 @@ class ExpertCache {
     std::optional<ExpertId> written_back;
   };
 
-  /// Layers whose experts have the same size share their slots.
   ExpertCache(const ExpertSet& experts, std::span<const ExpertSlots> slots, AnyCacheRule rule)
-      : per_layer_{experts.shape.experts}, rule_{std::move(rule)}, entries_(slots.size()) {
-    for (std::uint32_t layer = 0; layer < experts.shape.layers; ++layer)
-      layer_pools_.push_back(&pools_[slot_size(experts.of_layer(layer))]);
+      : rule_{std::move(rule)},
+        entries_(slots.size()),
+        vram_{experts, entries_, &ExpertSlots::vram},
+        ram_{experts, entries_, &ExpertSlots::ram} {
     for (ExpertId id = 0; id < slots.size(); ++id) {
       const auto [vram, ram] = entries_[id].slots = slots[id];
-      if (vram != nullptr) pool_of(id).vram.push_back({vram, id});
-      if (ram != nullptr) pool_of(id).ram.push_back({ram, id});
+      uses_ram_ |= ram != nullptr;
       uses_disk_ |= vram == nullptr && ram == nullptr;
     }
   }
@@ -56,14 +53,10 @@ class ExpertCache {
     use_of_a_row_ = static_cast<double>(std::min(rows, most_tokens)) / rows;
     batch_ = rows > 1;
   }
-  void start_turn() {
-    ++turn_;
-    weakest_.reset();
-  }
+  void start_turn() { ++turn_; }
   void use(ExpertId id, std::uint32_t rows) {
-    Entry& entry = entries_[id];
-    entry.worth = rule_.after_use(entry.worth, rows * use_of_a_row_, now_);
-    entry.turn = turn_;
+    entries_[id].worth = rule_.after_use(worth(id), rows * use_of_a_row_, now_);
+    hold(id, turn_);
   }
 
   const ExpertSlots& slots(ExpertId id) const { return entries_[id].slots; }
@@ -71,11 +64,10 @@ class ExpertCache {
 
   /// Gives a slot in VRAM to an expert of this turn, if it deserves one.
   std::optional<Promotion> promote(ExpertId id, Copy copy) {
-    if (!weakest_) weakest_ = cheapest(pool_of(id).vram, id, [](const Entry& entry) { return entry.worth; });
-    Slot* const slot = *weakest_;
-    if (slot == nullptr) return std::nullopt;
+    const auto offer = vram_.offer(id, turn_, batch_);
+    if (!offer) return std::nullopt;
     Promotion promotion;
-    if (const std::optional<ExpertId> loser = slot->holder) {
+    if (const std::optional<ExpertId> loser = offer->holder) {
       // Beside a read from disk, one more copy is nothing.
       const bool homeless = slots(*loser).ram == nullptr;
       const bool extra = copy == Copy::extra || (homeless && slots(id).ram != nullptr);
@@ -83,95 +75,64 @@ class ExpertCache {
         return std::nullopt;
       if (homeless && admit(*loser)) promotion.written_back = loser;
       if (slots(*loser).ram == nullptr && !uses_disk_) return std::nullopt;
-      entries_[*loser].turn = turn_;
+      hold(*loser, turn_);
     }
-    hand(*slot, id, &ExpertSlots::vram);
-    weakest_.reset();
+    hand(vram_, *offer, id, turn_);
     return promotion;
   }
 
-  /// Gives a slot in RAM to an expert, if it deserves one. Copies of what VRAM has go first, the safest there first.
+  /// Gives a slot in RAM to an expert, if it deserves one.
   bool admit(ExpertId id) {
-    const auto price = [](const Entry& entry) {
-      return std::pair{entry.slots.vram == nullptr, entry.slots.vram == nullptr ? entry.worth : -entry.worth};
-    };
-    Slot* const slot = cheapest(pool_of(id).ram, id, price);
-    if (slot == nullptr) return false;
-    if (slot->holder && slots(*slot->holder).vram == nullptr && !(uses_disk_ && worth(id) > worth(*slot->holder)))
+    const auto offer = ram_.offer(id, turn_, batch_);
+    if (!offer) return false;
+    if (offer->holder && slots(*offer->holder).vram == nullptr && !(uses_disk_ && worth(id) > worth(*offer->holder)))
       return false;
-    hand(*slot, id, &ExpertSlots::ram);
+    hand(ram_, *offer, id, turn_);
     return true;
   }
 
+  /// Gives a slot in RAM to an expert on disk, whatever its worth, and holds it through the next turn.
+  bool reserve(ExpertId id) {
+    if (slots(id).vram != nullptr || slots(id).ram != nullptr) return false;
+    const auto offer = ram_.offer(id, turn_, batch_);
+    if (offer) hand(ram_, *offer, id, turn_ + 1);
+    return offer.has_value();
+  }
+  bool can_reserve() const { return uses_disk_ && uses_ram_; }
+  /// By the last turn. Ask before use().
+  bool was_reserved(ExpertId id) const { return entries_[id].turn == turn_; }
+
   /// After a turn that failed, frees the slots that it gave out, since their bytes may not have come.
   void abandon_turn() {
-    const auto free_new = [&](std::vector<Slot>& tier, std::byte* ExpertSlots::* own) {
-      for (Slot& slot : tier) {
-        if (slot.holder && slot.given_in == turn_) entries_[*std::exchange(slot.holder, {})].slots.*own = nullptr;
-      }
-    };
-    for (auto& [size, pool] : pools_) {
-      free_new(pool.vram, &ExpertSlots::vram);
-      free_new(pool.ram, &ExpertSlots::ram);
-    }
+    // No turn has given any out yet, if a pass fails before the first.
+    for (CacheLevel* level : {&vram_, &ram_}) level->free_those_given_since(std::max<std::uint64_t>(turn_, 1));
   }
 
  private:
-  struct Entry {
-    ExpertSlots slots;
-    double worth = 0;
-    std::uint64_t turn = 0;  // The last that held it in place.
-  };
-  struct Slot {
-    std::byte* data = nullptr;
-    std::optional<ExpertId> holder;
-    std::uint64_t given_in = 0;
-  };
-  struct Pool {
-    std::vector<Slot> vram;
-    std::vector<Slot> ram;
-  };
-
-  Pool& pool_of(ExpertId id) { return *layer_pools_[id / per_layer_]; }
-
-  /// A free slot, or else the one whose holder has the least price. A batch goes through most experts, and would drive
-  /// out those of later layers just before it needs them, so it takes only what its own layer has or VRAM has too.
-  template <class Price>
-  Slot* cheapest(std::vector<Slot>& tier, ExpertId newcomer, const Price& price) {
-    const ExpertId first_of_layer = newcomer / per_layer_ * per_layer_;
-    Slot* best = nullptr;
-    decltype(price(Entry{})) least{};
-    for (Slot& slot : tier) {
-      if (!slot.holder) return &slot;
-      const Entry& entry = entries_[*slot.holder];
-      const bool spare_copy = slot.data == entry.slots.ram && entry.slots.vram != nullptr;
-      if (entry.turn == turn_ || (batch_ && !spare_copy && *slot.holder - first_of_layer >= per_layer_)) continue;
-      if (const auto own = price(entry); best == nullptr || own < least) {
-        best = &slot;
-        least = own;
-      }
-    }
-    return best;
+  void notice(ExpertId id) {
+    vram_.notice(id);
+    ram_.notice(id);
+  }
+  void hold(ExpertId id, std::uint64_t turn) {
+    entries_[id].turn = turn;
+    notice(id);
+  }
+  void hand(CacheLevel& level, const CacheLevel::Offer& offer, ExpertId id, std::uint64_t turn) {
+    level.hand(offer, id, turn);
+    if (offer.holder) notice(*offer.holder);
+    hold(id, turn);
   }
 
-  void hand(Slot& slot, ExpertId id, std::byte* ExpertSlots::* own) {
-    if (slot.holder) entries_[*slot.holder].slots.*own = nullptr;
-    entries_[id].slots.*own = slot.data;
-    slot.holder = id;
-    slot.given_in = turn_;
-  }
-
-  std::uint32_t per_layer_;
   AnyCacheRule rule_;
-  std::vector<Entry> entries_;
-  std::map<SlotSize, Pool> pools_;
-  std::vector<Pool*> layer_pools_;
+  std::vector<CacheEntry> entries_;
+  CacheLevel vram_;
+  CacheLevel ram_;
   bool uses_disk_ = false;  // If the plan left nothing on disk, no expert is ever dropped there.
+  bool uses_ram_ = false;
   double now_ = 0;
   double use_of_a_row_ = 1;
   bool batch_ = false;
   std::uint64_t turn_ = 0;
-  std::optional<Slot*> weakest_;  // In VRAM, for this turn.
 };
 
 }  // namespace ntx::detail

@@ -18,6 +18,12 @@ struct WaveEvents {
 };
 
 template <io::IoBackend Io>
+void start_reading(ReadQueue<Io>& reads, const Expert& expert, const SliceAddresses& to, std::size_t alignment) {
+  for (std::size_t i = 0; i < to.size(); ++i)
+    reads.start(expert[i].extent, to[i] - expert[i].extent.offset % alignment);
+}
+
+template <io::IoBackend Io>
 class Delivery {
  public:
   /// Starts the reads.
@@ -72,10 +78,7 @@ class Delivery {
     while (unread_ < jobs_.size() && reads_.size() + std::tuple_size_v<Expert> <= Ring::depth &&
            staging_is_free(jobs_[unread_].staging_after)) {
       const PlacedJob& job = jobs_[unread_++];
-      for (std::size_t i = 0; i < job.on_host.size(); ++i) {
-        const Extent& extent = experts_[job.id][i].extent;
-        reads_.start(extent, job.on_host[i] - extent.offset % alignment_);
-      }
+      start_reading(reads_, experts_[job.id], job.on_host, alignment_);
     }
   }
 

@@ -63,10 +63,12 @@ class JobList {
     for (std::uint32_t expert = 0; expert < counts_.size(); ++expert) {
       if (counts_[expert] == 0) continue;
       const ExpertId id = layer * experts_.shape.experts + expert;
+      const bool read_early = cache.was_reserved(id);
       cache.use(id, counts_[expert]);
       const auto [vram, ram] = cache.slots(id);
       const tier::Tier tier = vram != nullptr ? tier::Tier::vram : ram != nullptr ? tier::Tier::ram : tier::Tier::disk;
-      traffic.found[tier] += file_bytes(experts_[id]);
+      traffic.found[read_early ? tier::Tier::disk : tier] += file_bytes(experts_[id]);
+      if (read_early) traffic.read_in_vain -= file_bytes(experts_[id]);
       jobs_.push_back({id, counts_[expert],
                        tier == nearest_          ? Way::in_place
                        : tier == tier::Tier::ram ? Way::copied

@@ -9,6 +9,7 @@
 
 #include "ntx/experts/delivery.hpp"
 #include "ntx/experts/expert_step.hpp"
+#include "ntx/experts/prefetch.hpp"
 #include "ntx/stream/cpu_partner.hpp"
 
 namespace ntx::detail {
@@ -55,7 +56,8 @@ class Mixture {
               memory.batch,
               device.info().tiles_groups,
               on_host<std::byte>(at_.table)},
-        events_{device} {
+        events_{device},
+        prefetcher_{experts_, io} {
     write_directory();
   }
   Mixture(const Mixture&) = delete;
@@ -64,6 +66,8 @@ class Mixture {
 
   /// Whether a pass of one row is only the device's own work.
   bool routes_on_device() const { return token_bytes_ > 0; }
+  /// Whether a pass of one row has a use for the next layer's logits.
+  bool prefetches() const { return cache_.can_reserve(); }
   const ExpertTraffic& traffic() const { return traffic_; }
 
   void start_pass(std::uint32_t rows, double cpu_share) {
@@ -72,11 +76,19 @@ class Mixture {
     if (rows == 1) traffic_.found[nearest_] += token_bytes_;
   }
 
-  /// Adds to each row that `norm` takes in what its experts make of it. `logits` are the router's.
+  /// Must follow a pass that failed.
+  void abandon_pass() {
+    prefetcher_.abandon();
+    quiesce(device_);
+    cache_.abandon_turn();
+  }
+
+  /// Adds to each row that `norm` takes in what its experts make of it. `logits` are the router's. If they have one
+  /// more row, it is a guess at the next layer's, and that layer must come next.
   void add(std::uint32_t layer, const Normalization& norm, const Activations& logits) {
     Routing routing{logits, shape_.used, on_device<Choice>(at_.choices)};
     Mixing mixing{norm.in, shape_.used, routing.choices, on_device<float>(at_.results)};
-    const TableLayout table{shape_, logits.rows};
+    const TableLayout table{shape_, norm.in.rows};
     if (logits.rows == 1 && routes_on_device()) {
       routing.experts = on_device<RowGroup>(at_.directory) + std::size_t{layer} * shape_.experts;
       routing.groups = on_device<RowGroup>(at_.table + table.groups);
@@ -84,7 +96,7 @@ class Mixture {
       run_resident(layer, norm, routing.groups);
     } else {
       device_.route(routing);
-      run_cached(layer, norm, table);
+      run_cached(layer, norm, table, fetch_choices(norm, logits.rows));
       mixing.places = on_device<std::uint32_t>(at_.table + table.places);
     }
     device_.mix(mixing);
@@ -132,29 +144,25 @@ class Mixture {
     step.contract(device_);
   }
 
-  void run_cached(std::uint32_t layer, const Normalization& norm, const TableLayout& table) {
-    const std::span<const Choice> choices = fetch_choices(norm);
-    try {
-      plan_.make(jobs_.make(layer, choices, cpu_share_, cache_, traffic_), choices, cache_);
-      Delivery<Io> delivery{plan_, experts_, cache_, events_, io_, device_};
-      const auto launch = [&](const Wave& wave) { finish_on_device(wave, norm, table); };
-      const auto start_device = [&] {
-        delivery.send_ahead();
-        memory_.host.send(device_, memory_.host_start + at_.table, on_device<std::byte>(at_.table), table.bytes);
-        while (delivery.next() != nullptr && delivery.next()->way < Way::split) delivery.deliver(launch);
-      };
-      if (!run_on_cpu(norm, table, std::cref(start_device))) start_device();
-      while (delivery.next() != nullptr) delivery.deliver(launch);
-    } catch (...) {
-      quiesce(device_);
-      cache_.abandon_turn();
-      throw;
-    }
+  void run_cached(std::uint32_t layer, const Normalization& norm, const TableLayout& table,
+                  std::span<const Choice> routed) {
+    const std::span choices = routed.first(std::size_t{norm.in.rows} * shape_.used);
+    plan_.make(jobs_.make(layer, choices, cpu_share_, cache_, traffic_), choices, cache_);
+    Delivery<Io> delivery{plan_, experts_, cache_, events_, io_, device_};
+    prefetcher_.advance(layer + 1, routed.subspan(choices.size()), cache_, traffic_);
+    const auto launch = [&](const Wave& wave) { finish_on_device(wave, norm, table); };
+    const auto start_device = [&] {
+      delivery.send_ahead();
+      memory_.host.send(device_, memory_.host_start + at_.table, on_device<std::byte>(at_.table), table.bytes);
+      while (delivery.next() != nullptr && delivery.next()->way < Way::split) delivery.deliver(launch);
+    };
+    if (!run_on_cpu(norm, table, std::cref(start_device))) start_device();
+    while (delivery.next() != nullptr) delivery.deliver(launch);
   }
 
   /// Waits for them, so the last layer's slots and rings are free afterwards. The CPU gets its inputs too.
-  std::span<const Choice> fetch_choices(const Normalization& norm) {
-    const std::uint32_t count = norm.in.rows * shape_.used;
+  std::span<const Choice> fetch_choices(const Normalization& norm, std::uint32_t routed_rows) {
+    const std::uint32_t count = routed_rows * shape_.used;
     const std::size_t bytes = count * sizeof(Choice);
     if (memory_.host.reachable()) {
       const auto floats = static_cast<std::uint32_t>(bytes / sizeof(float));
@@ -200,7 +208,7 @@ class Mixture {
       if (wave.way != Way::split && wave.way != Way::computed) continue;
       HostDevice& cpu = partner_->cpu();
       const ExpertStep step = cpu_step(wave, norm, table);
-      cpu.multiply_beside(cpu.fill(step.input), step.expansion, std::exchange(meanwhile, nullptr));
+      cpu.multiply_beside(step.input, step.expansion, std::exchange(meanwhile, nullptr));
       if (wave.way == Way::computed) step.contract(cpu);
     }
     return !meanwhile;
@@ -236,6 +244,7 @@ class Mixture {
   JobList jobs_;
   WavePlan plan_;
   WaveEvents events_;
+  Prefetcher<Io> prefetcher_;
   ExpertTraffic traffic_;
   std::uint64_t token_bytes_ = 0;  // What a token reads, if the device routes it.
   double cpu_share_ = 0;

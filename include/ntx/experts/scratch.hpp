@@ -38,7 +38,7 @@ struct ExpertScratch {
     const std::uint64_t row_bytes = shape.width * sizeof(float);
     const std::uint64_t all_choices = std::uint64_t{batch} * shape.used;
     Carver carver{segment_alignment};
-    choices = carver.take(all_choices * sizeof(Choice));
+    choices = carver.take((all_choices + shape.used) * sizeof(Choice));  // With the guesses for the next layer.
     table = carver.take(TableLayout{shape, batch}.bytes);
     host_bytes = carver.end();
     results = carver.take(all_choices * row_bytes);

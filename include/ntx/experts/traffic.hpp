@@ -10,7 +10,8 @@ namespace ntx {
 /// All zeros unless the model is a mixture. A pass counts an expert once, however many of its rows use it.
 struct ExpertTraffic {
   tier::Bytes found;
-  std::uint64_t on_cpu = 0;  ///< What the CPU multiplied at a GPU's side, of the bytes found in RAM.
+  std::uint64_t on_cpu = 0;        ///< What the CPU multiplied at a GPU's side, of the bytes that VRAM missed.
+  std::uint64_t read_in_vain = 0;  ///< From disk, for a layer that then chose other experts.
 
   /// The part of the bytes that were found there.
   double hit_rate(tier::Tier tier) const {
@@ -20,11 +21,13 @@ struct ExpertTraffic {
   ExpertTraffic& operator+=(const ExpertTraffic& more) {
     found = {found.vram + more.found.vram, found.ram + more.found.ram, found.disk + more.found.disk};
     on_cpu += more.on_cpu;
+    read_in_vain += more.read_in_vain;
     return *this;
   }
   ExpertTraffic operator-(const ExpertTraffic& earlier) const {
     return {{found.vram - earlier.found.vram, found.ram - earlier.found.ram, found.disk - earlier.found.disk},
-            on_cpu - earlier.on_cpu};
+            on_cpu - earlier.on_cpu,
+            read_in_vain - earlier.read_in_vain};
   }
 };
 

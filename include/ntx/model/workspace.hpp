@@ -45,7 +45,7 @@ struct WorkspaceLayout {
     const std::uint64_t input_bytes = InputLayout{model, batch, KvCache::most_listed(context, batch)}.bytes;
     const std::uint32_t widest_operand = std::max({shape.width, shape.query_width(), shape.ffn_width});
     const std::uint64_t widest_result =
-        std::max({shape.query_width() + 2 * shape.kv_width(), 2 * shape.ffn_width, shape.experts});
+        std::max({shape.query_width() + 2 * shape.kv_width(), 2 * shape.ffn_width, 2 * shape.experts});
     const std::uint32_t wave_rows = most_wave_rows(expert_shape(shape), batch);
     const auto operand_bytes = [&](const DeviceInfo& on, std::uint32_t rows) {
       return std::max(

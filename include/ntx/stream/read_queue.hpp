@@ -18,7 +18,10 @@ class ReadQueue {
   explicit ReadQueue(Io& io) : io_{io} {}
   ReadQueue(const ReadQueue&) = delete;
   ReadQueue& operator=(const ReadQueue&) = delete;
-  ~ReadQueue() {
+  ~ReadQueue() { abandon(); }
+
+  /// Waits for every read, and ignores their errors.
+  void abandon() {
     while (size() > 0) {
       try {
         finish();

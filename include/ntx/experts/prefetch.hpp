@@ -1,0 +1,43 @@
+// Keeps the disk busy between layers, with experts that the next one will probably want.
+#pragma once
+
+#include <span>
+
+#include "ntx/device/routing.hpp"
+#include "ntx/experts/cache.hpp"
+#include "ntx/experts/delivery.hpp"
+#include "ntx/experts/traffic.hpp"
+
+namespace ntx::detail {
+
+template <io::IoBackend Io>
+class Prefetcher {
+ public:
+  Prefetcher(const ExpertSet& experts, Io& io) : experts_{experts}, io_{io}, reads_{io} {}
+
+  /// Starts reading the guesses for `layer` into the RAM cache, and then waits for the last turn's.
+  void advance(std::uint32_t layer, std::span<const Choice> guesses, ExpertCache& cache, ExpertTraffic& traffic) {
+    std::size_t earlier = reads_.size();
+    for (const Choice& guess : guesses.first(trusted(guesses.size()))) {
+      const ExpertId id = layer * experts_.shape.experts + guess.expert;
+      if (!cache.reserve(id)) continue;
+      traffic.read_in_vain += file_bytes(experts_[id]);
+      start_reading(reads_, experts_[id], slices_in_ram(experts_[id], cache.slots(id).ram), io_.alignment());
+    }
+    while (earlier-- > 0) reads_.finish();
+  }
+
+  void abandon() { reads_.abandon(); }
+
+ private:
+  static_assert(2 * Routing::most_used * std::tuple_size_v<Expert> <= Ring::depth);
+
+  /// The last ranks are wrong too often to be worth the disk's time.
+  static std::size_t trusted(std::size_t guesses) { return guesses - guesses / 4; }
+
+  const ExpertSet& experts_;
+  Io& io_;
+  ReadQueue<Io> reads_;
+};
+
+}  // namespace ntx::detail
