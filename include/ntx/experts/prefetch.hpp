@@ -33,7 +33,7 @@ class Prefetcher {
   static_assert(2 * Routing::most_used * std::tuple_size_v<Expert> <= Ring::depth);
 
   /// The last ranks are wrong too often to be worth the disk's time.
-  static std::size_t trusted(std::size_t guesses) { return guesses - guesses / 4; }
+  static std::size_t trusted(std::size_t guesses) { return guesses * 3 / 4; }
 
   const ExpertSet& experts_;
   Io& io_;
