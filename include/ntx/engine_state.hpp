@@ -57,6 +57,7 @@ struct EngineState {
   Device& device() const { return gpu ? *gpu : *cpu; }
 
   Blueprint plan(const Options& options) {
+    file.check(options);
     const DeviceInfo& info = device().info();
     Hardware hardware{info, gpu.get(), *cpu, resolve_budgets(options, info, Excess::lowered)};
     if (options.speculation.enabled()) required_tokenizer();

@@ -41,6 +41,7 @@ Placement preview(const std::filesystem::path& path, const Options& wanted, cons
     hardware.budgets.vram = options.vram.value_or(gib(24));
     hardware.budgets.all_free_vram = false;
   }
+  file.check(options);
   if (const std::filesystem::path& draft = options.speculation.draft_model; !draft.empty())
     hardware.draft =
         detail::DraftFile{Quant{}, draft, tokenizer(), detail::context_of(options, file.description.shape), hardware}

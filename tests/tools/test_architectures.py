@@ -309,6 +309,17 @@ def test_an_unsupported_setting_is_refused_by_name(ntx, sample, tmp_path, key, v
     assert cause in message
 
 
+def test_a_context_beyond_the_sliding_window_is_refused(ntx, sample, tmp_path):
+    folder = shutil.copytree(sample("mistral").folder, tmp_path / "windowed")
+    config = json.loads((folder / "config.json").read_text()) | {"sliding_window": 128, "max_position_embeddings": 128}
+    (folder / "config.json").write_text(json.dumps(config))
+    file = tmp_path / "windowed.gguf"
+    ntx.json("convert", folder, "-o", file)
+    assert ntx.json("run", "-m", file, "-c", 128, "-p", "a", "-n", 1)["prompt_tokens"] == 1
+    for tool, flags in (("plan", []), ("run", ["-p", "a"])):
+        assert "sliding window of 128 tokens" in ntx.error(tool, "-m", file, "-c", 129, *flags, status=2)
+
+
 def test_settings_that_are_turned_off_are_accepted(ntx, sample, tmp_path):
     idle = {"expert_shared_feed_forward_length": 0, "expert_gating_func": 1, "expert_weights_scale": 1.0}
     idle |= {"expert_weights_norm": True, "attention.scale": 128**-0.5, "attention.sliding_window": 512}

@@ -52,3 +52,9 @@ def test_the_text_does_not_depend_on_the_cache(ntx, mixture, partly_cached):
     cached = ntx.json("run", *partly_cached, *GREEDY)
     assert cached["token_ids"] == ntx.json("run", *mixture, *GREEDY)["token_ids"]
     assert cached["prompt_experts"]["bytes"]["disk"] > 0
+
+
+def test_drafting_for_itself_is_refused_before_any_measuring(ntx, mixture):
+    message = ntx.error("run", *mixture, *GREEDY, "--self-spec", status=2)
+    assert "cannot draft for itself" in message
+    assert "measuring" not in message

@@ -47,6 +47,7 @@ inline gguf::Metadata shape_metadata(const convert::Shape& shape, std::string_vi
   set("attention.layer_norm_rms_epsilon", shape.norm_epsilon);
   set("rope.dimension_count", shape.values_per_head());
   set("rope.freq_base", shape.rope_base);
+  if (shape.attention_window > 0) set("attention.sliding_window", shape.attention_window);
   if (shape.experts > 0) {
     set("expert_count", shape.experts);
     set("expert_used_count", shape.experts_used);

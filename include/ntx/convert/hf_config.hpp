@@ -56,7 +56,7 @@ inline void check_architecture(const JsonValue& config) {
   }
 }
 
-inline void check_sliding_window(const JsonValue& config, const HfFamily& family, const convert::Shape& shape) {
+inline void read_sliding_window(const JsonValue& config, const HfFamily& family, convert::Shape& shape) {
   if (family.model_type == "llama") return;
   if (family.model_type.starts_with("qwen") && !config["use_sliding_window"].value_or(false)) return;
   const JsonValue window = config["sliding_window"];
@@ -65,6 +65,7 @@ inline void check_sliding_window(const JsonValue& config, const HfFamily& family
     window.fail(concat("attention within a window of ", size, " tokens is not supported; lower ",
                        "max_position_embeddings to that to convert the model for short contexts"));
   }
+  shape.attention_window = size;
 }
 
 inline void read_hf_experts(const JsonValue& config, convert::Shape& shape) {
@@ -109,7 +110,7 @@ inline convert::Shape read_hf_shape(const JsonValue& config) {
   }
   if (is_qwen_mixture || family.model_type == "mixtral") read_hf_experts(config, shape);
   read_hf_rope(config, shape);
-  check_sliding_window(config, family, shape);
+  read_sliding_window(config, family, shape);
   if (const std::string fault = shape_fault(shape); !fault.empty()) config.fail(fault);
   return shape;
 }

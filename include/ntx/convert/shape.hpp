@@ -36,6 +36,7 @@ struct Shape {
   std::optional<std::uint32_t> head_size;  ///< By default, width / heads.
   std::uint32_t vocabulary = 512;
   std::uint32_t context = 2048;
+  std::uint32_t attention_window = 0;  ///< 0 for none.
   float rope_base = 10000;
   std::optional<RopeScaling> rope_scaling;
   float norm_epsilon = 1e-5F;
@@ -96,7 +97,7 @@ inline std::string shape_fault(const convert::Shape& shape) {
   for (const auto& [name, value, limit] :
        {Size{"number of layers", shape.layers, 1 << 10}, Size{"width", shape.width}, Size{"FFN width", shape.ffn},
         Size{"number of heads", shape.heads, 1 << 10}, Size{"number of KV heads", shape.kv_heads},
-        Size{"head size", shape.head_size.value_or(1), 1 << 10}, Size{"vocabulary size", shape.vocabulary},
+        Size{"head size", shape.head_size.value_or(1), 256}, Size{"vocabulary size", shape.vocabulary},
         Size{"context", shape.context, 1 << 30}}) {
     if (value == 0 || value > limit) return concat("the ", name, " is ", value, "; it must be from 1 to ", limit);
   }
@@ -109,6 +110,8 @@ inline std::string shape_fault(const convert::Shape& shape) {
   if (shape.values_per_head() % 2 != 0) {
     return concat("the head size is ", shape.values_per_head(), ", but RoPE needs an even one");
   }
+  if (shape.rope_scaling && shape.rope_scaling->kind == convert::RopeScaling::Kind::yarn && shape.rope_base <= 1)
+    return "YaRN needs a RoPE base above 1";
   const std::string fault = experts_fault(shape);
   return fault.empty() ? extras_fault(shape) : fault;
 }

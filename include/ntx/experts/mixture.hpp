@@ -67,7 +67,7 @@ class Mixture {
   /// Whether a pass of one row is only the device's own work.
   bool routes_on_device() const { return token_bytes_ > 0; }
   /// Whether a pass of one row has a use for the next layer's logits.
-  bool prefetches() const { return cache_.can_reserve(); }
+  bool prefetches() const { return cache_.can_reserve() && Prefetcher<Io>::trusted(shape_.used) > 0; }
   const ExpertTraffic& traffic() const { return traffic_; }
 
   void start_pass(std::uint32_t rows, double cpu_share) {

@@ -15,6 +15,9 @@ class Prefetcher {
  public:
   Prefetcher(const ExpertSet& experts, Io& io) : experts_{experts}, io_{io}, reads_{io} {}
 
+  /// The last ranks are wrong too often to be worth the disk's time.
+  static std::size_t trusted(std::size_t guesses) { return guesses * 3 / 4; }
+
   /// Starts reading the guesses for `layer` into the RAM cache, and then waits for the last turn's.
   void advance(std::uint32_t layer, std::span<const Choice> guesses, ExpertCache& cache, ExpertTraffic& traffic) {
     std::size_t earlier = reads_.size();
@@ -31,9 +34,6 @@ class Prefetcher {
 
  private:
   static_assert(2 * Routing::most_used * std::tuple_size_v<Expert> <= Ring::depth);
-
-  /// The last ranks are wrong too often to be worth the disk's time.
-  static std::size_t trusted(std::size_t guesses) { return guesses * 3 / 4; }
 
   const ExpertSet& experts_;
   Io& io_;

@@ -67,7 +67,7 @@ class TensorBinder {
 
   /// One matrix of every expert. Early Mixtral files have a tensor for each.
   std::vector<Slice> slices(const std::string& name, std::uint32_t columns, std::uint32_t rows) {
-    if (!tensors_.has(name + ".0.weight"))
+    if (!tensors_.has(name + ".0.weight") && !tensors_.has(name + ".1.weight"))
       return tensors_.take_stack(name + "_exps.weight", columns, rows, shape_.experts);
     std::vector<Slice> all;
     for (std::uint32_t expert = 0; expert < shape_.experts; ++expert) {
@@ -121,6 +121,7 @@ inline Description describe_model(const gguf::Header& header, std::span<const Fo
   model.shape.name = printable(header.metadata.find<std::string_view>("general.name").value_or(""));
   model.shape.vocabulary = static_cast<std::uint32_t>(embedding.rows());
   refuse_unsupported(settings, model.shape);
+  model.attention_window = settings.find<std::uint32_t>("attention.sliding_window").value_or(0);
   model.norm_epsilon = settings.positive("attention.layer_norm_rms_epsilon");
   model.pairing = architecture.pairing;
   read_rope(settings, model);

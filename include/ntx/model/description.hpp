@@ -57,6 +57,7 @@ struct Layer {
 struct Description {
   ModelShape shape;
   float norm_epsilon = 0;
+  std::uint32_t attention_window = 0;  ///< 0 for none. Attention is always full, so no context may be longer.
   RopePairing pairing = RopePairing::adjacent;
   std::uint32_t rotated_pairs = 0;
   double rope_base = 0;

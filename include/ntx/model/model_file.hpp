@@ -53,6 +53,17 @@ struct ModelFile {
     return file;
   }
 
+  /// Refuses what this model cannot do under any budget. Call it before anything is measured.
+  void check(const Options& options) const {
+    if (options.speculation.self && description.shape.experts > 0)
+      throw UsageError{"a mixture of experts cannot draft for itself, since no layer of it stays resident"};
+    if (const std::uint32_t window = description.attention_window; window > 0 && options.context > window) {
+      throw UsageError{concat("the model attends within a sliding window of ", window,
+                              " tokens, which is not supported; the context can be at most that, not ",
+                              options.context)};
+    }
+  }
+
   template <tier::TierPolicy Policy>
   Blueprint plan(const Policy& policy, const Hardware& hardware, const Options& options, Measuring measuring) const {
     if (options.context > description.shape.trained_context) {
@@ -61,8 +72,6 @@ struct ModelFile {
     }
     if (!hardware.device.own_memory && options.cpu_share)
       options.on_note("the CPU's share means nothing without a GPU: the CPU does all the work");
-    if (options.speculation.self && description.shape.experts > 0)
-      throw UsageError{"a mixture of experts cannot draft for itself, since no layer of it stays resident"};
     if (options.batch > 0) return plan_batch(options.batch, policy, hardware, options, measuring);
     const Planner usual = planner_for(usual_batch, hardware, options);
     for (std::uint32_t batch = largest_default_batch; batch > usual_batch; batch /= 2) {

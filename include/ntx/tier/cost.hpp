@@ -17,7 +17,7 @@ struct PassTime {
 };
 
 /// A model of one plan's passes. It leaves out attention over a long context, and the GPU's arithmetic for a batch.
-/// It takes all experts to be equally likely, which is the worst case for their caches.
+/// It takes all experts to be equally likely, which leaves their caches nothing to learn.
 class PassCost {
  public:
   /// `resident` is the bytes of matrices that the plan does not cover.
