@@ -243,7 +243,7 @@ def test_a_specialised_binary_holds_only_its_own_policies(ntx, tiny):
     def parts(binary):
         symbols = execute("nm", "--demangle", binary).stdout.decode()
         kernels = {name: set(re.findall(rf"{name}_kernel<ntx::quant::(\w+)>", symbols)) for name in ("cpu", "cuda")}
-        formats = set(re.findall(r"ntx::quant::(B?F\d\d|Q\d_\w)\b", symbols))
+        formats = set(re.findall(r"ntx::quant::(B?F\d\d|I?Q\d_\w+)\b", symbols))
         return kernels, formats, set(re.findall(r"ntx::io::(Pread|Mmap|Uring|CuFile|Auto)\b", symbols))
 
     binary = ntx.folder.parent / "tests/tools/specialised"
@@ -254,6 +254,6 @@ def test_a_specialised_binary_holds_only_its_own_policies(ntx, tiny):
 
     # The same search finds the others where they are.
     kernels, formats, backends = parts(ntx.path("run"))
-    assert len(kernels["cpu"]) == len(formats) == 11
+    assert len(kernels["cpu"]) == len(formats) == 15
     assert {"Pread", "Mmap"} <= backends
     assert execute(binary, tiny).stdout.decode() == ntx.json("run", "-m", tiny, *CPU, *GREEDY)["text"]
