@@ -62,6 +62,7 @@ DEVICE_TEST(routing_edges, "routing takes the lower of equal experts, does not o
   logits[80 + 9] = std::numeric_limits<float>::quiet_NaN();
   const std::vector choices = route(rig, logits, 40, 2);
   std::vector<std::uint32_t> experts;
+  experts.reserve(choices.size());
   for (const Choice& choice : choices) experts.push_back(choice.expert);
   CHECK(experts == std::vector<std::uint32_t>{3, 7, 2, 39, 9, 0});
   CHECK(choices[1].weight == 0.5F);
@@ -104,6 +105,7 @@ std::vector<float> multiply_groups(Rig& rig, const std::vector<Matrix>& matrices
                                    std::span<const std::uint32_t> counts, std::uint32_t tile_rows) {
   const Matrix& first = matrices.front();
   std::vector<const std::byte*> weights;
+  weights.reserve(matrices.size());
   for (const Matrix& matrix : matrices) weights.push_back(rig.upload(matrix.bytes));
   std::vector<RowGroup> groups;
   std::uint32_t rows = 0;

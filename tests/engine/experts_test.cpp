@@ -119,23 +119,27 @@ void check_formats(const MakeDevice& device, double cpu_share) {
 }
 
 /// Notes what is read, and how much at once.
-struct Watched : io::Pread {
+struct Watched {
   struct Log {
     std::vector<io::Read> reads;
     std::size_t in_flight = 0;
     std::size_t most_in_flight = 0;
   };
 
+  std::uint64_t open(const std::filesystem::path& path) { return inner.open(path); }
+  std::size_t alignment() const { return inner.alignment(); }
+  static bool writes_device_memory() { return false; }
   auto submit(const io::Read& read) {
     log->reads.push_back(read);
     log->most_in_flight = std::max(log->most_in_flight, ++log->in_flight);
-    return Pread::submit(read);
+    return inner.submit(read);
   }
-  void wait(io::Ticket<Pread> ticket) {
+  void wait(io::Ticket<io::Pread> ticket) {
     --log->in_flight;
-    Pread::wait(ticket);
+    inner.wait(ticket);
   }
 
+  io::Pread inner;
   Log* log = nullptr;
 };
 
@@ -255,8 +259,8 @@ TEST_CASE("the caches fill the budget to within an expert, and loading reports o
   std::vector<std::pair<std::uint64_t, std::uint64_t>> reports;
   options.on_progress = [&](auto done, auto total) { reports.emplace_back(done, total); };
   const Engine<> engine{path, options, {}, {}, std::move(device)};
-  CHECK(observed.allocated() <= *options.vram);
-  CHECK(observed.allocated() + kib(160) > *options.vram);
+  CHECK(observed.allocated() <= options.vram);
+  CHECK(observed.allocated() + kib(160) > options.vram);
   CHECK(std::ranges::is_sorted(reports));
   CHECK(reports.front().second == reports.back().first);
 }

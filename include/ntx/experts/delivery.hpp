@@ -1,6 +1,7 @@
 // Brings one layer's waves from disk and RAM to the device, as far ahead as the rings allow.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "ntx/core/thread_pool.hpp"
@@ -86,7 +87,8 @@ class Delivery {
     const Wave& wave = waves_[sent_];
     if (wave.device_after > 0) events_.used[wave.device_after - 1].hold(Queue::copy);
     for (std::size_t job = wave.first_job; wave.way != Way::in_place && job < wave.first_job + wave.jobs; ++job) {
-      if (jobs_[job].written_back) write_back(*jobs_[job].written_back, cache_.slots(jobs_[job].id).vram);
+      if (const std::optional<ExpertId> loser = jobs_[job].written_back)
+        write_back(*loser, cache_.slots(jobs_[job].id).vram);
       send(job);
     }
     if (is_copied(wave)) events_.arrived[sent_].record(Queue::copy);

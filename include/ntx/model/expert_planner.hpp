@@ -35,6 +35,7 @@ class ExpertPlanner {
   /// One for each layer, with an expert in each row.
   std::vector<tier::Tensor> tensors() const {
     std::vector<tier::Tensor> all;
+    all.reserve(shape_.layers);
     for (std::uint32_t layer = 0; layer < shape_.layers; ++layer)
       all.push_back({concat("blk.", layer, ".experts"), layer, shape_.experts, slots_[layer].vram, shape_.used});
     return all;

@@ -151,7 +151,7 @@ class Planner {
     if (model_.embedding != model_.output) ranges.push_back(place_embedding());
     for (const Weight& vector : model_.vectors) placement_.bytes[placement_.nearest] += vector.tensor.bytes();
     if (model_.rope_divisors) placement_.bytes[placement_.nearest] += model_.rope_divisors->tensor.bytes();
-    ExpertBlueprint mixture = experts_ ? place_experts() : ExpertBlueprint{};
+    ExpertBlueprint mixture = experts_ ? place_experts(*experts_) : ExpertBlueprint{};
     const RingSizes rings{placement_.ram.ring, placement_.vram.ring - mixture.device_ring};
     return {std::move(placement_), std::move(workspace_), rings, std::move(ranges), std::move(mixture)};
   }
@@ -185,9 +185,9 @@ class Planner {
     largest_ring_ = std::max(largest_ring_, std::max(model_.shape.experts_used, 2U) * experts_->largest_slot());
   }
 
-  ExpertBlueprint place_experts() {
-    ExpertBlueprint mixture{experts_of(model_), experts_->homes(placement_.plan), placement_.vram.ring};
-    placement_.ram.weights += experts_->add_copies(mixture.homes, spare_of(placement_.ram));
+  ExpertBlueprint place_experts(const ExpertPlanner& experts) {
+    ExpertBlueprint mixture{experts_of(model_), experts.homes(placement_.plan), placement_.vram.ring};
+    placement_.ram.weights += experts.add_copies(mixture.homes, spare_of(placement_.ram));
     placement_.bytes[placement_.nearest] += placement_.resident_bytes;
     return mixture;
   }

@@ -169,7 +169,7 @@ class Transformer final : public Model {
       device_.attend(attention, attended);
       pipeline_.multiply(attended, std::array{into(residual, layer.attention_out, Store::add)});
       const Operand input = normed(rows, layer.ffn_norm);
-      mixture_ ? add_experts(index, input, route) : add_feed_forward(layer, input);
+      mixture_ ? add_experts(*mixture_, index, input, route) : add_feed_forward(layer, input);
       tap(options, index + 1, residual);
     }
   }
@@ -182,9 +182,9 @@ class Transformer final : public Model {
     pipeline_.multiply(gated, std::array{into(memory_.residual(input.rows), layer.down, Store::add)});
   }
 
-  void add_experts(std::uint32_t layer, const Operand& input, const Route& route) {
+  void add_experts(Mixture<Io>& mixture, std::uint32_t layer, const Operand& input, const Route& route) {
     const bool guess =
-        input.rows == 1 && mixture_->prefetches() && route.layers.empty() && layer + 1 < model_.shape.layers;
+        input.rows == 1 && mixture.prefetches() && route.layers.empty() && layer + 1 < model_.shape.layers;
     const Activations logits = memory_.results(guess ? 2 : input.rows, model_.shape.experts);
     const auto score = [&](const Layer& by, const Operand& rows, std::uint32_t first) {
       pipeline_.multiply(rows, std::array{Projection{.matrix = by.router, .out = logits.of_rows(first, rows.rows)}});
@@ -192,7 +192,7 @@ class Transformer final : public Model {
     score(model_.layers[layer], input, 0);
     // A layer changes the residual little, so the next router already gives nearly its final answer.
     if (guess) score(model_.layers[layer + 1], normed(1, model_.layers[layer + 1].ffn_norm), 1);
-    mixture_->add(layer, input.recipe.normalization, logits);
+    mixture.add(layer, input.recipe.normalization, logits);
   }
 
   void let_pass(const Layer& layer) {
