@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cctype>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -14,18 +13,13 @@
 #include "ntx/convert/contents.hpp"
 #include "ntx/convert/hf_pre_tokenizer.hpp"
 #include "ntx/convert/json_file.hpp"
+#include "ntx/text/spelling.hpp"
 
 namespace ntx::detail {
 
-/// Such as "<0x0A>".
-inline bool spells_a_byte(std::string_view text) {
-  const auto is_digit = [](unsigned char c) { return std::isxdigit(c) != 0; };
-  return text.size() == 6 && text.starts_with("<0x") && is_digit(text[3]) && is_digit(text[4]) && text[5] == '>';
-}
-
 /// Whether a space goes before a text. Older files mark spaces in their normaliser, and newer ones afterwards.
 inline bool prepends_space(const JsonValue& tokenizer) {
-  const std::string mark = "\u2581";
+  const std::string mark{space_mark};
   bool prepends = false;
   bool marks = false;
   for (const JsonValue& step : steps_of(tokenizer["normalizer"], "normalizers")) {

@@ -17,6 +17,7 @@
 #include "ntx/convert/hf_sentence_piece.hpp"
 #include "ntx/convert/json_file.hpp"
 #include "ntx/gguf/metadata.hpp"
+#include "ntx/text/spelling.hpp"
 
 namespace ntx::detail {
 
@@ -76,7 +77,7 @@ class HfTokenizer {
     for (const std::string& text : vocabulary.keys()) {
       const JsonValue id = vocabulary[text];
       place(id, id.as<std::uint32_t>(), text,
-            is_sentence_piece_ && spells_a_byte(text) ? GgufTokenType::byte : GgufTokenType::normal);
+            is_sentence_piece_ && parse_byte_token(text) ? GgufTokenType::byte : GgufTokenType::normal);
     }
     // transformers adds the tokens of both files.
     const JsonValue by_id = settings_["added_tokens_decoder"];

@@ -74,7 +74,7 @@ class HfWeights {
     const std::string layer = wanted.layer ? concat("model.layers.", *wanted.layer, ".") : "";
     if (wanted.is_stack()) return take_experts(layer, wanted);
     if (wanted.kind == TensorRole::Kind::router) {
-      return {{take(layer + (is_mixtral(layer) ? "block_sparse_moe" : "mlp") + ".gate.weight", wanted.shape)}};
+      return {{take(mixture_of(layer) + ".gate.weight", wanted.shape)}};
     }
     const std::string name = concat(layer, hf_module(wanted.part), wanted.suffix());
     const std::string twin = "lm_head.weight";
@@ -96,6 +96,9 @@ class HfWeights {
 
  private:
   bool is_mixtral(const std::string& layer) const { return stored_.contains(layer + "block_sparse_moe.gate.weight"); }
+  std::string mixture_of(const std::string& layer) const {
+    return layer + (is_mixtral(layer) ? "block_sparse_moe" : "mlp");
+  }
 
   std::vector<HfSource> take_experts(const std::string& layer, const TensorRole& wanted) {
     const std::uint64_t columns = wanted.shape[0];
@@ -103,7 +106,7 @@ class HfWeights {
     const std::uint64_t experts = wanted.shape[2];
     const bool is_up = wanted.part == "ffn_up";
     const bool is_down = wanted.part == "ffn_down";
-    const std::string prefix = layer + (is_mixtral(layer) ? "block_sparse_moe" : "mlp") + ".experts.";
+    const std::string prefix = mixture_of(layer) + ".experts.";
     std::vector<HfSource> sources;
     // transformers 5 can save a layer's experts as two tensors. In one, each expert's up follows its gate.
     if (const std::string fused = prefix + (is_down ? "down_proj" : "gate_up_proj"); stored_.contains(fused)) {

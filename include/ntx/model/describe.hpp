@@ -120,8 +120,8 @@ inline Description describe_model(const gguf::Header& header, std::span<const Fo
   model.shape = read_shape(settings, architecture);
   model.shape.name = printable(header.metadata.find<std::string_view>("general.name").value_or(""));
   model.shape.vocabulary = static_cast<std::uint32_t>(embedding.rows());
-  refuse_unsupported(settings, model.shape);
   model.attention_window = settings.find<std::uint32_t>("attention.sliding_window").value_or(0);
+  refuse_unsupported(settings, model);
   model.norm_epsilon = settings.positive("attention.layer_norm_rms_epsilon");
   model.pairing = architecture.pairing;
   read_rope(settings, model);

@@ -49,7 +49,8 @@ inline constexpr auto unsupported_settings = std::to_array<UnsupportedSetting>({
     {"swiglu_clamp_shexp", "clamping SwiGLU"},
 });
 
-inline void refuse_unsupported(const Settings& settings, const ModelShape& shape) {
+inline void refuse_unsupported(const Settings& settings, const Description& model) {
+  const ModelShape& shape = model.shape;
   for (const auto& [key, feature, idle] : unsupported_settings) {
     const double value = settings.find<double>(key).value_or(idle[0]);
     if (std::ranges::count(idle, value) == 0)
@@ -58,8 +59,7 @@ inline void refuse_unsupported(const Settings& settings, const ModelShape& shape
   if (settings.find<std::uint32_t>("attention.value_length").value_or(shape.head_size) != shape.head_size) {
     settings.fail("attention.value_length", "values of another size than the keys are not supported");
   }
-  if (const auto window = settings.find<std::uint32_t>("attention.sliding_window").value_or(0);
-      window != 0 && window < shape.trained_context) {
+  if (model.attention_window != 0 && model.attention_window < shape.trained_context) {
     settings.fail("attention.sliding_window", "sliding-window attention is not supported");
   }
   if (!settings.find<bool>("attention.causal").value_or(true)) {
