@@ -27,6 +27,7 @@ ntx_dep = declare_dependency(include_directories: ntx_includes, link_with: libnt
 meson.override_dependency('ntx', ntx_dep)
 install_subdir('include/ntx', install_dir: get_option('includedir'), exclude_files: ['meson.build', 'config.hpp.in'])
 import('pkgconfig').generate(libntx, description: 'Runs GGUF models that do not fit in GPU memory', extra_cflags: '-std=c++20')
+subdir('kernels/c_api')
 
 if get_option('tools') or get_option('tests')
   json_dep = dependency('nlohmann_json', include_type: 'system')

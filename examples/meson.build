@@ -1,1 +1,2 @@
 executable('generate', 'generate.cpp', dependencies: ntx_dep)
+subdir('c')

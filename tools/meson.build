@@ -1,6 +1,7 @@
 tool_dependencies = [ntx_dep, dependency('CLI11', include_type: 'system'), json_dep]
 # Parsing arguments is not worth the optimiser's time.
 light = ['optimization=1']
+subdir('hub')
 
 tool_common = static_library(
   'tool-common',
@@ -14,10 +15,12 @@ foreach name : ['batch', 'bench', 'convert', 'nvme', 'perplexity', 'plan', 'run'
   program = executable(
     'ntx-' + name,
     name + '.cpp',
-    dependencies: tool_dependencies,
+    dependencies: [tool_dependencies, model_flags_dep],
     link_with: tool_common,
     override_options: name in ['batch', 'bench', 'plan', 'run'] ? light : [],
     install: true,
   )
   programs += {name: program}
 endforeach
+
+subdir('specialised')

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <iostream>
 
+#include "common/model_flags.hpp"
 #include "common/progress_bar.hpp"
 #include "common/report.hpp"
 
@@ -43,9 +44,7 @@ EngineFlags::EngineFlags(CLI::App& app) {
     options.cache_type = name == "q8_0" ? CacheType::q8_0 : CacheType::f16;
   };
 
-  app.add_option("-m,--model", model, "A GGUF file, or any of its shards; with --io nvme, its map")
-      ->required()
-      ->type_name("FILE");
+  add_model_flags(app, model, "A GGUF file, or any of its shards; with --io nvme, its map");
   add_size("--vram", options.vram, "All that ntx may take of VRAM, such as 24G (default: what is free)");
   add_size("--ram", options.ram, "All that ntx may take of RAM (default: what is available)");
   app.add_option("-c,--ctx-size", options.context, "Tokens of context (default: 4096, or the model's if smaller)")

@@ -4,7 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=$root/build
 cache=${NTX_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ntx}
-build_packages=(g++ meson ninja-build pkg-config libpcre2-dev liburing-dev nlohmann-json3-dev libcli11-dev doctest-dev curl ca-certificates)
+build_packages=(g++ meson ninja-build pkg-config libpcre2-dev liburing-dev nlohmann-json3-dev libcli11-dev libcpp-httplib-dev libedit-dev doctest-dev curl ca-certificates)
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() {
