@@ -82,6 +82,8 @@ class Engine {
   std::vector<detail::Extent> on_disk() const;
   /// Internal: where each range of weights is, and its path to the device.
   std::span<const detail::Segment> segments() const;
+  /// Internal: serves texts that come and go, in the context that is free. The engine must outlive it.
+  detail::Scheduler scheduler(std::size_t parallel);
 
  private:
   using State = detail::EngineState<Quant, TierPolicy, IoBackend>;
@@ -118,9 +120,7 @@ Generation Engine<Q, T, I>::generate(std::string_view prompt, const GenerateOpti
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 Generation Engine<Q, T, I>::generate(std::span<const Token> prompt, const GenerateOptions& options,
                                      const TextCallback& on_text) {
-  auto& speculator = state_->speculator;
-  return detail::generate(state_->transformer, tokenizer(), speculator ? &*speculator : nullptr, prompt, options,
-                          on_text);
+  return detail::Generator{state_->transformer, tokenizer(), state_->guesser(), prompt, options, on_text}.run();
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
@@ -202,6 +202,12 @@ std::string Engine<Q, T, I>::describe_io() const {
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 std::span<const detail::Segment> Engine<Q, T, I>::segments() const {
   return state_->transformer.pipeline().segments();
+}
+
+template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
+detail::Scheduler Engine<Q, T, I>::scheduler(std::size_t parallel) {
+  truncate(0, 0);
+  return {state_->transformer, tokenizer().size(), parallel, state_->guesser()};
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>

@@ -40,6 +40,9 @@ struct EngineState {
     return detail::required_tokenizer(tokenizer, file.header.files.front());
   }
 
+  /// Null without speculation.
+  Speculator* guesser() { return speculator ? &*speculator : nullptr; }
+
   Policy policy;
   Io backend;
   ModelFile file;

@@ -5,12 +5,13 @@
 #include <cstdint>
 #include <deque>
 #include <list>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "ntx/decode/pass_scores.hpp"
+#include "ntx/speculate/speculator.hpp"
 
 namespace ntx::detail {
 
@@ -24,8 +25,10 @@ class Scheduler {
     SequenceId sequence = 0;
   };
 
-  Scheduler(Model& model, std::size_t tokens, std::size_t most_running)
+  /// With a speculator, a text that runs alone is guessed ahead. That needs sequence 0 to be empty.
+  Scheduler(Model& model, std::size_t tokens, std::size_t most_running, Speculator* speculator = nullptr)
       : model_{model},
+        speculator_{speculator},
         cache_{model.cache()},
         scores_{model, tokens},
         capacity_{cache_.free_cells()},
@@ -34,7 +37,7 @@ class Scheduler {
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler() {
     for (const Job& job : running_) cache_.truncate(job.sequence, 0);
-    for (const Retired& old : retired_) cache_.truncate(old.sequence, 0);
+    for (const SequenceId old : retired_) cache_.truncate(old, 0);
   }
 
   std::uint32_t capacity() const { return capacity_; }
@@ -47,20 +50,27 @@ class Scheduler {
   /// The text is not finished, and its prompt fits capacity().
   void add(std::size_t key, Continuation text) { waiting_.push_back({key, std::move(text)}); }
 
+  /// Drops a job, whether it runs or waits.
+  void cancel(std::size_t key) {
+    const auto is_it = [&](const Job& job) { return job.key == key; };
+    if (const auto job = std::ranges::find_if(running_, is_it); job != running_.end()) retire(*job);
+    running_.remove_if(is_it);
+    waiting_.remove_if(is_it);
+  }
+
   /// One pass. Returns the jobs that it ended.
   std::list<Job> step() {
     make_room();
     admit();
-    const std::vector<Job*> sampled = lay_out();
-    std::size_t needed = 1;
-    for (Job* job : sampled) needed = std::max(needed, job->text.sampler().best_needed(job->text.history().size()));
-    scores_.run(rows_, needed);
-    for (std::size_t row = 0; row < sampled.size(); ++row) advance(*sampled[row], row);
+    const bool alone = running_.size() == 1 && decoding(running_.front());
+    alone&& speculator_ != nullptr ? speculate(running_.front()) : share_pass();
 
     std::list<Job> ended;
     for (auto job = running_.begin(); job != running_.end();) {
       const auto current = job++;
-      if (!current->text.finished() && current->error.empty()) continue;
+      Continuation& text = current->text;
+      if (!text.finished() && text.history().size() > capacity_) text.finish(Finish::context_full);
+      if (!text.finished() && current->error.empty()) continue;
       retire(*current);
       ended.splice(ended.end(), running_, current);
     }
@@ -74,12 +84,6 @@ class Scheduler {
   static constexpr std::size_t worth_waiting_for = 16;
   static constexpr std::size_t most_retired = 64;
 
-  /// A sequence that has ended. It stays while there is room, in case another starts alike.
-  struct Retired {
-    SequenceId sequence;
-    std::vector<Token> tokens;
-  };
-
   struct Donor {
     SequenceId sequence = 0;
     std::size_t ready = 0;  // The tokens that it can share.
@@ -87,6 +91,7 @@ class Scheduler {
   };
 
   std::size_t uncomputed(const Job& job) const { return job.text.history().size() - cache_.length(job.sequence); }
+  bool decoding(const Job& job) const { return uncomputed(job) == 1 && !job.text.result().tokens.empty(); }
   std::size_t claim(const Job& job) const {
     return uncomputed(job) + std::min(job.text.tokens_left() - 1, promised_tokens);
   }
@@ -105,9 +110,9 @@ class Scheduler {
 
   /// Drops the oldest retired sequence but `spared`.
   bool evict(SequenceId spared) {
-    const auto old = std::ranges::find_if(retired_, [&](const Retired& one) { return one.sequence != spared; });
+    const auto old = std::ranges::find_if(retired_, [&](SequenceId one) { return one != spared; });
     if (old == retired_.end()) return false;
-    cache_.truncate(old->sequence, 0);
+    cache_.truncate(*old, 0);
     retired_.erase(old);
     return true;
   }
@@ -126,6 +131,7 @@ class Scheduler {
       if (!fits()) trim_retired(donor);
       if (!fits() && !running_.empty()) return cache_.truncate(job->sequence, 0);
       promised += claim(*job);
+      if (Generation& result = job->text.result(); result.tokens.empty()) result.reused_tokens = donor.ready;
       running_.splice(running_.end(), waiting_, job);
     }
   }
@@ -141,24 +147,54 @@ class Scheduler {
 
   /// The last token is always computed, for its logits.
   Donor find_donor(std::span<const Token> history) const {
+    const std::span<const Token> wanted = history.first(history.size() - 1);
     Donor donor;
-    const auto consider = [&](SequenceId sequence, std::span<const Token> tokens, bool started) {
-      const std::size_t common = common_prefix(tokens, history.first(history.size() - 1));
-      if (started || common >= cache_.length(sequence) + worth_waiting_for) donor.soon = std::max(donor.soon, common);
-      if (const std::size_t ready = std::min<std::size_t>(common, cache_.length(sequence)); ready > donor.ready)
+    const auto consider = [&](SequenceId sequence) {
+      if (const std::size_t ready = cache_.matching(sequence, wanted); ready > donor.ready)
         donor = {sequence, ready, donor.soon};
     };
-    for (const Job& job : running_)
-      consider(job.sequence, job.text.history(), job.text.result().prompt_passes > 0 && uncomputed(job) > 1);
-    for (const Retired& old : retired_) consider(old.sequence, old.tokens, false);
+    for (const Job& job : running_) {
+      const std::size_t common = common_prefix(job.text.history(), wanted);
+      const bool started = job.text.result().prompt_passes > 0 && uncomputed(job) > 1;
+      if (started || common >= cache_.length(job.sequence) + worth_waiting_for)
+        donor.soon = std::max(donor.soon, common);
+      consider(job.sequence);
+    }
+    for (const SequenceId old : retired_) consider(old);
     return donor;
   }
 
   void trim_retired(const Donor& donor) {
-    const auto old = std::ranges::find(retired_, donor.sequence, &Retired::sequence);
-    if (old == retired_.end()) return;
-    old->tokens.resize(donor.ready);
-    cache_.truncate(old->sequence, static_cast<std::uint32_t>(donor.ready));
+    if (std::ranges::count(retired_, donor.sequence) > 0)
+      cache_.truncate(donor.sequence, static_cast<std::uint32_t>(donor.ready));
+  }
+
+  void share_pass() {
+    const std::vector<Job*> sampled = lay_out();
+    std::size_t needed = 1;
+    for (Job* job : sampled) needed = std::max(needed, job->text.sampler().best_needed(job->text.history().size()));
+    scores_.run(rows_, needed);
+    for (std::size_t row = 0; row < sampled.size(); ++row) advance(*sampled[row], row);
+  }
+
+  /// The speculator works on sequence 0, so the job's cells go there and back.
+  void speculate(Job& job) {
+    while (cache_.free_cells() < model_.placement().tree_rows && evict(0)) continue;
+    const auto move = [&](SequenceId from, SequenceId to) {
+      cache_.share(from, to, cache_.length(from));
+      cache_.truncate(from, 0);
+    };
+    move(job.sequence, 0);
+    try {
+      if (std::exchange(guessed_for_, job.key) != job.key)
+        speculator_->begin(job.text.history().first(cache_.length(0)));
+      ++job.text.result().decode_passes;
+      speculator_->round(job.text, scores_);
+    } catch (...) {
+      move(0, job.sequence);
+      throw;
+    }
+    move(0, job.sequence);
   }
 
   /// Texts that are under way go first, and prompts fill the rest. Returns those whose rows want logits.
@@ -175,12 +211,12 @@ class Scheduler {
       if (rows_.size() == placement.batch || history.size() > listable) continue;
       listable -= history.size();
       Generation& result = job->text.result();
-      const bool decoding = uncomputed(*job) == 1 && !result.tokens.empty();
-      ++(decoding ? result.decode_passes : result.prompt_passes);
+      const bool decodes = decoding(*job);
+      ++(decodes ? result.decode_passes : result.prompt_passes);
       for (std::uint32_t at = cache_.length(job->sequence); at < history.size() && rows_.size() < placement.batch;
            ++at) {
         rows_.push_back({history[at], at, job->sequence, Row::no_parent, at + 1 == history.size()});
-        prompt_rows_ += decoding ? 0 : 1;
+        prompt_rows_ += decodes ? 0 : 1;
       }
       if (rows_.back().wants_logits) sampled.push_back(job);
     }
@@ -197,23 +233,24 @@ class Scheduler {
     }
     job.text.sampler().shrink();
     job.text.take(token);
-    if (!job.text.finished() && job.text.history().size() > capacity_) job.text.finish(Finish::context_full);
   }
 
   void retire(const Job& job) {
-    const std::span<const Token> held = job.text.history().first(cache_.length(job.sequence));
-    retired_.push_back({job.sequence, {held.begin(), held.end()}});
+    if (cache_.length(job.sequence) > 0) retired_.push_back(job.sequence);
     if (retired_.size() > most_retired) evict(0);
   }
 
   Model& model_;
+  Speculator* speculator_;
   KvCache& cache_;
   PassScores scores_;
   std::uint32_t capacity_;
   std::size_t most_running_;
   std::list<Job> waiting_;
   std::list<Job> running_;  // The oldest first.
-  std::deque<Retired> retired_;
+  std::deque<SequenceId>
+      retired_;  // Those that have ended. They stay while there is room, in case another starts alike.
+  std::optional<std::size_t> guessed_for_;
   std::vector<Row> rows_;
   SequenceId sequences_ = 0;
   std::size_t prompt_rows_ = 0;

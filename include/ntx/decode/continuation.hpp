@@ -48,6 +48,13 @@ class Continuation {
   Generation& result() { return result_; }
   const Generation& result() const { return result_; }
 
+  /// The output so far then follows another prompt.
+  void replace_prompt(std::span<const Token> prompt) {
+    history_.assign(prompt.begin(), prompt.end());
+    history_.insert(history_.end(), result_.tokens.begin(), result_.tokens.end());
+    sampler_ = Sampler{sampler_.settings(), prompt.size()};
+  }
+
   void take(Token token) {
     if (tokenizer_->is_end(token) && !ignore_end_) return finish(Finish::end_token);
     history_.push_back(token);

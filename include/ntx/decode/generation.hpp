@@ -21,6 +21,16 @@ struct GenerateOptions {
   std::vector<std::string> stop;  ///< The text ends before the first of these.
   bool ignore_end = false;        ///< Go on after an end token.
   bool speculate = true;          ///< If the engine has a drafter.
+
+  // The rest are for generate() alone.
+
+  /// Keeps as much of sequence 0 as the prompt starts with. On a GPU that can change the logits' last bits.
+  bool reuse_prefix = false;
+  /// Asked before every pass, those of the prompt too. True ends the generation.
+  std::function<bool()> cancelled;
+  /// Asked when the context is full, with the number of new tokens. They go on after the prompt that it returns, if
+  /// that is shorter than the last and not empty.
+  std::function<std::vector<Token>(std::size_t new_tokens)> shorter_prompt;
 };
 
 enum class Finish { end_token, stop_string, max_tokens, context_full, cancelled };
@@ -35,6 +45,7 @@ struct Generation {
   std::vector<Token> tokens;  ///< The new ones, without the end token that finished them.
   Finish finish = Finish::max_tokens;
   std::size_t prompt_tokens = 0;
+  std::size_t reused_tokens = 0;  ///< Those of the prompt that were in the KV cache already.
   std::size_t prompt_passes = 0;
   std::size_t decode_passes = 0;
   std::size_t drafted = 0;   ///< The guesses that passes checked.

@@ -57,6 +57,8 @@ class Sampler {
       require(std::abs(logit) <= 100, "a logit bias", "between -100 and 100", logit);
   }
 
+  const Sampling& settings() const { return sampling_; }
+
   /// `history` is every token so far, the prompt included; its size is the position. A logit of -infinity rules its
   /// token out. Throws Error if that leaves none, or if a logit is NaN or +infinity.
   Token sample(std::span<const float> logits, std::span<const Token> history) {

@@ -43,7 +43,8 @@ class KvCache {
   /// A batch lists the cells of each of its sequences, shared or not, and those of each of its branches.
   static std::uint64_t most_listed(std::uint64_t cells, std::uint64_t batch) { return 8 * cells + 64 * batch; }
 
-  KvCache(std::uint32_t cells, std::uint32_t batch) : most_listed_{most_listed(cells, batch)}, holders_(cells) {
+  KvCache(std::uint32_t cells, std::uint32_t batch)
+      : most_listed_{most_listed(cells, batch)}, holders_(cells), tokens_(cells) {
     for (std::uint32_t cell = cells; cell-- > 0;) free_.push_back(cell);
     list_.reserve(most_listed_);
   }
@@ -51,6 +52,15 @@ class KvCache {
   std::uint32_t length(SequenceId sequence) const {
     const auto found = sequences_.find(sequence);
     return found == sequences_.end() ? 0 : static_cast<std::uint32_t>(found->second.size());
+  }
+
+  /// How many of `tokens` a sequence starts with.
+  std::uint32_t matching(SequenceId sequence, std::span<const Token> tokens) const {
+    const auto found = sequences_.find(sequence);
+    if (found == sequences_.end()) return 0;
+    const auto token_in = [&](std::uint32_t cell) { return tokens_[cell]; };
+    return static_cast<std::uint32_t>(std::ranges::mismatch(tokens, found->second, {}, {}, token_in).in1 -
+                                      tokens.begin());
   }
 
   /// Those of branches count, since the next batch drops them.
@@ -169,6 +179,7 @@ class KvCache {
     if (extends) sequences_[row.sequence].push_back(free_.back());
     nodes_.push_back({row.sequence, position, parent, free_.back(), extends ? Kind::trunk : Kind::branch});
     holders_[free_.back()] = 1;
+    tokens_[free_.back()] = row.token;
     free_.pop_back();
   }
 
@@ -209,6 +220,7 @@ class KvCache {
 
   std::uint64_t most_listed_;
   std::vector<std::uint32_t> holders_;  // How many sequences have each cell.
+  std::vector<Token> tokens_;           // Of each cell.
   std::vector<std::uint32_t> free_;
   std::map<SequenceId, std::vector<std::uint32_t>> sequences_;
   std::vector<Node> nodes_;  // The rows of the last batch, and of those whose branches it kept.
