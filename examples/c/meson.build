@@ -1,0 +1,2 @@
+add_languages('c', native: false)
+executable('generate', 'generate.c', dependencies: ntx_c_dep)

@@ -1,0 +1,15 @@
+# Not libntx.so, which -lntx would take in place of the archive.
+exports = meson.current_source_dir() / 'exports.map'
+libntx_c = shared_library(
+  'ntx-c',
+  'functions.cpp',
+  dependencies: ntx_dep,
+  link_args: '-Wl,--version-script=' + exports,
+  link_depends: exports,
+  soversion: '1',  # ntx.h only grows, so this stays.
+  install: true,
+)
+
+ntx_c_dep = declare_dependency(include_directories: ntx_includes, link_with: libntx_c)
+meson.override_dependency('ntx-c', ntx_c_dep)
+import('pkgconfig').generate(libntx_c, description: 'The C interface of ntx, which runs GGUF models that do not fit in GPU memory')
