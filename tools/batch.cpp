@@ -4,6 +4,7 @@
 #include <iomanip>
 #include <iostream>
 
+#include "common/chat_flags.hpp"
 #include "common/options.hpp"
 #include "common/report.hpp"
 #include "common/sampling_flags.hpp"
@@ -71,13 +72,16 @@ void report(const BatchFileReport& result, const Engine<>& engine, bool json) {
                     {"peak_ram", detail::peak_ram()}});
 }
 
-void run(tool::EngineFlags& flags, const tool::SamplingFlags& sampling, const Files& files) {
+void run(tool::EngineFlags& flags, const tool::SamplingFlags& sampling, const tool::ChatFlags& chat,
+         const Files& files) {
   if (flags.json && files.output == "-") throw UsageError{"--json and -o - would both write to stdout"};
   sampling.check();
   BatchFile batch{files.input, files.output, {sampling.options, sampling.seed}};
   flags.options.callers_ram = batch.ram_needed();
+  const bool uses_chat = batch.has_messages() || chat.given();
   Engine<> engine = flags.load([&](const Planned& planned) {
-    planned.tokenizer();
+    const Tokenizer& tokenizer = planned.tokenizer();
+    if (uses_chat) chat.load(tokenizer);  // So that a missing or faulty template shows before the load.
     for (const std::string& model : batch.earlier_models()) {
       if (model != detail::model_label(planned.placement))
         flags.options.on_note("the output has results from " + detail::printable(model) + ", which are kept");
@@ -85,7 +89,8 @@ void run(tool::EngineFlags& flags, const tool::SamplingFlags& sampling, const Fi
   });
   const BatchFileReport result = [&] {
     ProgressLine line;
-    return batch.run(engine, {flags.options.logit_rows, [&](const BatchProgress& progress) { line.show(progress); }});
+    const BatchOptions options{flags.options.logit_rows, [&](const BatchProgress& progress) { line.show(progress); }};
+    return uses_chat ? batch.run(engine, chat.load(engine.tokenizer()), options) : batch.run(engine, options);
   }();
   report(result, engine, flags.json);
 }
@@ -94,11 +99,13 @@ void run(tool::EngineFlags& flags, const tool::SamplingFlags& sampling, const Fi
 
 int main(int argc, char** argv) {
   CLI::App app{
-      "Continues every prompt of a JSON Lines file, many at a time. The same command resumes a run that was stopped.",
+      "Continues every prompt or conversation of a JSON Lines file, many at a time. The same command resumes a run "
+      "that was stopped.",
       "ntx-batch"};
   tool::EngineFlags flags{app};
   tool::SamplingFlags sampling{app};
   app.get_option("--seed")->description("Seed of the requests that have none (-1: one that follows from each id)");
+  tool::ChatFlags chat{app};
   Files files;
   app.add_option("-f,--file", files.input, "The requests; - reads stdin")->required()->type_name("FILE");
   app.add_option("-o,--output", files.output, "Where the results are added; - is stdout")
@@ -107,5 +114,5 @@ int main(int argc, char** argv) {
   app.add_option("--parallel", flags.options.logit_rows = 64, "The most sequences in one pass")
       ->transform(tool::at_least(1))
       ->capture_default_str();
-  return tool::run(app, argc, argv, [&] { run(flags, sampling, files); });
+  return tool::run(app, argc, argv, [&] { run(flags, sampling, chat, files); });
 }

@@ -1,6 +1,7 @@
 // A batch from one JSON Lines file into another, which resumes where it was stopped. It needs nlohmann/json.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 #include <string>
@@ -43,23 +44,46 @@ class BatchFile {
   std::uint64_t ram_needed() const {
     constexpr std::uint64_t upkeep = 1024;  // Of a line.
     std::uint64_t bytes = 3 * output_bytes_;
-    for (const detail::RequestLine& line : lines_) {
-      // A text is held with its tokens, at about two bytes to a token.
-      const auto* const text = std::get_if<std::string>(&line.prompt);
-      bytes += upkeep + (text != nullptr ? 3 * text->size() : 3 * sizeof(Token) * std::get<1>(line.prompt).size());
-    }
+    // A text is held with its tokens, at about two bytes to a token.
+    for (const detail::RequestLine& line : lines_) bytes += upkeep + 3 * prompt_bytes(line);
     return bytes;
+  }
+
+  /// Whether any request needs a chat template.
+  bool has_messages() const {
+    return std::ranges::any_of(lines_, [](const detail::RequestLine& line) {
+      return line.error.empty() && std::holds_alternative<detail::ChatRequest>(line.prompt);
+    });
   }
 
   /// The models that gave the output's results before.
   const std::set<std::string>& earlier_models() const { return earlier_models_; }
 
-  /// Serves each request that has no result yet. Those that had an error are tried again.
+  /// Serves each request that has no result yet. Those that had an error are tried again. Messages go through the
+  /// model's chat template: without one it throws FormatError, and writes nothing.
   template <class Engine>
   BatchFileReport run(Engine& engine, const BatchOptions& options = {}) {
+    return has_messages() ? run(engine, ChatTemplate{engine.tokenizer()}, options) : serve(engine, nullptr, options);
+  }
+
+  /// The same with another template, which was made for the engine's tokenizer.
+  template <class Engine>
+  BatchFileReport run(Engine& engine, const ChatTemplate& chat, const BatchOptions& options = {}) {
+    return serve(engine, &chat, options);
+  }
+
+ private:
+  struct Work {
+    std::vector<BatchRequest> requests;
+    std::vector<const detail::RequestLine*> lines;
+  };
+
+  /// `chat` is null only if no request has messages.
+  template <class Engine>
+  BatchFileReport serve(Engine& engine, const ChatTemplate* chat, const BatchOptions& options) {
     engine.truncate(0, 0);
     BatchFileReport report;
-    const Work work = resume(engine.tokenizer(), engine.free_context(), report);
+    const Work work = resume(engine.tokenizer(), chat, engine.free_context(), report);
     const std::string model = detail::model_label(engine.placement());
     const auto write = [&](std::span<const BatchResult> results) {
       std::string text;
@@ -73,11 +97,15 @@ class BatchFile {
     return report;
   }
 
- private:
-  struct Work {
-    std::vector<BatchRequest> requests;
-    std::vector<const detail::RequestLine*> lines;
-  };
+  static std::uint64_t prompt_bytes(const detail::RequestLine& line) {
+    if (const auto* const text = std::get_if<std::string>(&line.prompt)) return text->size();
+    if (const auto* const tokens = std::get_if<std::vector<Token>>(&line.prompt)) return sizeof(Token) * tokens->size();
+    const auto& [messages, options] = std::get<detail::ChatRequest>(line.prompt);
+    // The template adds a system prompt, and some tokens around each message.
+    std::uint64_t bytes = 128 + detail::checked_chat_variables(options.variables);
+    for (const Message& message : messages) bytes += sizeof(Message) + message.content.size();
+    return bytes;
+  }
 
   static std::filesystem::path other_than(const std::filesystem::path& input, const std::filesystem::path& output) {
     if (std::error_code ignored; output != "-" && std::filesystem::equivalent(input, output, ignored))
@@ -90,17 +118,25 @@ class BatchFile {
     return error_record(line, error);
   }
 
-  static BatchRequest request_of(const detail::RequestLine& line, const Tokenizer& tokenizer, std::uint32_t room) {
+  static std::vector<Token> tokens_of(const detail::RequestLine& line, const Tokenizer& tokenizer,
+                                      const ChatTemplate* chat) {
+    if (const auto* const text = std::get_if<std::string>(&line.prompt)) return tokenizer.encode(*text);
+    if (const auto* const tokens = std::get_if<std::vector<Token>>(&line.prompt)) return *tokens;
+    const auto& [messages, options] = std::get<detail::ChatRequest>(line.prompt);
+    return chat->encode(messages, options);
+  }
+
+  static BatchRequest request_of(const detail::RequestLine& line, const Tokenizer& tokenizer, const ChatTemplate* chat,
+                                 std::uint32_t room) {
     if (!line.error.empty()) throw UsageError{line.error};
-    const auto* const text = std::get_if<std::string>(&line.prompt);
-    BatchRequest request{text != nullptr ? tokenizer.encode(*text) : std::get<1>(line.prompt), line.options};
+    BatchRequest request{tokens_of(line, tokenizer, chat), line.options};
     request.prompt.shrink_to_fit();
     static_cast<void>(detail::start_request(request, tokenizer, room));
     return request;
   }
 
   /// Finds what is left to do, and writes the errors that are known without a pass.
-  Work resume(const Tokenizer& tokenizer, std::uint32_t room, BatchFileReport& report) {
+  Work resume(const Tokenizer& tokenizer, const ChatTemplate* chat, std::uint32_t room, BatchFileReport& report) {
     const std::string content = journal_.read();
     const detail::Records records{content, journal_.name()};
     Work work;
@@ -111,7 +147,7 @@ class BatchFile {
         continue;
       }
       try {
-        work.requests.push_back(request_of(line, tokenizer, room));
+        work.requests.push_back(request_of(line, tokenizer, chat, room));
         work.lines.push_back(&line);
       } catch (const Error& error) {
         errors.push_back(count_error(line, error.what(), report));

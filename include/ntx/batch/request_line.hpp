@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "ntx/batch/json_messages.hpp"
 #include "ntx/batch/json_request.hpp"
 #include "ntx/core/hash.hpp"
 
@@ -25,11 +26,16 @@ struct BatchDefaults {
 
 namespace detail {
 
+struct ChatRequest {
+  std::vector<Message> messages;
+  ChatOptions options;
+};
+
 struct RequestLine {
   std::size_t number = 0;
   std::string id = "null";  ///< As JSON.
   std::string digest;       ///< Of its fields, whatever their order and spacing.
-  std::variant<std::string, std::vector<Token>> prompt;
+  std::variant<std::string, std::vector<Token>, ChatRequest> prompt;
   GenerateOptions options;
   std::string error;
 };
@@ -67,7 +73,11 @@ inline void read_request(std::string_view text, const BatchDefaults& defaults, R
   const nlohmann::json& id = request["id"];
   if (!id.is_string() && !id.is_number()) throw UsageError{"'id' must be given, as a string or a number"};
   line.id = id.dump();
-  if (request["prompt"].is_null()) throw UsageError{"'prompt' must be given"};
+  const auto has = [&](const char* key) { return request.contains(key) && !request[key].is_null(); };
+  if (has("prompt") == has("messages")) {
+    throw UsageError{has("prompt") ? "has both 'prompt' and 'messages'" : "'prompt' or 'messages' must be given"};
+  }
+  ChatRequest* const chat = has("messages") ? &line.prompt.emplace<ChatRequest>() : nullptr;
   for (const char* ignored : {"model", "user", "metadata", "stream"}) request.erase(ignored);
 
   line.options = defaults.options;
@@ -75,7 +85,11 @@ inline void read_request(std::string_view text, const BatchDefaults& defaults, R
   for (auto entry = request.cbegin(); entry != request.cend(); ++entry) {
     const JsonField field{entry.key(), entry.value()};
     if (field.value.is_null() || field.key == "id") continue;
-    if (field.key != "prompt") {
+    if (chat != nullptr && field.key == "messages") {
+      chat->messages = read_messages(field);
+    } else if (ChatOptions unused; apply_chat_field(field, chat != nullptr ? chat->options : unused)) {
+      if (chat == nullptr) field.fail("goes with 'messages', not with 'prompt'");
+    } else if (field.key != "prompt") {
       if (!apply_sampling_field(field, line.options))
         field.fail("is not a field of a request; data of your own can go in 'metadata'");
     } else if (field.value.is_string()) {

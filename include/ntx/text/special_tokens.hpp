@@ -38,11 +38,13 @@ class SpecialTokens {
     sorted_.erase(std::ranges::unique(sorted_, {}, bytes).begin(), sorted_.end());
   }
 
-  /// The leftmost one in `text`, and the longest of those that start there.
-  Found find(std::string_view text, const Vocabulary& vocabulary) const {
-    for (std::size_t offset = 0; offset < text.size(); ++offset) {
+  /// The leftmost one in `text` from `start` on for which `allowed(offset, token)`, and the longest of those there.
+  template <class Allowed>
+  Found find(std::string_view text, std::size_t start, const Vocabulary& vocabulary, const Allowed& allowed) const {
+    for (std::size_t offset = start; offset < text.size(); ++offset) {
       if (!first_bytes_[static_cast<unsigned char>(text[offset])]) continue;
-      const Token token = longest_prefix(text.substr(offset), vocabulary);
+      const Token token =
+          longest_prefix(text.substr(offset), vocabulary, [&](Token one) { return allowed(offset, one); });
       if (token != no_token) return {offset, token};
     }
     return {text.size(), no_token};
@@ -50,7 +52,8 @@ class SpecialTokens {
 
  private:
   /// Walks the sorted tokens like a trie: each byte of the text narrows the range.
-  Token longest_prefix(std::string_view text, const Vocabulary& vocabulary) const {
+  template <class Allowed>
+  Token longest_prefix(std::string_view text, const Vocabulary& vocabulary, const Allowed& allowed) const {
     Token longest = no_token;
     std::span<const Token> range = sorted_;
     for (std::size_t at = 0; at < text.size() && !range.empty(); ++at) {
@@ -58,7 +61,7 @@ class SpecialTokens {
       const auto same = std::ranges::equal_range(range, static_cast<unsigned char>(text[at]), {}, byte_of);
       range = {same.begin(), same.end()};
       if (!range.empty() && vocabulary.bytes(range.front()).size() == at + 1) {
-        longest = range.front();
+        if (allowed(range.front())) longest = range.front();
         range = range.subspan(1);
       }
     }

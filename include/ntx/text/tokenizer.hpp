@@ -23,6 +23,8 @@
 
 namespace ntx {
 
+class ChatTemplate;
+
 struct EncodeOptions {
   /// Starts with BOS if the model uses one, and likewise ends with EOS. A text that has it already gets no second one.
   bool add_bos = true;
@@ -30,7 +32,7 @@ struct EncodeOptions {
   bool parse_special = true;
 };
 
-/// Keeps nothing of the metadata that it was made from. Threads may share it.
+/// Does not refer to the metadata that it was made from. Threads may share it.
 class Tokenizer {
  public:
   static constexpr std::size_t most_text_bytes = gib(2);
@@ -54,25 +56,13 @@ class Tokenizer {
                                          "the output may be worse; convert the model again to mend that"));
     }
     read_end_tokens(metadata);
+    read_chat_template(metadata);
   }
 
   /// Takes any bytes, valid UTF-8 or not.
   std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const {
-    if (text.size() > most_text_bytes) {
-      throw UsageError{"cannot tokenize more than " + format_size(most_text_bytes) + " of text at once"};
-    }
-    std::vector<Token> tokens;
-    const detail::SpecialTokens& specials = options.parse_special ? specials_ : user_defined_;
-    while (!text.empty()) {
-      const auto [offset, special] = specials.find(text, vocabulary_);
-      if (offset > 0) {
-        std::visit([&, plain = text.substr(0, offset)](const auto& model) { model.encode(plain, vocabulary_, tokens); },
-                   model_);
-      }
-      if (special == detail::no_token) break;
-      tokens.push_back(special);
-      text.remove_prefix(offset + vocabulary_.bytes(special).size());
-    }
+    std::vector<Token> tokens =
+        encode_around(options.parse_special ? specials_ : user_defined_, text, [](std::size_t, Token) { return true; });
     if (options.add_bos) {
       if (added_bos_ && (tokens.empty() || tokens.front() != added_bos_)) tokens.insert(tokens.begin(), *added_bos_);
       if (added_eos_ && (tokens.empty() || tokens.back() != added_eos_)) tokens.push_back(*added_eos_);
@@ -117,10 +107,15 @@ class Tokenizer {
   std::span<const Token> end_tokens() const { return end_tokens_; }
   bool is_end(Token token) const { return std::ranges::binary_search(end_tokens_, token); }
 
+  /// The source of the model's template, for a ChatTemplate. Empty if it has none.
+  std::string_view chat_template() const { return chat_template_; }
+
   /// Flaws of the file that did not prevent loading, for the user to see.
   std::span<const std::string> warnings() const { return warnings_; }
 
  private:
+  friend ChatTemplate;
+
   using Kind = detail::TokenKind;
   using Model = std::variant<detail::Spm, detail::Bpe>;
 
@@ -132,6 +127,46 @@ class Tokenizer {
       throw UsageError{detail::concat("there is no token ", token, " in a vocabulary of ", size())};
     }
     return token;
+  }
+
+  /// Cuts out the `specials` for which `allowed(offset, token)`, and merges each run between them.
+  template <class Allowed>
+  std::vector<Token> encode_around(const detail::SpecialTokens& specials, std::string_view text,
+                                   const Allowed& allowed) const {
+    if (text.size() > most_text_bytes) {
+      throw UsageError{"cannot tokenize more than " + format_size(most_text_bytes) + " of text at once"};
+    }
+    std::vector<Token> tokens;
+    for (std::size_t start = 0; start < text.size();) {
+      const auto [offset, special] = specials.find(text, start, vocabulary_, allowed);
+      if (const std::string_view plain = text.substr(start, offset - start); !plain.empty()) {
+        std::visit([&](const auto& model) { model.encode(plain, vocabulary_, tokens); }, model_);
+      }
+      if (special == detail::no_token) break;
+      tokens.push_back(special);
+      start = offset + vocabulary_.bytes(special).size();
+    }
+    return tokens;
+  }
+
+  /// Adds no BOS or EOS, and reads a control token only where `is_trusted(offset, size)`. Some files give the markers
+  /// of turns as user-defined tokens, so those that are spelled like one count as control tokens here.
+  template <class Trusted>
+  std::vector<Token> encode_guarded(std::string_view text, const Trusted& is_trusted) const {
+    return encode_around(specials_, text, [&](std::size_t offset, Token token) {
+      const std::string_view name = vocabulary_.bytes(token);
+      const bool is_text = vocabulary_.kind(token) == Kind::user_defined && !detail::spells_a_marker(name);
+      return is_text || is_trusted(offset, name.size());
+    });
+  }
+
+  /// A model runs without one, so nothing here is an error.
+  void read_chat_template(const gguf::Metadata& metadata) {
+    try {
+      chat_template_ = metadata.find<std::string>("tokenizer.chat_template").value_or("");
+    } catch (const FormatError&) {
+      warnings_.emplace_back("tokenizer.chat_template is not a string, so the model has no chat template");
+    }
   }
 
   /// SentencePiece has customary ids for BOS and EOS, which old files do not state.
@@ -168,6 +203,7 @@ class Tokenizer {
   std::optional<Token> added_bos_;  // What encode() puts around a text.
   std::optional<Token> added_eos_;
   std::vector<Token> end_tokens_;
+  std::string chat_template_;
   std::vector<std::string> warnings_;
 };
 

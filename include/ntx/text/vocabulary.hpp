@@ -36,6 +36,12 @@ inline bool spells_an_end(std::string_view text) {
   return text.starts_with('<') && std::ranges::find(end_spellings, text) != end_spellings.end();
 }
 
+/// Whether it looks like a token that marks turns, such as `<|user|>`, and not like text, such as `<think>`.
+inline bool spells_a_marker(std::string_view text) {
+  return (text.starts_with("<|") && text.ends_with("|>")) || (text.starts_with("<｜") && text.ends_with("｜>")) ||
+         text == "<start_of_turn>" || text == "[INST]" || text == "[/INST]" || text == "<s>" || text == "</s>";
+}
+
 /// The array under `key`, which has an entry for each token. Empty if the key is missing.
 template <class T>
 std::span<const T> per_token_array(const gguf::Metadata& metadata, const char* key, std::size_t tokens) {

@@ -1,0 +1,88 @@
+// OpenAI's messages, and the fields that go with them.
+#pragma once
+
+#include <cstddef>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ntx/batch/json_request.hpp"
+#include "ntx/text/chat_template.hpp"
+
+namespace ntx::detail {
+
+/// Refuses all other fields of `object` but those that say nothing, which clients send back with an earlier answer.
+inline void allow_only(const JsonField& object, std::string_view first, std::string_view second) {
+  for (auto entry = object.value.begin(); entry != object.value.end(); ++entry) {
+    if (entry.key() == first || entry.key() == second || entry->is_null() || (entry->is_array() && entry->empty()))
+      continue;
+    JsonField{object.key + '.' + entry.key(), *entry}.fail("is not supported");
+  }
+}
+
+inline const std::string& string_member(const JsonField& object, const char* key) {
+  if (!object.value.is_object()) object.fail("must be an object");
+  const auto found = object.value.find(key);
+  if (found == object.value.end() || !found->is_string()) {
+    JsonField{object.key + '.' + key, object.value}.fail("must be given, as a string");
+  }
+  return found->get_ref<const std::string&>();
+}
+
+/// Joins them with line breaks.
+inline std::string read_text_parts(const JsonField& parts) {
+  std::string text;
+  for (std::size_t index = 0; index < parts.value.size(); ++index) {
+    const std::string name = parts.key + '[' + std::to_string(index) + ']';
+    const JsonField part{name, parts.value[index]};
+    if (const std::string& type = string_member(part, "type"); type != "text") {
+      part.fail("has the type '" + printable(type) + "', but only text is supported");
+    }
+    allow_only(part, "type", "text");
+    text.append(index > 0 ? "\n" : "").append(string_member(part, "text"));
+  }
+  return text;
+}
+
+inline Message read_message(const JsonField& message) {
+  std::string role = string_member(message, "role");
+  if (role == "developer") role = "system";
+  if (role != "system" && role != "user" && role != "assistant") {
+    message.fail("has the role '" + printable(role) +
+                 "', but only system, developer, user and assistant are supported");
+  }
+  allow_only(message, "role", "content");
+  const auto content = message.value.find("content");
+  if (content == message.value.end() || !content->is_array()) return {role, string_member(message, "content")};
+  return {role, read_text_parts({message.key + ".content", *content})};
+}
+
+/// Throws a UsageError that names what is wrong, or what cannot be honoured, such as an image or a tool call.
+inline std::vector<Message> read_messages(const JsonField& field) {
+  if (!field.value.is_array() || field.value.empty()) field.fail("must be a list of one or more messages");
+  std::vector<Message> messages;
+  for (const nlohmann::json& message : field.value) {
+    messages.push_back(read_message({field.key + '[' + std::to_string(messages.size()) + ']', message}));
+  }
+  return messages;
+}
+
+/// Returns false for a field that has nothing to do with the chat template.
+inline bool apply_chat_field(const JsonField& field, ChatOptions& options) {
+  if (field.key == "add_generation_prompt") {
+    options.add_generation_prompt = field.boolean();
+  } else if (field.key == "chat_template_kwargs") {
+    try {
+      checked_chat_variables(field.value);  // Before the copy, which recurses.
+    } catch (const UsageError& error) {
+      field.fail(concat("is refused: ", error.what()));
+    }
+    options.variables = field.value;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace ntx::detail

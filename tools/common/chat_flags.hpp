@@ -1,0 +1,55 @@
+// The flag of every tool that takes conversations.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <system_error>
+
+#include "common/tool.hpp"
+#include "ntx/text/chat_template.hpp"
+
+namespace ntx::tool {
+
+class ChatFlags {
+ public:
+  /// Adds the flag to `app`, which then parses into this object. The file is read then, and once: it may be a pipe.
+  explicit ChatFlags(CLI::App& app) {
+    app.add_option_function<std::string>(
+           "--chat-template", [this](const std::string& path) { read(path); },
+           "A Jinja template to use instead of the model's")
+        ->type_name("FILE");
+  }
+  ChatFlags(const ChatFlags&) = delete;
+  ChatFlags& operator=(const ChatFlags&) = delete;
+
+  /// That file's template, or else the model's.
+  ChatTemplate load(const Tokenizer& tokenizer) const {
+    try {
+      return path_.empty() ? ChatTemplate{tokenizer} : ChatTemplate{tokenizer, source_};
+    } catch (const FormatError& error) {
+      throw FormatError{path_.empty() ? detail::concat(error.what(), "; give a template with --chat-template FILE")
+                                      : detail::concat(path_, ": ", error.what())};
+    }
+  }
+
+  bool given() const { return !path_.empty(); }
+
+ private:
+  void read(const std::string& path) {
+    if (path.empty() || path == "-") throw UsageError{"--chat-template needs the name of a file"};
+    // A model, named by mistake, should not be read to its end. UTF-16 takes up to twice the room.
+    std::error_code unknown;
+    if (const auto size = std::filesystem::file_size(path, unknown);
+        !unknown && size > 2 * detail::jinja::most_source_bytes) {
+      throw FormatError{path + ": is too long for a chat template"};
+    }
+    source_ = read_text(path);
+    if (source_.empty()) throw FormatError{path + ": is empty"};
+    path_ = path;
+  }
+
+  std::string path_;
+  std::string source_;
+};
+
+}  // namespace ntx::tool
