@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from gguf_files import rewritten
 from programs import execute
 
 CPU = ["--device", "cpu", "-t", 1]
@@ -85,6 +86,68 @@ def test_each_result_is_what_ntx_run_gives(ntx, tiny, job):
         assert record["finish_reason"] == ("length" if alone["finish"] == "max_tokens" else "stop")
 
 
+def test_messages_go_through_the_models_template(ntx, smollm, job):
+    question = "What is the capital of France?"
+    system = "<|im_start|>system\nBe brief.<|im_end|>\n"
+    messages = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": question}]
+    prompt = f"{system}<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+    job.write([{"id": 1, "messages": messages}, {"id": 2, "prompt": prompt}])
+    ntx.json("batch", "-m", smollm("Q4_0"), *job.flags[2:], "-n", 12, "--temp", 0)
+    chat, plain = job.records()
+    assert "Paris" in chat["text"]
+    assert (chat["text"], chat["prompt_tokens"]) == (plain["text"], plain["prompt_tokens"])
+
+
+def test_a_template_from_a_pipe_takes_the_chat_fields_and_can_refuse_a_line(ntx, job):
+    template = "{{ messages[0].content or raise_exception('say something') }}{{ mood }}{{ '?' if add_generation_prompt }}"
+    hello = [{"role": "user", "content": "hello"}]
+    refused = {
+        "say something": {"messages": [{"role": "user", "content": ""}]},
+        "has both": {"messages": hello, "prompt": "a"},
+        "goes with 'messages'": {"prompt": "a", "add_generation_prompt": True},
+        "image_url": {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+        "cannot replace 'eos_token'": {"messages": hello, "chat_template_kwargs": {"eos_token": ""}},
+    }
+    served = [
+        {"messages": hello, "prompt": None},
+        {"prompt": "hello?", "messages": None},
+        {"messages": hello, "chat_template_kwargs": {"mood": "!!"}, "add_generation_prompt": False},
+        {"prompt": "hello!!"},
+    ]
+    job.write({"id": n, **fields} for n, fields in enumerate([*served, *refused.values()]))
+    flags = [*job.flags, "-n", 8, "--temp", 0, "--chat-template", "/dev/stdin"]
+    execute(ntx.path("batch"), *flags, stdin=template.encode())
+    records = job.records()
+    results = [(record["text"], record["prompt_tokens"]) for record in records[:4]]
+    assert results[0] == results[1] != results[2] == results[3]
+    for record, cause in zip(records[4:], refused, strict=True):
+        assert cause in record["error"]
+    execute(ntx.path("batch"), *flags, stdin=template.encode())
+    assert job.records() == records
+
+
+@pytest.mark.parametrize(("template", "cause"), [(None, "no chat"), (5, "no chat"), ("{% if", "line 1")])
+def test_a_model_without_a_usable_template_serves_only_prompts(ntx, job, tmp_path, template, cause):
+    ntx.json("synth", "tiny", "--type", "F16", "-o", tmp_path / "plain.gguf")
+    settings = {"tokenizer.chat_template": template}
+    job.flags[1] = rewritten(tmp_path / "plain.gguf", tmp_path / "model.gguf", settings, tokenizer=True)
+    job.write([{"id": 1, "messages": [{"role": "user", "content": "a"}]}])
+    error = job.error()
+    assert cause in error and "--chat-template" in error and job.size() == 0
+    job.write(requests(1))
+    assert job.run()["done"] == 1
+
+
+def test_a_bad_template_file_is_named(ntx, job, tmp_path):
+    job.write(requests(1))
+    file = tmp_path / "mine.jinja"
+    flags = [*job.flags, "--chat-template", file]
+    assert "mine.jinja: cannot open" in ntx.error("batch", *flags)
+    for source, cause in {"": "is empty", "a\n{{": "chat template, line 2", "a" * 10**6: "is too long"}.items():
+        file.write_text(source)
+        assert f"mine.jinja: {cause}" in ntx.error("batch", *flags)
+
+
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_results(job):
     job.write(requests(400, tokens=60))
     job.run()
@@ -130,7 +193,7 @@ def test_a_bad_line_gets_a_record_and_the_rest_go_on(job):
         b'{"id": "a", "prompt": "x"': "not valid JSON",
         b'["a"]': "not a JSON object",
         b'{"prompt": "x"}': "'id' must be given",
-        b'{"id": "b"}': "'prompt' must be given",
+        b'{"id": "b"}': "'prompt' or 'messages' must be given",
         b'{"id": "good", "prompt": "again"}': "same id as line 1",
         b'{"id": "c", "prompt": "\xff"}': "not valid JSON",
         b'{"id": "d", "prompt": "x", "max_token": 3}': "'max_token' is not a field",
