@@ -1,6 +1,8 @@
 // The Quant policy: a compile-time set of formats.
 #pragma once
 
+#include <type_traits>
+
 #include "ntx/quant/f32.hpp"
 #include "ntx/quant/format.hpp"
 
@@ -20,9 +22,26 @@ namespace quant {
 template <class S>
 concept FormatSet = requires { S::for_each(detail::IgnoreFormat{}); };
 
+}  // namespace quant
+
+namespace detail {
+
+/// The first that is neither a set nor a format, or else F32. Asked whether that is a Format, a compiler names what is
+/// missing, which it does not for a disjunction or a fold.
+template <class... Members>
+struct FirstMisfit : std::type_identity<quant::F32> {};
+
+template <class First, class... Rest>
+struct FirstMisfit<First, Rest...> : std::conditional_t<quant::FormatSet<First> || quant::Format<First>,
+                                                        FirstMisfit<Rest...>, std::type_identity<First>> {};
+
+}  // namespace detail
+
+namespace quant {
+
 /// A set of formats. A member may be a set itself, as in `Formats<All, Mine>`.
 template <class... Members>
-  requires((FormatSet<Members> || Format<Members>) && ...)
+  requires Format<typename detail::FirstMisfit<Members...>::type>
 struct Formats {
   template <class Visitor>
   static void for_each(Visitor&& visit) {
@@ -42,7 +61,7 @@ struct Formats {
 
 /// A set of formats, or one format, which stands for those that a file of that type holds.
 template <class Q>
-concept Quant = FormatSet<Q> || Format<Q>;
+concept Quant = Format<typename detail::FirstMisfit<Q>::type>;
 
 }  // namespace quant
 
