@@ -1,0 +1,1 @@
+executable('custom-policies', 'main.cpp', dependencies: ntx_dep, override_options: ['optimization=1'])
