@@ -20,22 +20,33 @@ ntx_dependencies = [
   cpp.find_library('dl', required: false),  # For io::CuFile; part of libc since glibc 2.34.
 ]
 
+subdir('kernels/configuration')
 subdir('include/ntx')
 subdir('kernels')
 
 ntx_dep = declare_dependency(include_directories: ntx_includes, link_with: libntx, dependencies: ntx_dependencies)
 meson.override_dependency('ntx', ntx_dep)
-install_subdir('include/ntx', install_dir: get_option('includedir'), exclude_files: ['meson.build', 'config.hpp.in'])
+install_subdir('include/ntx', install_dir: get_option('includedir'), exclude_files: ['meson.build', 'config.hpp.in', 'defaults.hpp.in'])
 import('pkgconfig').generate(libntx, description: 'Runs GGUF models that do not fit in GPU memory', extra_cflags: '-std=c++20')
-subdir('kernels/c_api')
+if not specialised
+  subdir('kernels/c_api')
+endif
 
-if get_option('tools') or get_option('tests')
+with_tools = get_option('tools') == 'true' or (get_option('tools') == 'auto' and not meson.is_subproject())
+with_tests = get_option('tests') == 'true' or (get_option('tests') == 'auto' and not meson.is_subproject() and not specialised)
+if with_tests and specialised
+  error('The tests need every format, policy and backend: leave out -Dquant, -Dtier and -Dio, or else -Dtests')
+endif
+
+if with_tools or with_tests
   json_dep = dependency('nlohmann_json', include_type: 'system')
 endif
-if get_option('tools')
+if with_tools
   subdir('tools')
+endif
+if with_tools and not specialised
   subdir('examples')
 endif
-if get_option('tests')
+if with_tests
   subdir('tests')
 endif

@@ -1,4 +1,4 @@
-// The general configuration, compiled once.
+// The default configuration, compiled once.
 #include "ntx/engine.hpp"
 
 template class ntx::Engine<>;

@@ -1,13 +1,22 @@
-stock_formats = [
-  'f32', 'f16', 'bf16',
-  'q4_0', 'q4_1', 'q5_0', 'q5_1', 'q8_0',
-  'q2_k', 'q3_k', 'q4_k', 'q5_k', 'q6_k',
-  'iq4_nl', 'iq4_xs',
-]
-
 # One unit for each format and device: the linker takes from the archive only those that an engine names.
-ntx_sources = files('engine.cpp', 'nvme.cpp')
+ntx_sources = files('engine.cpp')
+if with_nvme
+  ntx_sources += files('nvme.cpp')
+endif
 subdir('cpu')
 subdir('cuda')
 
-libntx = static_library('ntx', ntx_sources, include_directories: ntx_includes, dependencies: ntx_dependencies, install: true)
+# A subproject gets its parent's optimisation, which by default is none.
+library_options = ['cpp_std=c++20']
+if meson.is_subproject() and get_option('optimization') in ['0', 'g']
+  library_options += 'optimization=2'
+endif
+
+libntx = static_library(
+  'ntx',
+  ntx_sources,
+  include_directories: ntx_includes,
+  dependencies: ntx_dependencies,
+  override_options: library_options,
+  install: true,
+)

@@ -23,7 +23,7 @@ foreach name, sources : suites
   endif
 endforeach
 
-if get_option('tools')
+if with_tools
   subdir('tools')
   subdir('nvme')
 endif

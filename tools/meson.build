@@ -10,17 +10,21 @@ tool_common = static_library(
   override_options: light,
 )
 
+# These work with any Engine<>. A specialised build makes ntx-run, and the others when they are asked for.
+engine_tools = ['batch', 'bench', 'perplexity', 'run']
+general_tools = ['convert', 'nvme', 'plan', 'synth', 'tokenize']
+
 programs = {}
-foreach name : ['batch', 'bench', 'convert', 'nvme', 'perplexity', 'plan', 'run', 'synth', 'tokenize']
+foreach name : engine_tools + (specialised ? [] : general_tools)
+  wanted = name == 'run' or not specialised
   program = executable(
     'ntx-' + name,
     name + '.cpp',
     dependencies: [tool_dependencies, model_flags_dep],
     link_with: tool_common,
     override_options: name in ['batch', 'bench', 'plan', 'run'] ? light : [],
-    install: true,
+    build_by_default: wanted,
+    install: wanted,
   )
   programs += {name: program}
 endforeach
-
-subdir('specialised')

@@ -10,15 +10,16 @@
 #include <vector>
 
 #include "ntx/batch/batch.hpp"
+#include "ntx/defaults.hpp"
 #include "ntx/engine_state.hpp"
-#include "ntx/io/auto.hpp"
 #include "ntx/speculate/generate.hpp"
-#include "ntx/tier/auto.hpp"
 
 namespace ntx {
 
 /// One thread at a time may use an engine. After an exception from a pass it can be used again.
-template <quant::Quant Quant = quant::All, tier::TierPolicy TierPolicy = tier::Auto, io::IoBackend IoBackend = io::Auto>
+/// The defaults are quant::All, tier::Auto and io::Auto, unless the build's options name others.
+template <quant::Quant Quant = detail::DefaultQuant, tier::TierPolicy TierPolicy = detail::DefaultTier,
+          io::IoBackend IoBackend = detail::DefaultIo>
 class Engine {
  public:
   /// Loads a GGUF file, or the shards that it is one of. The file and the budgets are checked before any weight is

@@ -8,3 +8,10 @@ configure_file(
   },
   install_dir: get_option('includedir') / 'ntx',
 )
+
+configure_file(
+  input: 'defaults.hpp.in',
+  output: 'defaults.hpp',
+  configuration: engine_defaults,
+  install_dir: get_option('includedir') / 'ntx',
+)

@@ -2,6 +2,6 @@ ntx_sources += files('attention.cpp', 'device.cpp', 'instruction_set.cpp', 'mult
 if host_machine.cpu_family() == 'x86_64'
   ntx_sources += files('avx2/set.cpp', 'avx512/set.cpp')
 endif
-foreach format : stock_formats
+foreach format : built_formats
   ntx_sources += files('formats' / format + '.cpp')
 endforeach

@@ -7,13 +7,16 @@ if get_option('werror')
   nvcc_flags += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif
 
-# Not Meson's CUDA language, which before 1.4 ignores the headers of .cu files.
+# Not Meson's CUDA language, which before 1.4 ignores the headers of .cu files. Parent projects use nvcc_command too.
 ccache = find_program('ccache', required: false)
 nvcc_command = (ccache.found() ? [ccache] : []) + [nvcc, nvcc_flags]
 nvcc_command += ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
 
-cuda_units = ['device', 'rows', 'half_rows', 'attention', 'ranking', 'routing', 'nvme_queue']
-foreach format : stock_formats
+cuda_units = ['device', 'rows', 'half_rows', 'attention', 'ranking', 'routing']
+if with_nvme
+  cuda_units += 'nvme_queue'
+endif
+foreach format : built_formats
   cuda_units += 'formats' / format
 endforeach
 foreach unit : cuda_units

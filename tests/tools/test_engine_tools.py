@@ -237,23 +237,3 @@ def test_a_truncated_or_foreign_file_is_named(ntx, tiny, tmp_path):
             message = ntx.error(tool, "-m", path, *flags)
             assert str(path) in message
             assert cause in message
-
-
-def test_a_specialised_binary_holds_only_its_own_policies(ntx, tiny):
-    def parts(binary):
-        symbols = execute("nm", "--demangle", binary).stdout.decode()
-        kernels = {name: set(re.findall(rf"{name}_kernel<ntx::quant::(\w+)>", symbols)) for name in ("cpu", "cuda")}
-        formats = set(re.findall(r"ntx::quant::(B?F\d\d|I?Q\d_\w+)\b", symbols))
-        return kernels, formats, set(re.findall(r"ntx::io::(Pread|Mmap|Uring|CuFile|Auto)\b", symbols))
-
-    binary = ntx.folder.parent / "tests/tools/specialised"
-    kernels, formats, backends = parts(binary)
-    assert kernels["cpu"] == formats == {"F32", "Q8_0"}
-    assert kernels["cuda"] in (formats, set())
-    assert backends == {"Pread"}
-
-    # The same search finds the others where they are.
-    kernels, formats, backends = parts(ntx.path("run"))
-    assert len(kernels["cpu"]) == len(formats) == 15
-    assert {"Pread", "Mmap"} <= backends
-    assert execute(binary, tiny).stdout.decode() == ntx.json("run", "-m", tiny, *CPU, *GREEDY)["text"]

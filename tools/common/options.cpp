@@ -8,6 +8,52 @@
 #include "common/report.hpp"
 
 namespace ntx::tool {
+namespace {
+
+/// A flag that chooses among `names` at run time, unless the build's option of the same name has chosen already.
+void add_choice(CLI::App& app, const std::string& option, std::string& choice, const std::vector<std::string>& names,
+                const char* help) {
+  const std::string built = choice;
+  // nvme-gpu is a setting of the backend nvme.
+  const auto option_for = [](const std::string& name) { return name.substr(0, name.find('-')); };
+  const auto set = [=, &choice](const std::string& name) {
+    if (name == "auto") return;
+    if (built != "auto" && option_for(name) != built) {
+      throw UsageError{detail::concat("--", option, ": this build has only ", built, "; for ", name, ", build with -D",
+                                      option, "=", option_for(name))};
+    }
+    choice = name;
+  };
+  const std::string only = built == "auto" ? "" : "; this build has only " + built;
+  app.add_option_function<std::string>("--" + option, set, help + only)->check(CLI::IsMember(names));
+}
+
+// Templates, so that a specialised build compiles none of the others.
+
+template <class Policy>
+Policy make_policy(const std::string& name) {
+  if constexpr (std::same_as<Policy, tier::Auto>) {
+    if (name == "resident") return tier::Resident{};
+    if (name == "streaming") return tier::Streaming{};
+  }
+  return {};
+}
+
+template <class Backend>
+Backend make_backend(const std::string& name) {
+  if constexpr (std::same_as<Backend, io::Auto>) {
+    if (name == "pread") return io::Pread{};
+    if (name == "mmap") return io::Mmap{};
+    if (name == "uring") return io::Uring{};
+    if (name == "cufile") return io::CuFile{};
+  }
+  if constexpr (std::constructible_from<Backend, io::Nvme>) {
+    if (name.starts_with("nvme")) return io::Nvme{{.gpu_driven = name == "nvme-gpu"}};
+  }
+  return Backend{};
+}
+
+}  // namespace
 
 EngineFlags::EngineFlags(CLI::App& app) {
   const auto add_size = [&](const std::string& flag, std::optional<std::uint64_t>& size, const char* help) {
@@ -59,10 +105,8 @@ EngineFlags::EngineFlags(CLI::App& app) {
       ->transform(at_least(0));
   app.add_option_function<std::string>("--device", set_device, "Where to compute")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  app.add_option("--tier", tier_, "How to place the weights")
-      ->check(CLI::IsMember({"auto", "adaptive", "resident", "streaming"}));
-  app.add_option("--io", io_, "How to read the files")
-      ->check(CLI::IsMember({"auto", "pread", "mmap", "uring", "cufile", "nvme", "nvme-gpu"}));
+  add_choice(app, "tier", tier_, {"auto", "adaptive", "resident", "streaming"}, "How to place the weights");
+  add_choice(app, "io", io_, {"auto", "pread", "mmap", "uring", "cufile", "nvme", "nvme-gpu"}, "How to read the files");
   app.add_option_function<std::string>("--cpu-share", set_share,
                                        "The part of the RAM tier that the CPU multiplies beside the GPU")
       ->type_name("auto|0..1");
@@ -99,20 +143,9 @@ void EngineFlags::add_speculation(CLI::App& app) {
       ->transform(at_least(0));
 }
 
-tier::Auto EngineFlags::policy() const {
-  if (tier_ == "resident") return tier::Resident{};
-  if (tier_ == "streaming") return tier::Streaming{};
-  return {};
-}
+detail::DefaultTier EngineFlags::policy() const { return make_policy<detail::DefaultTier>(tier_); }
 
-io::Auto EngineFlags::backend() const {
-  if (io_ == "pread") return io::Pread{};
-  if (io_ == "mmap") return io::Mmap{};
-  if (io_ == "uring") return io::Uring{};
-  if (io_ == "cufile") return io::CuFile{};
-  if (!reads_paths()) return io::Nvme{{.gpu_driven = io_ == "nvme-gpu"}};
-  return {};
-}
+detail::DefaultIo EngineFlags::backend() const { return make_backend<detail::DefaultIo>(io_); }
 
 Engine<> EngineFlags::load(const std::function<void(const Planned&)>& check) const {
   Options checking = options;

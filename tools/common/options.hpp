@@ -18,8 +18,8 @@ class EngineFlags {
   /// For tools that decode one text at a time.
   void add_speculation(CLI::App& app);
 
-  tier::Auto policy() const;
-  io::Auto backend() const;
+  detail::DefaultTier policy() const;
+  detail::DefaultIo backend() const;
   bool reads_paths() const { return !io_.starts_with("nvme"); }
   /// Loads the model, and shows the plan and the progress on stderr. `check` may refuse before the long part.
   Engine<> load(const std::function<void(const Planned&)>& check) const;
@@ -29,8 +29,8 @@ class EngineFlags {
   bool json = false;
 
  private:
-  std::string tier_ = "auto";
-  std::string io_ = "auto";
+  std::string tier_{detail::tier_option};
+  std::string io_{detail::io_option};
 };
 
 }  // namespace ntx::tool

@@ -11,6 +11,7 @@
 #include "ntx/gguf/reader.hpp"
 #include "ntx/io/drive.hpp"
 #include "ntx/model/describe.hpp"
+#include "ntx/model/left_out_formats.hpp"
 #include "ntx/model/machine.hpp"
 #include "ntx/model/planner.hpp"
 #include "ntx/quant/sets.hpp"
@@ -41,6 +42,7 @@ struct ModelFile {
   static ModelFile open(Io& io, const std::filesystem::path& path) {
     ModelFile file{
         bind_formats<FileFormats<Quant>>(), gguf::read_header(io, path, quant::layouts_of<FileFormats<Quant>>()), {}};
+    if constexpr (std::same_as<Quant, DefaultQuant> && !left_out_formats.empty()) refuse_left_out_formats(file.header);
     file.description = describe_model(file.header, file.formats);
     // Reads into VRAM have no room to run far ahead, and those of experts cannot.
     if (!io.writes_device_memory() && file.description.shape.experts == 0)
