@@ -1,24 +1,14 @@
 // ntx-convert: makes a GGUF file of a publisher's safetensors folder.
-#include "ntx/convert/convert.hpp"
-
-#include <map>
 #include <string>
 
+#include "common/convert_types.hpp"
 #include "common/progress_bar.hpp"
 #include "common/tool.hpp"
 #include "common/written_model.hpp"
 #include "ntx/core/stopwatch.hpp"
-#include "ntx/quant/q4_0.hpp"
-#include "ntx/quant/q8_0.hpp"
 
 int main(int argc, char** argv) {
   using namespace ntx;
-  const std::map<std::string, decltype(&convert::from_safetensors<quant::F16>)> converters{
-      {"F16", convert::from_safetensors<quant::F16>},
-      {"BF16", convert::from_safetensors<quant::BF16>},
-      {"Q8_0", convert::from_safetensors<quant::Q8_0>},
-      {"Q4_0", convert::from_safetensors<quant::Q4_0, quant::Q8_0>}};
-
   CLI::App app{"Converts a Llama, Mistral, Mixtral or Qwen model from a safetensors folder to a GGUF file.",
                "ntx-convert"};
   std::string folder;
@@ -29,14 +19,14 @@ int main(int argc, char** argv) {
   app.add_option("folder", folder, "Holds config.json, tokenizer.json and the safetensors files")->required();
   app.add_option("-o,--output", output, "The file to write")->required();
   app.add_option("--type", type, "The format of the matrices")
-      ->transform(CLI::IsMember(converters, CLI::ignore_case))
+      ->transform(CLI::IsMember(tool::convert_types, CLI::ignore_case))
       ->capture_default_str();
   app.add_option("-t,--threads", options.threads, "Threads (default: all cores)")->check(CLI::Range(1, 1024));
   app.add_flag("--json", json, "Print the file, its size and its tensor types as JSON");
 
   return tool::run(app, argc, argv, [&] {
     const detail::Stopwatch clock;
-    const gguf::Header written = converters.at(type)(folder, output, options);
+    const gguf::Header written = tool::convert_types.at(type).convert(folder, output, options);
     (json ? tool::print_json : tool::print_summary)(tool::summarise(written, clock.seconds()));
   });
 }

@@ -28,3 +28,8 @@ foreach name : engine_tools + (specialised ? [] : general_tools)
   )
   programs += {name: program}
 endforeach
+
+if fetch_dep.found()
+  executable('ntx-fetch', 'fetch.cpp', dependencies: [tool_dependencies, fetch_dep], link_with: tool_common,
+             override_options: light, install: true)
+endif

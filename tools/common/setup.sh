@@ -4,7 +4,9 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=$root/build
 cache=${NTX_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ntx}
-build_packages=(g++ meson ninja-build pkg-config libpcre2-dev liburing-dev nlohmann-json3-dev libcli11-dev libcpp-httplib-dev libedit-dev doctest-dev curl ca-certificates)
+build_packages=(g++ meson ninja-build pkg-config libpcre2-dev liburing-dev nlohmann-json3-dev libcli11-dev libcpp-httplib-dev libssl-dev libedit-dev doctest-dev ca-certificates)
+# Any flavour of libcurl will do, and installing this one would remove another.
+pkg-config --exists libcurl 2>/dev/null || build_packages+=(libcurl4-openssl-dev)
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() {
@@ -32,24 +34,28 @@ install_packages() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+configure_ntx() {
+  if [[ -f $build/build.ninja ]]; then
+    ninja -C "$build" build.ninja >&2
+    return
+  fi
+  command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]] ||
+    say "No nvcc was found, so ntx will use the CPU. For a GPU, install the CUDA Toolkit, delete build/ and run this again."
+  meson setup "$build" "$root" >&2
+}
+
 # Builds the named targets.
 build_ntx() {
-  if [[ ! -f $build/build.ninja ]]; then
-    command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]] ||
-      say "No nvcc was found, so ntx will use the CPU. For a GPU, install the CUDA Toolkit, delete build/ and run this again."
-    meson setup "$build" "$root" >&2
-  fi
   say "Building"
   ninja -C "$build" -j "$(nproc)" "$@" >&2
 }
 
-# Downloads SmolLM2-SIZE-Instruct (135M or 360M) into the cache, checks it, and prints its folder.
-fetch_smollm() {
-  local name=SmolLM2-$1-Instruct sum file
+# Downloads the safetensors that the tests convert, which -hf would not keep, checks them, and prints their folder.
+fetch_test_model() {
+  local name=SmolLM2-135M-Instruct sum file
   local folder=$cache/models/$name
   mkdir -p "$folder"
   while read -r sum file; do
-    file=${file#*/}
     [[ -f $folder/$file ]] && sha256sum --status -c <<<"$sum  $folder/$file" && continue
     say "Downloading $name/$file"
     # An interrupted download goes on where it stopped, unless it was whole already.
@@ -63,6 +69,6 @@ fetch_smollm() {
       die "$name/$file does not have the expected checksum; run this again to download it afresh"
     fi
     mv "$folder/$file.part" "$folder/$file"
-  done < <(grep -F "$name/" "$root/tools/common/models.sha256")
+  done <"$root/tools/common/models.sha256"
   printf '%s\n' "$folder"
 }

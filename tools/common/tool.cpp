@@ -5,11 +5,31 @@
 #include <iostream>
 #include <limits>
 #include <new>
+#include <utility>
+#include <vector>
 
 #include "ntx/config.hpp"
 #include "ntx/core/error.hpp"
 
 namespace ntx::tool {
+namespace {
+
+/// In reverse, as CLI11 takes them. It would read llama.cpp's -hf as -h -f, so that becomes --hf-repo, except as a
+/// value.
+std::vector<std::string> arguments_for(const CLI::App& app, int argc, char** argv) {
+  std::vector<std::string> arguments;
+  bool is_value = false;
+  for (int i = 1; i < argc; ++i) {
+    std::string& argument = arguments.emplace_back(argv[i]);
+    if (std::exchange(is_value, false) || !argument.starts_with('-')) continue;
+    if (argument == "-hf" || argument.starts_with("-hf=")) argument.replace(0, 3, "--hf-repo");
+    const CLI::Option* const option = app.get_option_no_throw(argument);
+    is_value = option != nullptr && option->get_items_expected_min() > 0;
+  }
+  return {arguments.rbegin(), arguments.rend()};
+}
+
+}  // namespace
 
 int run(CLI::App& app, int argc, char** argv, const std::function<void()>& body) {
   const auto fail = [&](const std::string& message, int status) {
@@ -18,12 +38,14 @@ int run(CLI::App& app, int argc, char** argv, const std::function<void()>& body)
   };
   try {
     app.set_version_flag("--version", std::string{version});
-    app.parse(argc, argv);
+    app.parse(arguments_for(app, argc, argv));
     body();
     if (!std::cout.flush()) return fail("cannot write the output: " + detail::errno_text(errno), 1);
     return 0;
   } catch (const CLI::Success& request) {
     return app.exit(request);
+  } catch (const CLI::RuntimeError& explained) {
+    return explained.get_exit_code();  // A child process has said why.
   } catch (const CLI::ParseError& error) {
     return fail(detail::concat(error.what(), " (see --help)"), 2);
   } catch (const UsageError& error) {

@@ -1,0 +1,129 @@
+// Which of a repository's GGUF files a QUANT means.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "hub/remote_file.hpp"
+#include "hub/strings.hpp"
+#include "ntx/gguf/metadata.hpp"
+#include "ntx/gguf/shards.hpp"
+
+namespace ntx::tool::hub {
+
+/// Whether a word in upper case starts as the names of formats do.
+inline bool starts_like_format(std::string_view word) {
+  const auto is_followed_by_digit = [&](std::string_view start) {
+    return word.starts_with(start) && word.find_first_of("0123456789") == start.size();
+  };
+  return std::ranges::any_of(std::array{"Q", "IQ", "TQ", "F", "FP", "BF", "MXFP"}, is_followed_by_digit);
+}
+
+/// The last word of `path` that names a format, in upper case. It is empty if none does.
+inline std::string format_in(const std::string& path) {
+  std::string format;
+  for (const std::string& word : split(upper(path), "/-. ")) {
+    std::string_view rest = word;
+    while (!starts_like_format(rest) && contains(rest, "_")) rest.remove_prefix(rest.find('_') + 1);
+    if (starts_like_format(rest)) format = rest;
+  }
+  return format;
+}
+
+/// An underscore joins, as in Q4_K_M, except before a format, as in model_q4_0.
+inline bool has_word(const std::string& path, const std::string& word) {
+  const std::string text = upper("/" + path + "/");
+  const std::string wanted = upper(word);
+  for (std::size_t at = text.find(wanted, 1); at != std::string::npos; at = text.find(wanted, at + 1)) {
+    const char before = text[at - 1];
+    const char after = text[at + wanted.size()];
+    const bool starts = !is_alphanumeric(before) && (before != '_' || starts_like_format(wanted));
+    if (starts && !is_alphanumeric(after) && after != '_') return true;
+  }
+  return false;
+}
+
+/// The models among a repository's GGUF files. Each goes by the path of its file, or of its first shard.
+class GgufModels {
+ public:
+  GgufModels(std::string repository, const Listing& files) : repository_{std::move(repository)}, files_{files} {
+    for (const RemoteFile& file : files) {
+      if (!is_model(upper(file.path))) continue;
+      const auto shard = detail::ShardName::parse(file.path);
+      models_.insert(shard ? shard->path_of(0).string() : file.path);
+    }
+  }
+
+  bool empty() const { return models_.empty(); }
+
+  /// The best comes first: the plainest name, which puts Q4_K_M before UD-Q4_K_M, and a whole file before shards.
+  std::vector<std::string> matching(const std::string& quant) const {
+    if (quant.empty()) return defaults();
+    if (models_.contains(quant)) return {quant};
+    std::vector<std::string> found;
+    std::ranges::copy_if(models_, std::back_inserter(found), [&](const auto& path) { return has_word(path, quant); });
+    const auto rank = [&](const std::string& path) {
+      const bool is_other_format = starts_like_format(upper(quant)) && format_in(path) != upper(quant);
+      return std::tuple{is_other_format, contains(upper(path), "IMATRIX"), path.size()};
+    };
+    std::ranges::stable_sort(found, {}, rank);
+    return found;
+  }
+
+  /// The error for a QUANT that matches nothing.
+  Error lack_of(const std::string& quant) const {
+    std::map<std::string, int> uses;
+    for (const std::string& path : models_) ++uses[format_in(path)];
+    std::set<std::string> names;
+    for (const std::string& path : models_) {
+      const std::string format = format_in(path);
+      names.insert(detail::printable(format.empty() || uses[format] > 1 ? path : format));
+    }
+    return Error{detail::concat(repository_, " has no ", quant.empty() ? "usual format" : quant,
+                                "; add one of these as ", repository_, ":QUANT: ", join(names, ", "))};
+  }
+
+  Listing files_of(const std::string& model) const {
+    const auto shards = detail::ShardName::parse(model);
+    Listing chosen;
+    for (std::uint32_t shard = 0; shard < (shards ? shards->count : 1); ++shard) {
+      const std::string path = shards ? shards->path_of(shard).string() : model;
+      const RemoteFile* const file = find_file(files_, path);
+      if (file == nullptr) throw FormatError{repository_ + " lacks the shard " + detail::printable(path)};
+      chosen.push_back(*file);
+    }
+    return chosen;
+  }
+
+ private:
+  /// Not a vision projector or an importance matrix. A model that was quantised with the latter may say so in its name.
+  static bool is_model(const std::string& path) {
+    const std::string name = path.substr(path.rfind('/') + 1);
+    if (!name.ends_with(".GGUF") || contains(path, "MMPROJ")) return false;
+    return !contains(name, "IMATRIX") || (contains(format_in(name), "Q") && !name.starts_with("IMATRIX"));
+  }
+
+  std::vector<std::string> defaults() const {
+    // Upwards from four bits, then downwards, and floats last. ntx runs all of these.
+    for (const char* format :
+         {"Q4_K_M", "Q4_K", "Q4_K_S", "IQ4_XS", "IQ4_NL", "Q4_0",   "Q4_1", "Q5_K_M", "Q5_K", "Q5_K_S", "Q5_0",
+          "Q5_1",   "Q6_K", "Q8_0",   "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K", "BF16",   "F16",  "FP16",   "F32"}) {
+      if (auto found = matching(format); !found.empty()) return found;
+    }
+    if (models_.size() == 1) return {*models_.begin()};
+    return {};
+  }
+
+  std::string repository_;
+  const Listing& files_;
+  std::set<std::string> models_;
+};
+
+}  // namespace ntx::tool::hub

@@ -1,0 +1,22 @@
+// What a download asks of the converter. Only conversion.cpp compiles that.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace ntx::tool::hub {
+
+/// The names of ntx-convert's types, one of which each `type` below is.
+std::vector<std::string> conversion_types();
+
+/// Throws unless config.json describes a model that can be converted. Returns roughly the size of the result.
+std::uint64_t check_config(const std::filesystem::path& folder, const std::string& type);
+
+/// Throws unless the tokenizer can be converted.
+void check_tokenizer(const std::filesystem::path& folder);
+
+void convert_folder(const std::filesystem::path& folder, const std::string& type, const std::filesystem::path& output);
+
+}  // namespace ntx::tool::hub

@@ -1,0 +1,81 @@
+// A download on its way: it grows at its end, outlives the process, and gets its name once its checksum is right.
+#pragma once
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "common/progress_bar.hpp"
+#include "hub/remote_file.hpp"
+#include "ntx/core/file.hpp"
+
+namespace ntx::tool::hub {
+
+/// Returns the file's size.
+inline std::uint64_t add_file(Checksum& checksum, const std::filesystem::path& path) {
+  const detail::InputFile file{path};
+  ProgressBar progress{"checking"};
+  std::string buffer(mib(1), '\0');
+  for (std::uint64_t done = 0; done < file.size();) {
+    file.read(done, std::as_writable_bytes(std::span{buffer}));
+    const std::uint64_t count = file.available(done, buffer.size());
+    checksum.add({buffer.data(), count});
+    progress(done += count, file.size());
+  }
+  return file.size();
+}
+
+class PartialFile {
+ public:
+  /// Goes on from what `path` holds.
+  PartialFile(std::filesystem::path path, const RemoteFile& file)
+      : path_{std::move(path)},
+        fd_{::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)},
+        checksum_{file} {
+    if (!fd_) fail("cannot create");
+    size_ = add_file(checksum_, path_);
+  }
+
+  std::uint64_t size() const { return size_; }
+
+  void append(std::string_view bytes) {
+    checksum_.add(bytes);
+    while (!bytes.empty()) {
+      const ssize_t count = ::write(fd_.get(), bytes.data(), bytes.size());
+      if (count < 0 && errno == EINTR) continue;
+      if (count == 0) errno = ENOSPC;
+      if (count <= 0) fail("cannot write");
+      size_ += static_cast<std::uint64_t>(count);
+      bytes.remove_prefix(static_cast<std::size_t>(count));
+    }
+  }
+
+  /// False if the checksum is wrong, and then the file is gone.
+  [[nodiscard]] bool publish(const std::filesystem::path& target) {
+    if (!checksum_.matches()) {
+      if (::unlink(path_.c_str()) != 0) fail("cannot remove");
+      return false;
+    }
+    if ((::fdatasync(fd_.get()) != 0 && errno != EINVAL) || ::close(fd_.release()) != 0) fail("cannot write");
+    if (::rename(path_.c_str(), target.c_str()) != 0) fail("cannot rename");
+    return true;
+  }
+
+ private:
+  [[noreturn]] void fail(std::string_view action) const {
+    const int code = errno;
+    throw IoError{detail::concat(path_.string(), ": ", action, ": ", detail::errno_text(code))};
+  }
+
+  std::filesystem::path path_;
+  detail::Descriptor fd_;
+  Checksum checksum_;
+  std::uint64_t size_ = 0;
+};
+
+}  // namespace ntx::tool::hub
