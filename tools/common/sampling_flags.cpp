@@ -1,6 +1,7 @@
 #include "common/sampling_flags.hpp"
 
 #include <charconv>
+#include <random>
 
 #include "ntx/text/text_stream.hpp"
 
@@ -30,6 +31,12 @@ SamplingFlags::SamplingFlags(CLI::App& app) {
   add("--frequency-penalty", sampling.frequency_penalty, "Taken off it for each time");
   app.add_option("-r,--stop", options.stop, "Stop before this text; may be repeated")->allow_extra_args(false);
   app.add_flag("--ignore-eos", options.ignore_end, "Go on after an end token");
+}
+
+GenerateOptions SamplingFlags::seeded() const {
+  GenerateOptions result = options;
+  result.sampling.seed = seed ? *seed : std::random_device{}();
+  return result;
 }
 
 void SamplingFlags::check() const {

@@ -20,6 +20,9 @@ class SamplingFlags {
   /// Throws for a value out of range, so that it shows before the model is loaded.
   void check() const;
 
+  /// With the seed that was given, or a new one each time.
+  GenerateOptions seeded() const;
+
   GenerateOptions options;
   std::optional<std::uint64_t> seed;  ///< Nothing if the tool is to choose.
 };

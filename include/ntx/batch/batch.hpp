@@ -51,13 +51,14 @@ using BatchCallback = std::function<void(std::span<const BatchResult>)>;
 namespace detail {
 
 /// Throws what keeps a request from being served.
-inline Continuation start_request(const BatchRequest& request, const Tokenizer& tokenizer, std::uint32_t room) {
+inline Continuation start_request(const BatchRequest& request, const Tokenizer& tokenizer, std::uint32_t room,
+                                  TextCallback on_text = {}) {
   check_prompt(request.prompt.size(), room);
   for (const Token token : request.prompt) {
     if (token < 0 || static_cast<std::size_t>(token) >= tokenizer.size())
       throw UsageError{concat("token ", token, " is outside the vocabulary of ", tokenizer.size())};
   }
-  return {tokenizer, request.prompt, request.options};
+  return {tokenizer, request.prompt, request.options, std::move(on_text)};
 }
 
 /// The given order, except that requests which share a long prefix come together, so that it is still in the cache.

@@ -50,6 +50,14 @@ struct JsonField {
       fail("must be a string or a list of strings");
     return value.get<std::vector<std::string>>();
   }
+  /// For a prompt that is not a string.
+  std::vector<Token> tokens() const {
+    if (!value.is_array() || !std::all_of(value.begin(), value.end(), [](const auto& one) { return one.is_number(); }))
+      fail("must be a string or a list of token ids");
+    std::vector<Token> ids;
+    for (const nlohmann::json& id : value) ids.push_back(JsonField{key, id}.whole(0));
+    return ids;
+  }
   std::vector<ScoredToken> biases() const {
     if (!value.is_object()) fail("must be an object");
     std::vector<ScoredToken> biases;
@@ -64,6 +72,10 @@ struct JsonField {
     return biases;
   }
 };
+
+inline const char* finish_reason(Finish finish) {
+  return finish == Finish::end_token || finish == Finish::stop_string ? "stop" : "length";
+}
 
 /// Returns false for a field that has nothing to do with sampling. Throws for one that cannot be honoured.
 inline bool apply_sampling_field(const JsonField& field, GenerateOptions& options) {

@@ -34,9 +34,8 @@ inline std::string model_label(const Placement& placement) {
 }
 
 inline std::string result_record(const RequestLine& request, const Generation& result, const std::string& model) {
-  const bool stopped = result.finish == Finish::end_token || result.finish == Finish::stop_string;
   return record_line(request, {{"text", result.text},
-                               {"finish_reason", stopped ? "stop" : "length"},
+                               {"finish_reason", finish_reason(result.finish)},
                                {"prompt_tokens", result.prompt_tokens},
                                {"completion_tokens", result.tokens.size()},
                                {"seed", request.options.sampling.seed},

@@ -1,0 +1,68 @@
+// A chat with a model, turn by turn. It needs nlohmann/json.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ntx/decode/generation.hpp"
+#include "ntx/text/chat_template.hpp"
+
+namespace ntx {
+
+struct Reply {
+  Generation generation;
+  std::size_t dropped_turns = 0;  ///< The oldest questions, each with its answer, that were forgotten to make room.
+};
+
+class Conversation {
+ public:
+  /// Without a `system` prompt, the template's own applies.
+  explicit Conversation(ChatTemplate chat_template, std::string system = {}, ChatOptions options = {})
+      : template_{std::move(chat_template)}, options_{std::move(options)}, first_turn_{system.empty() ? 0U : 1U} {
+    if (!system.empty()) messages_.push_back({"system", std::move(system)});
+  }
+
+  /// Answers as sequence 0, of which it keeps what still applies. An answer that is cancelled stays as far as it got.
+  /// If it throws, or is cancelled before any text, the conversation is as it was.
+  template <class Engine>
+  Reply say(Engine& engine, std::string text, GenerateOptions options = {}, const TextCallback& on_text = {}) {
+    const std::size_t room = engine.free_context() + engine.length(0);
+    std::vector<Message> messages = messages_;
+    messages.push_back({"user", std::move(text)});
+    std::vector<Token> prompt = template_.encode(messages, options_);
+    // All that is left must be computed again, so free enough that this is rare.
+    const auto shorten = [&](std::size_t new_tokens) {
+      while (messages.size() > first_turn_ + 1 && prompt.size() + new_tokens > room - room / 4) {
+        messages.erase(messages.begin() + first_turn_, messages.begin() + first_turn_ + 2);
+        prompt = template_.encode(messages, options_);
+      }
+      return prompt;
+    };
+    if (prompt.size() > room) shorten(0);
+    options.reuse_prefix = true;
+    options.shorter_prompt = shorten;
+
+    Reply reply{engine.generate(std::vector{prompt}, options, on_text)};
+    if (reply.generation.finish == Finish::cancelled && reply.generation.text.empty()) return reply;
+    reply.dropped_turns = (messages_.size() + 1 - messages.size()) / 2;
+    messages.push_back({"assistant", reply.generation.text});
+    messages_ = std::move(messages);
+    return reply;
+  }
+
+  std::span<const Message> messages() const { return messages_; }
+  /// Forgets all but the system prompt.
+  void clear() { messages_.resize(first_turn_); }
+
+ private:
+  ChatTemplate template_;
+  ChatOptions options_;
+  std::size_t first_turn_;
+  std::vector<Message> messages_;
+};
+
+}  // namespace ntx

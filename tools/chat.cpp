@@ -1,0 +1,136 @@
+// ntx-chat: a conversation in the terminal.
+#include <unistd.h>
+
+#include <iostream>
+#include <optional>
+
+#include "chat/input.hpp"
+#include "common/chat_flags.hpp"
+#include "common/interrupt.hpp"
+#include "common/options.hpp"
+#include "common/report.hpp"
+#include "common/sampling_flags.hpp"
+#include "common/text_io.hpp"
+#include "ntx/conversation.hpp"
+
+namespace {
+
+using namespace ntx;
+
+constexpr std::string_view help =
+    "Ctrl-C stops an answer. /clear starts again, and /exit or Ctrl-D leaves. A line that ends in \\ goes on.\n";
+
+/// A terminal would obey the control characters in an answer.
+std::string harmless(std::string_view text) {
+  std::string shown;
+  for (const char byte : text) {
+    const bool controls = byte >= 0 && byte < ' ' && byte != '\n' && byte != '\t' && byte != '\r';
+    shown += controls ? std::string{'^', static_cast<char>(byte + '@')} : std::string{byte};
+  }
+  return shown;
+}
+
+class Chat {
+ public:
+  Chat(const tool::EngineFlags& flags, Engine<>& engine, Conversation conversation, GenerateOptions options)
+      : flags_{flags}, engine_{engine}, conversation_{std::move(conversation)}, options_{std::move(options)} {
+    options_.cancelled = tool::Interrupt::raised;
+  }
+
+  void run() {
+    // With no one at the keys, Ctrl-C ends the program as usual.
+    std::optional<tool::Interrupt> interrupt;
+    if (interactive_) {
+      interrupt.emplace(SIGINT, tool::Interrupt::Repeat::same);
+      std::cerr << help << '\n';
+    }
+    const tool::LineReader read_line = tool::open_input();
+    while (const std::optional<std::string> message = tool::read_message(read_line)) {
+      const std::string_view command = std::string_view{*message}.substr(0, message->find_last_not_of(" \t\n") + 1);
+      if (command == "/exit" || command == "/quit") break;
+      if (command == "/clear") {
+        conversation_.clear();
+        note("the conversation starts again");
+      } else if (command == "/help" || (command.empty() && tool::Interrupt::raised())) {
+        std::cerr << help;
+      } else if (!command.empty()) {
+        answer_or_explain(*message);
+      }
+    }
+    if (flags_.json) tool::print_json({{"turns", turns_}, {"seed", options_.sampling.seed}});
+  }
+
+ private:
+  void note(std::string_view text) const { flags_.options.on_note(text); }
+
+  void show(std::string_view text) const {
+    if (!flags_.json) tool::print_now(to_terminal_ ? harmless(text) : text);
+  }
+
+  void answer_or_explain(const std::string& message) {
+    try {
+      answer(message);
+    } catch (const Error& error) {
+      if (!interactive_ || !std::cout) throw;
+      note(detail::concat(error.what(), "; the conversation is as it was"));
+    }
+  }
+
+  void answer(const std::string& message) {
+    const auto [result, dropped] =
+        conversation_.say(engine_, message, options_, [&](std::string_view text) { show(text); });
+    show("\n");
+    if (dropped > 0) {
+      note(detail::concat("the context was full, so the oldest ",
+                          dropped == 1 ? "turn was" : detail::concat(dropped, " turns were"),
+                          " dropped; -c sets its size"));
+    }
+    if (result.finish == Finish::context_full)
+      note("the answer was cut short, since the context is full; -c sets its size");
+    if (interactive_) {
+      std::cerr << (result.finish == Finish::cancelled ? "[stopped; " : "[") << result.tokens.size() << " tokens at "
+                << tool::format_number(tool::rate(tool::decoded_tokens(result), result.decode_seconds)) << " tok/s; "
+                << engine_.length(0) << " of " << engine_.context() << " in context]\n\n";
+    }
+    if (!flags_.json) return;
+    turns_.push_back({{"user", message},
+                      {"text", result.text},
+                      {"finish", to_string(result.finish)},
+                      {"prompt_tokens", result.prompt_tokens},
+                      {"reused_tokens", result.reused_tokens},
+                      {"tokens", result.tokens.size()},
+                      {"dropped_turns", dropped}});
+  }
+
+  const tool::EngineFlags& flags_;
+  Engine<>& engine_;
+  Conversation conversation_;
+  GenerateOptions options_;
+  bool interactive_ = ::isatty(STDIN_FILENO) == 1;
+  bool to_terminal_ = ::isatty(STDOUT_FILENO) == 1;
+  tool::Json turns_ = tool::Json::array();
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  CLI::App app{"Holds a conversation. Each line of the input is a message.", "ntx-chat"};
+  tool::EngineFlags flags{app};
+  flags.add_speculation(app);
+  tool::ChatFlags chat_flags{app};
+  tool::SamplingFlags sampling{app};
+  std::string system;
+  std::string system_file;
+  auto* const system_flag =
+      app.add_option("--system,--system-prompt", system, "The system prompt (default: the template's)");
+  app.add_option("--system-file", system_file, "Read it from a file")->type_name("FILE")->excludes(system_flag);
+
+  return tool::run(app, argc, argv, [&] {
+    sampling.check();
+    if (!system_file.empty()) system = tool::read_prompt(system_file);
+    std::optional<Conversation> conversation;
+    Engine<> engine =
+        flags.load([&](const Planned& planned) { conversation.emplace(chat_flags.load(planned.tokenizer()), system); });
+    Chat{flags, engine, std::move(conversation.value()), sampling.seeded()}.run();
+  });
+}

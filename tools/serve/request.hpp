@@ -1,0 +1,143 @@
+// The body of a request to OpenAI's API.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ntx/batch/batch.hpp"
+#include "ntx/batch/json_messages.hpp"
+#include "ntx/text/chat_template.hpp"
+#include "serve/api_error.hpp"
+
+namespace ntx::tool {
+
+enum class Endpoint { completions, chat };
+
+/// What requests are read against.
+struct ServedModel {
+  const Tokenizer& tokenizer;
+  std::optional<ChatTemplate> chat_template;
+  std::string why_no_chat;
+  std::string name;
+  bool only_by_name = false;  ///< Otherwise any name stands for it.
+  std::uint32_t context = 0;
+
+  void check_name(const std::string& asked) const {
+    if (!only_by_name || asked == name) return;
+    throw ApiError{404, detail::concat("there is no model '", detail::printable(asked), "' here, only '", name, "'"),
+                   "model_not_found", "model"};
+  }
+};
+
+/// Every field is honoured or refused.
+class ApiRequest {
+ public:
+  ApiRequest(std::string_view body, Endpoint endpoint, const ServedModel& model, GenerateOptions defaults)
+      : work{{}, std::move(defaults)}, endpoint_{endpoint}, model_{model} {
+    const nlohmann::json fields = blaming("", "the body ", [&] { return detail::parse_request(body); });
+    for (auto entry = fields.begin(); entry != fields.end(); ++entry) {
+      if (!entry->is_null()) blaming(entry.key(), "", [&] { read({entry.key(), *entry}); });
+    }
+    const std::string key = endpoint == Endpoint::chat ? "messages" : "prompt";
+    const auto given = fields.find(key);
+    if (given == fields.end() || given->is_null()) throw ApiError{400, "'" + key + "' must be given", "", key};
+    work.prompt = blaming(key, "", [&] { return tokens_of({key, *given}); });
+    if (work.prompt.size() > model.context) {
+      throw ApiError{
+          400, detail::concat("the prompt has ", work.prompt.size(), " tokens, but the context holds ", model.context),
+          "context_length_exceeded", key};
+    }
+  }
+
+  BatchRequest work;
+  bool stream = false;
+  bool stream_usage = false;
+
+ private:
+  using Field = detail::JsonField;
+
+  template <class Step>
+  static std::invoke_result_t<Step> blaming(const std::string& key, const char* subject, const Step& step) {
+    try {
+      return step();
+    } catch (const UsageError& error) {
+      throw ApiError{400, subject + std::string{error.what()}, "", key};
+    }
+  }
+
+  void read(const Field& field) {
+    const std::string& key = field.key;
+    if (key == (endpoint_ == Endpoint::chat ? "messages" : "prompt")) return;
+    if (key == "model") {
+      if (!field.value.is_string()) field.fail("must be a string");
+      model_.check_name(field.value.get<std::string>());
+    } else if (key == "stream") {
+      stream = field.boolean();
+    } else if (key == "stream_options") {
+      read_stream_options(field);
+    } else if (detail::apply_sampling_field(field, work.options)) {
+      if (key == "stop") check_stops(field);
+    } else if (endpoint_ != Endpoint::chat || !detail::apply_chat_field(field, chat_options_)) {
+      check_idle(field);
+    }
+  }
+
+  void read_stream_options(const Field& field) {
+    if (!field.value.is_object()) field.fail("must be an object");
+    for (auto entry = field.value.begin(); entry != field.value.end(); ++entry) {
+      const Field option{entry.key(), *entry};
+      if (option.key == "include_usage") {
+        stream_usage = !entry->is_null() && option.boolean();
+      } else if (!entry->is_null() && *entry != false) {
+        option.fail("is not supported");
+      }
+    }
+  }
+
+  /// Searching for them holds up every other request.
+  void check_stops(const Field& field) const {
+    constexpr std::size_t most = 64;
+    constexpr std::size_t longest = 1024;
+    const std::vector<std::string>& stops = work.options.stop;
+    if (stops.size() > most || std::ranges::any_of(stops, [](const auto& stop) { return stop.size() > longest; }))
+      field.fail(detail::concat("can have ", most, " strings of ", longest, " bytes at most"));
+  }
+
+  /// Lets a field pass that asks for nothing, as clients send them.
+  static void check_idle(const Field& field) {
+    static const nlohmann::json any_value = {"user", "metadata", "safety_identifier", "prompt_cache_key"};
+    static const nlohmann::json idle_values = nlohmann::json::parse(R"({
+      "response_format": [{"type": "text"}], "modalities": [["text"]], "tools": [[]], "functions": [[]],
+      "tool_choice": ["none", "auto"], "parallel_tool_calls": [false, true], "top_logprobs": [0], "store": [false],
+      "service_tier": ["auto", "default"], "suffix": [""]})");
+    const auto has = [](const nlohmann::json& list, const nlohmann::json& value) {
+      return std::find(list.begin(), list.end(), value) != list.end();
+    };
+    if (has(any_value, field.key)) return;
+    const auto idle = idle_values.find(field.key);
+    if (idle == idle_values.end()) field.fail("is not supported");
+    if (!has(*idle, field.value)) field.fail("is not supported, except as " + idle->front().dump());
+  }
+
+  std::vector<Token> tokens_of(const Field& field) const {
+    if (endpoint_ == Endpoint::chat) {
+      if (!model_.chat_template) throw UsageError{model_.why_no_chat};
+      return model_.chat_template->encode(detail::read_messages(field), chat_options_);
+    }
+    const bool is_list = field.value.is_array() && !field.value.empty() && !field.value.front().is_number();
+    if (is_list && field.value.size() > 1) field.fail("can only be one prompt; send each as a request of its own");
+    const Field prompt{field.key, is_list ? field.value.front() : field.value};
+    return prompt.value.is_string() ? model_.tokenizer.encode(prompt.value.get_ref<const std::string&>())
+                                    : prompt.tokens();
+  }
+
+  Endpoint endpoint_;
+  const ServedModel& model_;
+  ChatOptions chat_options_;
+};
+
+}  // namespace ntx::tool
