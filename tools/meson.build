@@ -1,35 +1,36 @@
 tool_dependencies = [ntx_dep, dependency('CLI11', include_type: 'system'), json_dep]
 # Parsing arguments is not worth the optimiser's time.
 light = ['optimization=1']
-subdir('hub')
 
 tool_common = static_library(
   'tool-common',
-  ['common/tool.cpp', 'common/options.cpp', 'common/report.cpp', 'common/sampling_flags.cpp'],
+  ['common/model_flags.cpp', 'common/options.cpp', 'common/report.cpp', 'common/sampling_flags.cpp', 'common/tool.cpp'],
   dependencies: tool_dependencies,
   override_options: light,
 )
+subdir('chat')
+subdir('hub')
+subdir('serve')
+own_dependencies = {'chat': chat_dep, 'fetch': fetch_dep, 'serve': serve_dep}
 
 # These work with any Engine<>. A specialised build makes ntx-run, and the others when they are asked for.
-engine_tools = ['batch', 'bench', 'perplexity', 'run']
+engine_tools = ['batch', 'bench', 'chat', 'fetch', 'perplexity', 'run', 'serve']
 general_tools = ['convert', 'nvme', 'plan', 'synth', 'tokenize']
 
 programs = {}
 foreach name : engine_tools + (specialised ? [] : general_tools)
+  own = own_dependencies.get(name, declare_dependency())
   wanted = name == 'run' or not specialised
-  program = executable(
-    'ntx-' + name,
-    name + '.cpp',
-    dependencies: [tool_dependencies, model_flags_dep],
-    link_with: tool_common,
-    override_options: name in ['batch', 'bench', 'plan', 'run'] ? light : [],
-    build_by_default: wanted,
-    install: wanted,
-  )
-  programs += {name: program}
+  if own.found()
+    program = executable(
+      'ntx-' + name,
+      name + '.cpp',
+      dependencies: [tool_dependencies, own],
+      link_with: tool_common,
+      override_options: name in ['batch', 'bench', 'chat', 'fetch', 'plan', 'run', 'serve'] ? light : [],
+      build_by_default: wanted,
+      install: wanted,
+    )
+    programs += {name: program}
+  endif
 endforeach
-
-if fetch_dep.found()
-  executable('ntx-fetch', 'fetch.cpp', dependencies: [tool_dependencies, fetch_dep], link_with: tool_common,
-             override_options: light, install: true)
-endif

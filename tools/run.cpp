@@ -1,11 +1,10 @@
 // ntx-run: continues a prompt.
-#include <cerrno>
 #include <iostream>
-#include <random>
 
 #include "common/options.hpp"
 #include "common/report.hpp"
 #include "common/sampling_flags.hpp"
+#include "common/text_io.hpp"
 
 namespace {
 
@@ -21,11 +20,7 @@ struct Prompt {
 
   std::string read() const {
     if (file.empty() && flag->count() == 0) throw UsageError{"give a prompt, with -p TEXT or -f FILE"};
-    if (file.empty()) return text;
-    // Editors end the last line, and the model should continue that line rather than start another.
-    std::string content = tool::read_text(file);
-    if (content.ends_with('\n')) content.resize(content.size() - (content.ends_with("\r\n") ? 2 : 1));
-    return content;
+    return file.empty() ? text : tool::read_prompt(file);
   }
 
   CLI::Option* flag = nullptr;
@@ -35,9 +30,9 @@ struct Prompt {
 
 void run(const tool::EngineFlags& flags, const Prompt& given, const tool::SamplingFlags& sampling) {
   sampling.check();
-  GenerateOptions options = sampling.options;
-  options.sampling.seed = sampling.seed ? *sampling.seed : std::random_device{}();
+  const GenerateOptions options = sampling.seeded();
   const std::string prompt_text = given.read();
+  flags.model.path();  // A download is no part of the load's time.
   const detail::Stopwatch clock;
   std::vector<Token> prompt;
   Engine<> engine = flags.load([&](const Planned& planned) {
@@ -47,9 +42,7 @@ void run(const tool::EngineFlags& flags, const Prompt& given, const tool::Sampli
   const double load_seconds = clock.seconds();
 
   const Generation result = engine.generate(prompt, options, [&](std::string_view text) {
-    if (!flags.json && !(std::cout << text << std::flush)) {
-      throw IoError{"cannot write the output: " + detail::errno_text(errno)};
-    }
+    if (!flags.json) tool::print_now(text);
   });
   const double prompt_rate = tool::rate(result.prompt_tokens, result.prompt_seconds);
   const double decode_rate = tool::rate(tool::decoded_tokens(result), result.decode_seconds);

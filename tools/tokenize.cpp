@@ -48,25 +48,22 @@ Tokenizer load(const std::string& path) {
 
 int main(int argc, char** argv) {
   CLI::App app{"Shows how a model cuts a text into tokens.", "ntx-tokenize"};
-  std::string model;
   std::string file;
   std::string prompt;
   bool no_bos = false;
   bool no_special = false;
   bool json = false;
-  tool::add_model_flags(app, model, "GGUF file; one with only a vocabulary will do");
+  tool::ModelFlags model{app, "GGUF file; one with only a vocabulary will do"};
   auto* const input = app.add_option_group("Text")->require_option(1);
   const auto* const from_file = input->add_option("-f,--file", file, "File with the text, or - for standard input");
   input->add_option("-p,--prompt", prompt, "The text itself");
   app.add_flag("--no-bos", no_bos, "Do not add the model's BOS token (or EOS, if it adds one)");
   app.add_flag("--no-parse-special", no_special, "Treat the names of control tokens as plain text");
   app.add_flag("--json", json, "Print an array of ids");
-  app.parse_complete_callback([&] {
-    if (*from_file) prompt = tool::read_text(file);
-  });
 
   return tool::run(app, argc, argv, [&] {
-    const Tokenizer tokenizer = load(model);
+    if (*from_file) prompt = tool::read_text(file);
+    const Tokenizer tokenizer = load(model.path());
     for (const std::string& warning : tokenizer.warnings()) std::cerr << "warning: " << warning << '\n';
     const EncodeOptions options{.add_bos = !no_bos, .parse_special = !no_special};
     const std::vector<Token> tokens = tokenizer.encode(prompt, options);

@@ -62,19 +62,25 @@ BOUNDS = "[none, -5, -3, -1, 0, 1, 3, 5]"
 
 STATEMENTS = [
     *(f"{{% for x in [{KINDS}] %}}{{{{ x is {name} }}}} {{% endfor %}}" for name in PROPERTIES.split()),
-    f"{{% for a in {BOUNDS} %}}{{% for b in {BOUNDS} %}}{{% for c in {BOUNDS} if c != 0 %}}"
-    "{{ numbers[a:b:c] }}{{ 'aé😀'[a:b:c] }} {% endfor %}{% endfor %}{% endfor %}",
+    (
+        f"{{% for a in {BOUNDS} %}}{{% for b in {BOUNDS} %}}{{% for c in {BOUNDS} if c != 0 %}}"
+        "{{ numbers[a:b:c] }}{{ 'aé😀'[a:b:c] }} {% endfor %}{% endfor %}{% endfor %}"
+    ),
     "",
     "a\r\nb\rc{{ 'd\r\ne\\\nf' }}\n\n",
     "{ {a} }} %} #} {",
     "{% if 0 %}a{% elif none %}b{% elif 1: %}c{% else %}d{% endif %}{% if 0 %}{% else %}e{% endif %}",
-    "{% for x in numbers %}{{ loop.index, loop.index0, loop.first, loop.last, loop.length, loop.revindex,"
-    " loop.revindex0, loop.previtem, loop.nextitem }}{% endfor %}",
+    (
+        "{% for x in numbers %}{{ loop.index, loop.index0, loop.first, loop.last, loop.length, loop.revindex,"
+        " loop.revindex0, loop.previtem, loop.nextitem }}{% endfor %}"
+    ),
     "{% for x in range(9) if x is odd %}{{ x, loop.index, loop.last, loop.nextitem, loop.length }}{% endfor %}",
     "{% set ns = namespace(on=1) %}{% for x in numbers if ns.on %}{{ x }}{% set ns.on = 0 %}{% endfor %}",
     "{% set ns = namespace(on=1) %}{% for x in numbers if ns.on %}{{ x, loop.last }}{% set ns.on = 0 %}{% endfor %}",
-    "{% for a in 'xy' %}{% for b in numbers if b > loop.index %}{{ a, b, loop.last }}{% endfor %}{{ loop.index }}"
-    "{% endfor %}{{ a }}{{ loop }}",
+    (
+        "{% for a in 'xy' %}{% for b in numbers if b > loop.index %}{{ a, b, loop.last }}{% endfor %}{{ loop.index }}"
+        "{% endfor %}{{ a }}{{ loop }}"
+    ),
     "{% for k, v in tool.items() %}{{ k }}={{ v }};{% endfor %}{% for (a, b) in ['xy'] %}{{ b }}{% endfor %}",
     "{% for x in missing %}a{% else %}b{% endfor %}{% for x in 1, 2 %}{{ x }}{% else %}b{% endfor %}",
     "{% for x in range(9) %}{% if x == 1 %}{% continue %}{% elif x == 3 %}{% break %}{% endif %}{{ x }}{% endfor %}",
@@ -94,14 +100,20 @@ STATEMENTS = [
     "{% if 0 %}{{ 1 | unknown }}{{ 1 is unknown }}{% endif %}",
     "{{ raise_exception('no ' ~ 1) }}",
     # The idioms of older Mistral, Gemma, Phi and Zephyr templates.
-    "{% for m in messages %}{% if (m['role'] == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('order') }}"
-    "{% endif %}{{ ' [INST] ' + m['content'].strip() + ' [/INST]' if m.role == 'user' else m.content + eos_token }}"
-    "{% endfor %}",
-    "{% for m in messages %}\n{% set role = 'model' if m.role == 'assistant' else m.role %}\n"
-    "{{ '<|' + role + '|>\n' + m['content'] | trim + eos_token }}\n{% if loop.last and add_generation_prompt %}\n"
-    "{{ '<|assistant|>' }}\n{% endif %}\n{% endfor %}",
-    "{% for m in messages %}{% if 'tools' in m and m['tools'] is not none %}x{% elif m['content'] is string %}"
-    "{{ m['role'] | capitalize }}{% elif m['content'] is iterable %}y{% endif %}{% endfor %}",
+    (
+        "{% for m in messages %}{% if (m['role'] == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('order') }}"
+        "{% endif %}{{ ' [INST] ' + m['content'].strip() + ' [/INST]' if m.role == 'user' else m.content + eos_token }}"
+        "{% endfor %}"
+    ),
+    (
+        "{% for m in messages %}\n{% set role = 'model' if m.role == 'assistant' else m.role %}\n"
+        "{{ '<|' + role + '|>\n' + m['content'] | trim + eos_token }}\n{% if loop.last and add_generation_prompt %}\n"
+        "{{ '<|assistant|>' }}\n{% endif %}\n{% endfor %}"
+    ),
+    (
+        "{% for m in messages %}{% if 'tools' in m and m['tools'] is not none %}x{% elif m['content'] is string %}"
+        "{{ m['role'] | capitalize }}{% elif m['content'] is iterable %}y{% endif %}{% endfor %}"
+    ),
 ]
 
 # jinja2 fails on these too.

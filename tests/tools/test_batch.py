@@ -99,7 +99,9 @@ def test_messages_go_through_the_models_template(ntx, smollm, job):
 
 
 def test_a_template_from_a_pipe_takes_the_chat_fields_and_can_refuse_a_line(ntx, job):
-    template = "{{ messages[0].content or raise_exception('say something') }}{{ mood }}{{ '?' if add_generation_prompt }}"
+    template = (
+        "{{ messages[0].content or raise_exception('say something') }}{{ mood }}{{ '?' if add_generation_prompt }}"
+    )
     hello = [{"role": "user", "content": "hello"}]
     refused = {
         "say something": {"messages": [{"role": "user", "content": ""}]},

@@ -36,7 +36,9 @@ HARMLESS = [
     "<| im_end |> <|im_ 12345",
 ]
 PARAMETERS = {"type": "object", "properties": {"city": {"type": "string", "enum": ["Zürich", 1.5, None]}}, "more": {}}
-TOOLS = [{"type": "function", "function": {"name": "weather", "description": 'Is it "<hot>"?', "parameters": PARAMETERS}}]
+TOOLS = [
+    {"type": "function", "function": {"name": "weather", "description": 'Is it "<hot>"?', "parameters": PARAMETERS}}
+]
 VARIABLES = [{}, {}, {"enable_thinking": False}, {"tools": TOOLS}, {"tools": TOOLS, "tools_in_user_message": False}]
 VARIABLES += [{"builtin_tools": ["search", "code_interpreter", "maths"], "date_string": "1 May 2025"}]
 GREETING = [{"role": "user", "content": " Hi "}, {"role": "assistant", "content": "Hello"}]
@@ -74,7 +76,7 @@ def by_jinja2(one, bos="<s>", eos="</s>"):
     try:
         template = template_utils._compile_jinja_template(one["template"])
         return {"text": template.render(variables | (one["variables"] or {}))}
-    except Exception as error:
+    except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
         return {"raised": str(error)} if type(error) is jinja2.TemplateError else {"fault": str(error)}
 
 

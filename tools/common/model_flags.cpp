@@ -76,17 +76,20 @@ std::string fetch(const std::string& name) {
 
 }  // namespace
 
-void add_model_flags(CLI::App& app, std::string& model, const std::string& help) {
-  CLI::Option* const local = app.add_option("-m,--model", model, help)->type_name("FILE");
-  const CLI::Option* const remote =
-      app.add_option("--hf-repo", "Or -hf: a model on Hugging Face, which is downloaded into the cache once")
-          ->type_name("OWNER/REPO[:QUANT]")
-          ->excludes(local);
-  app.final_callback([&model, local, remote] {
-    if (local->count() > 0) return;
-    if (remote->count() == 0) throw UsageError{"give a model, with -m FILE or -hf OWNER/REPO[:QUANT]"};
-    model = fetch(remote->as<std::string>());
+ModelFlags::ModelFlags(CLI::App& app, const std::string& help) {
+  CLI::Option* const local = app.add_option("-m,--model", path_, help)->type_name("FILE");
+  remote_ = app.add_option("--hf-repo", repository_,
+                           "Or -hf: a model on Hugging Face, which is downloaded into the cache once")
+                ->type_name("OWNER/REPO[:QUANT]")
+                ->excludes(local);
+  app.final_callback([this, local] {
+    if (!*local && !*remote_) throw UsageError{"give a model, with -m FILE or -hf OWNER/REPO[:QUANT]"};
   });
+}
+
+const std::string& ModelFlags::path() const {
+  if (*remote_ && path_.empty()) path_ = fetch(repository_);
+  return path_;
 }
 
 }  // namespace ntx::tool

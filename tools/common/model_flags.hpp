@@ -7,8 +7,20 @@
 
 namespace ntx::tool {
 
-/// Adds -m and -hf, of which one is needed. Once `app` has parsed its arguments, `model` is the file's path. The
-/// download is `app`'s final callback; checks that should come before it go into its `parse_complete_callback`.
-void add_model_flags(CLI::App& app, std::string& model, const std::string& help);
+class ModelFlags {
+ public:
+  /// Adds -m and -hf, of which one is needed, to `app`, which then parses into this object.
+  ModelFlags(CLI::App& app, const std::string& help);
+  ModelFlags(const ModelFlags&) = delete;
+  ModelFlags& operator=(const ModelFlags&) = delete;
+
+  /// The first call may download for hours, so check all else before.
+  const std::string& path() const;
+
+ private:
+  std::string repository_;
+  const CLI::Option* remote_ = nullptr;
+  mutable std::string path_;
+};
 
 }  // namespace ntx::tool

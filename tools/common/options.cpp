@@ -3,9 +3,9 @@
 #include <charconv>
 #include <iostream>
 
-#include "common/model_flags.hpp"
 #include "common/progress_bar.hpp"
 #include "common/report.hpp"
+#include "common/size_flag.hpp"
 
 namespace ntx::tool {
 namespace {
@@ -55,17 +55,7 @@ Backend make_backend(const std::string& name) {
 
 }  // namespace
 
-EngineFlags::EngineFlags(CLI::App& app) {
-  const auto add_size = [&](const std::string& flag, std::optional<std::uint64_t>& size, const char* help) {
-    const auto parse = [flag, &size](const std::string& text) {
-      try {
-        size = parse_size(text);
-      } catch (const UsageError& error) {
-        throw UsageError{flag + ": " + error.what()};
-      }
-    };
-    app.add_option_function<std::string>(flag, parse, help)->type_name("SIZE");
-  };
+EngineFlags::EngineFlags(CLI::App& app) : model{app, "A GGUF file, or any of its shards; with --io nvme, its map"} {
   const auto add_speed = [&](const std::string& flag, double& speed, const char* help) {
     const auto parse = [flag, &speed](double gigabytes) {
       if (!(gigabytes > 0 && gigabytes < 1e6))
@@ -90,9 +80,8 @@ EngineFlags::EngineFlags(CLI::App& app) {
     options.cache_type = name == "q8_0" ? CacheType::q8_0 : CacheType::f16;
   };
 
-  add_model_flags(app, model, "A GGUF file, or any of its shards; with --io nvme, its map");
-  add_size("--vram", options.vram, "All that ntx may take of VRAM, such as 24G (default: what is free)");
-  add_size("--ram", options.ram, "All that ntx may take of RAM (default: what is available)");
+  add_size(app, "--vram", options.vram, "All that ntx may take of VRAM, such as 24G (default: what is free)");
+  add_size(app, "--ram", options.ram, "All that ntx may take of RAM (default: what is available)");
   app.add_option("-c,--ctx-size", options.context, "Tokens of context (default: 4096, or the model's if smaller)")
       ->transform(at_least(0));
   app.add_option("-b,--batch-size", options.batch,
@@ -153,7 +142,7 @@ Engine<> EngineFlags::load(const std::function<void(const Planned&)>& check) con
     check(planned);
     print_placement(std::cerr, planned.placement);
   };
-  Engine<> engine{model, checking, policy(), backend()};
+  Engine<> engine{model.path(), checking, policy(), backend()};
   std::cerr << "reads   " << engine.describe_io() << "\n\n";
   return engine;
 }

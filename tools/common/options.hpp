@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "common/model_flags.hpp"
 #include "common/tool.hpp"
 #include "ntx/engine.hpp"
 
@@ -24,7 +25,7 @@ class EngineFlags {
   /// Loads the model, and shows the plan and the progress on stderr. `check` may refuse before the long part.
   Engine<> load(const std::function<void(const Planned&)>& check) const;
 
-  std::string model;
+  ModelFlags model;
   Options options;
   bool json = false;
 

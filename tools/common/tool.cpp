@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/text_io.hpp"
 #include "ntx/config.hpp"
 #include "ntx/core/error.hpp"
 
@@ -70,6 +71,6 @@ CLI::Validator at_least(int least) {
   return {check, ""};
 }
 
-void print_json(const Json& value) { std::cout << value.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n'; }
+void print_json(const Json& value) { std::cout << to_text(value) << '\n'; }
 
 }  // namespace ntx::tool

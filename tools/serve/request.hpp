@@ -39,6 +39,7 @@ class ApiRequest {
   ApiRequest(std::string_view body, Endpoint endpoint, const ServedModel& model, GenerateOptions defaults)
       : work{{}, std::move(defaults)}, endpoint_{endpoint}, model_{model} {
     const nlohmann::json fields = blaming("", "the body ", [&] { return detail::parse_request(body); });
+    if (!fields.is_object()) throw ApiError{400, "the body is not a JSON object"};
     for (auto entry = fields.begin(); entry != fields.end(); ++entry) {
       if (!entry->is_null()) blaming(entry.key(), "", [&] { read({entry.key(), *entry}); });
     }

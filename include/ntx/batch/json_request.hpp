@@ -1,6 +1,7 @@
-// OpenAI's sampling fields.
+// The JSON of a request, and OpenAI's sampling fields.
 #pragma once
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <cstdint>
@@ -13,6 +14,20 @@
 #include "ntx/gguf/metadata.hpp"
 
 namespace ntx::detail {
+
+inline nlohmann::json parse_request(std::string_view text) {
+  // The parser would take it for the end.
+  if (text.find('\0') != std::string_view::npos) throw UsageError{"is not valid JSON: it has a zero byte"};
+  try {
+    return nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception& error) {
+    std::string_view cause = error.what();
+    const std::size_t column = cause.find("column ");
+    cause.remove_prefix(column != std::string_view::npos ? column : cause.find(' ') + 1);
+    throw UsageError{
+        concat("is not valid JSON: ", cause.substr(0, std::min<std::size_t>(cause.find("; last read"), 200)))};
+  }
+}
 
 /// A field of a request. Its getters throw a UsageError that names it.
 struct JsonField {

@@ -52,24 +52,9 @@ void for_each_line(std::string_view text, const Use& use) {
   }
 }
 
-inline nlohmann::json parse_request(std::string_view text) {
-  // The parser would take it for the end.
-  if (text.find('\0') != std::string_view::npos) throw UsageError{"is not valid JSON: it has a zero byte"};
-  try {
-    nlohmann::json request = nlohmann::json::parse(text);
-    if (!request.is_object()) throw UsageError{"is not a JSON object; each request takes one line"};
-    return request;
-  } catch (const nlohmann::json::exception& error) {
-    std::string_view cause = error.what();
-    const std::size_t column = cause.find("column ");
-    cause.remove_prefix(column != std::string_view::npos ? column : cause.find(' ') + 1);
-    throw UsageError{
-        concat("is not valid JSON: ", cause.substr(0, std::min<std::size_t>(cause.find("; last read"), 200)))};
-  }
-}
-
 inline void read_request(std::string_view text, const BatchDefaults& defaults, RequestLine& line) {
   nlohmann::json request = parse_request(text);
+  if (!request.is_object()) throw UsageError{"is not a JSON object; each request takes one line"};
   const nlohmann::json& id = request["id"];
   if (!id.is_string() && !id.is_number()) throw UsageError{"'id' must be given, as a string or a number"};
   line.id = id.dump();
@@ -95,11 +80,7 @@ inline void read_request(std::string_view text, const BatchDefaults& defaults, R
     } else if (field.value.is_string()) {
       line.prompt = field.value.get<std::string>();
     } else {
-      if (!field.value.is_array() ||
-          !std::all_of(entry->begin(), entry->end(), [](const auto& one) { return one.is_number(); }))
-        field.fail("must be a string or a list of token ids");
-      auto& tokens = line.prompt.emplace<std::vector<Token>>();
-      for (const nlohmann::json& token : field.value) tokens.push_back(JsonField{field.key, token}.whole(0));
+      line.prompt = field.tokens();
     }
   }
   line.digest = concat(std::hex, stable_hash(request.dump()));
