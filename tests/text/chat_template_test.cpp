@@ -118,8 +118,9 @@ TEST_CASE("a model loads whatever its template, which only chat needs") {
   const char* const key = "tokenizer.chat_template";
   const auto error = [](const Tokenizer& model) { return test::error_of<FormatError>([&] { ChatTemplate{model}; }); };
   CHECK_CONTAINS(error(tokenizer), "has no chat template");
-  CHECK_CONTAINS(error(toy_with(key, 5U)), "has no chat template");
-  CHECK_CONTAINS(toy_with(key, 5U).warnings()[0], "is not a string");
+  const Tokenizer numbered = toy_with(key, 5U);
+  CHECK_CONTAINS(error(numbered), "has no chat template");
+  CHECK_CONTAINS(numbered.warnings()[0], "is not a string");
   CHECK_CONTAINS(error(toy_with(key, "\n{% if %}")), "line 2: expected a value, but found '%}'");
   const Tokenizer good = toy_with(key, "{{ messages[0].content }}!");
   CHECK(ChatTemplate{good}.render(hello) == "hello!");

@@ -76,7 +76,7 @@ def by_jinja2(one, bos="<s>", eos="</s>"):
     try:
         template = template_utils._compile_jinja_template(one["template"])
         return {"text": template.render(variables | (one["variables"] or {}))}
-    except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
+    except (jinja2.TemplateError, SyntaxError, TypeError, ValueError, ArithmeticError) as error:
         return {"raised": str(error)} if type(error) is jinja2.TemplateError else {"fault": str(error)}
 
 

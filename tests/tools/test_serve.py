@@ -11,6 +11,9 @@ import pytest
 from chatml import SYSTEM, chatml
 from server import Server
 
+# The client calls plain completions deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
 CHAT = "/v1/chat/completions"
 TEXT = "/v1/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -252,7 +255,7 @@ def test_fields_that_ask_for_nothing_pass(small):
         (TEXT, "", {}, 400, "not valid JSON"),
         (TEXT, "[]", {}, 400, "not a JSON object"),
         (TEXT, b'{"prompt": "\xff"}', {}, 400, "not valid JSON"),
-        (CHAT, '{"chat_template_kwargs": {"a":' + "[" * 30000 + "]" * 30000 + "}}", {}, 400, "nested"),
+        (CHAT, '{"chat_template_kwargs": {"a":' + "[" * 30000 + "]" * 30000 + "}}", {}, 400, "levels deep"),
         (TEXT, {"prompt": ["a", "b"]}, {}, 400, "one prompt"),
         (TEXT, {"prompt": []}, {}, 400, "no tokens"),
         (TEXT, {"prompt": [1, 99999]}, {}, 400, "outside the vocabulary"),
@@ -292,8 +295,9 @@ def test_a_key_a_name_and_no_template(ntx, tiny):
                 server.client(key).completions.create(model="small/é", prompt="a")
         client = server.client("sesame")
         assert client.completions.create(model="small/é", prompt="a", max_tokens=1).model == "small/é"
-        with pytest.raises(openai.NotFoundError, match="model_not_found"):
+        with pytest.raises(openai.NotFoundError) as refusal:
             client.completions.create(model="large", prompt="a")
+        assert refusal.value.code == "model_not_found"
         with pytest.raises(openai.BadRequestError, match="no chat template"):
             client.chat.completions.create(model="small/é", messages=HELLO)
 
