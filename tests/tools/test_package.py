@@ -144,7 +144,7 @@ def test_a_specialised_binary_holds_only_its_own_policies(ntx, specialised, tmp_
         "cpu": {"F32", "Q8_0"},
         "cuda": set(),
         "formats": {"F32", "Q8_0"},
-        "policies": {"Streaming"},
+        "policies": {"Streaming", "Adaptive"},  # Measuring layers places them with Adaptive.
         "backends": {"Pread"},
         "drivers": set(),
     }
