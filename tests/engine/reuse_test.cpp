@@ -29,6 +29,27 @@ std::vector<Token> joined(std::vector<Token> first, std::span<const Token> secon
   return first;
 }
 
+/// A scheduler whose prompts differ from their first token on, unless they have the same `kind`.
+struct Served {
+  explicit Served(std::uint32_t context) : engine{engine_with(context)} {}
+
+  void add(Token kind, std::size_t length, int new_tokens) {
+    const BatchRequest request{std::vector<Token>(length, kind), making(new_tokens, 0)};
+    scheduler.add(keys++, detail::start_request(request, engine.tokenizer(), scheduler.capacity()));
+  }
+  /// Runs until one text ends.
+  std::size_t reused(Token kind, std::size_t length) {
+    add(kind, length, 1);
+    for (;;) {
+      if (const auto ended = scheduler.step(); !ended.empty()) return ended.front().text.result().reused_tokens;
+    }
+  }
+
+  Engine<> engine;
+  detail::Scheduler scheduler = engine.scheduler(3);
+  std::size_t keys = 0;
+};
+
 }  // namespace
 
 TEST_CASE("cpu: a generation reuses what its prompt starts with, and gives the same tokens") {
@@ -124,4 +145,27 @@ TEST_CASE("cpu: texts that come and go are those made alone, and one that runs a
   CHECK(ended == 13);
   CHECK(accepted > 20);
   CHECK(engine.free_context() == 100);
+}
+
+TEST_CASE("cpu: short texts push out neither a long prefix nor the newest") {
+  Served served{500};
+  CHECK(served.reused(1, 100) == 0);
+  CHECK(served.reused(2, 2) == 0);
+  for (int repeat = 0; repeat < 100; ++repeat) served.reused(3, 3);
+  CHECK(served.reused(2, 2) == 1);
+  for (Token kind = 4; kind < 104; ++kind) served.reused(kind, 3);
+  CHECK(served.reused(104, 2) == 0);
+  CHECK(served.reused(104, 2) == 1);
+  CHECK(served.reused(1, 100) == 99);
+}
+
+TEST_CASE("cpu: a text that must wait anyway leaves the prefixes alone") {
+  Served served{200};
+  served.reused(1, 40);
+  served.add(2, 100, 30);
+  served.add(3, 150, 1);
+  served.scheduler.step();
+  REQUIRE(served.scheduler.running().size() == 1);
+  served.scheduler.cancel(2);
+  CHECK(served.reused(1, 40) == 39);
 }

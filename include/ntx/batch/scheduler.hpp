@@ -62,8 +62,11 @@ class Scheduler {
   std::list<Job> step() {
     make_room();
     admit();
-    const bool alone = running_.size() == 1 && decoding(running_.front());
-    alone&& speculator_ != nullptr ? speculate(running_.front()) : share_pass();
+    if (speculator_ != nullptr && running_.size() == 1 && decoding(running_.front())) {
+      speculate(running_.front());
+    } else {
+      share_pass();
+    }
 
     std::list<Job> ended;
     for (auto job = running_.begin(); job != running_.end();) {
@@ -127,13 +130,20 @@ class Scheduler {
       job->sequence = fresh_sequence();
       cache_.share(donor.sequence, job->sequence, static_cast<std::uint32_t>(donor.ready));
       const auto fits = [&] { return promised + claim(*job) <= cache_.free_cells(); };
+      if (!fits() && !running_.empty() && promised + claim(*job) > room_without_retired(*job))
+        return cache_.truncate(job->sequence, 0);
       while (!fits() && evict(donor.sequence)) continue;
       if (!fits()) trim_retired(donor);
-      if (!fits() && !running_.empty()) return cache_.truncate(job->sequence, 0);
       promised += claim(*job);
       if (Generation& result = job->text.result(); result.tokens.empty()) result.reused_tokens = donor.ready;
       running_.splice(running_.end(), waiting_, job);
     }
+  }
+
+  std::size_t room_without_retired(const Job& joining) const {
+    std::vector<SequenceId> staying{joining.sequence};
+    for (const Job& job : running_) staying.push_back(job.sequence);
+    return capacity_ - cache_.cells_of(staying);
   }
 
   SequenceId fresh_sequence() {
@@ -236,8 +246,20 @@ class Scheduler {
   }
 
   void retire(const Job& job) {
-    if (cache_.length(job.sequence) > 0) retired_.push_back(job.sequence);
-    if (retired_.size() > most_retired) evict(0);
+    const auto length = [&](SequenceId sequence) { return cache_.length(sequence); };
+    const std::size_t held = length(job.sequence);
+    if (held == 0) return;
+    std::erase_if(retired_, [&](SequenceId old) {
+      const bool superseded = length(old) <= held && cache_.matching(old, job.text.history()) == length(old);
+      if (superseded) cache_.truncate(old, 0);
+      return superseded;
+    });
+    retired_.push_back(job.sequence);
+    if (retired_.size() <= most_retired) return;
+    // Many short texts must not push out a long one, nor old long ones keep out the new.
+    const auto cheapest = std::ranges::min_element(retired_.begin(), retired_.begin() + most_retired / 2, {}, length);
+    cache_.truncate(*cheapest, 0);
+    retired_.erase(cheapest);
   }
 
   Model& model_;
@@ -248,8 +270,8 @@ class Scheduler {
   std::size_t most_running_;
   std::list<Job> waiting_;
   std::list<Job> running_;  // The oldest first.
-  std::deque<SequenceId>
-      retired_;  // Those that have ended. They stay while there is room, in case another starts alike.
+  // Those that have ended. They stay while there is room, in case another starts alike.
+  std::deque<SequenceId> retired_;
   std::optional<std::size_t> guessed_for_;
   std::vector<Row> rows_;
   SequenceId sequences_ = 0;

@@ -68,6 +68,17 @@ class KvCache {
     return static_cast<std::uint32_t>(free_.size() + std::ranges::count(nodes_, Kind::branch, &Node::kind));
   }
 
+  /// The room that these sequences take between them.
+  std::uint32_t cells_of(std::span<const SequenceId> sequences) const {
+    std::vector<bool> held(holders_.size());
+    for (const SequenceId sequence : sequences) {
+      if (const auto found = sequences_.find(sequence); found != sequences_.end()) {
+        for (const std::uint32_t cell : found->second) held[cell] = true;
+      }
+    }
+    return static_cast<std::uint32_t>(std::ranges::count(held, true));
+  }
+
   /// The room for a batch that keeps the branches.
   std::uint32_t unused_cells() const { return static_cast<std::uint32_t>(free_.size()); }
 
