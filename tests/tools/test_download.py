@@ -181,6 +181,8 @@ def test_wrong_usage_shows_before_any_request(ntx, hub, user):
     for name in ["", "Model", "a/b/c", "owner/", "../Model", "owner/..", "a b/c", f"{REPO}:", "--json"]:
         assert "OWNER/REPO" in error("-hf", name, "-p", "a")
     assert b"-hf" in execute(ntx.path("tokenize"), "-hf", REPO, "--help", env=user.environment).stdout
+    draft = ["-hf", REPO, "-p", "a", "--draft-model", user.cache / "none"]
+    assert "none: cannot open" in ntx.error("run", *draft, env=user.environment)
     assert hub.requests == []
 
 
@@ -208,6 +210,11 @@ NAMES += ["m-long-Q4_K.gguf", "m-BF16.gguf", "m_q5_0.gguf", "Q6_K/a b+é%41#.ggu
         (["m-F16.gguf", "m-Q2_K.gguf", "m-Q8_0.gguf", "model.safetensors"], "", "m-Q8_0.gguf"),
         (["mmproj-Q8_0.gguf", "m.gguf"], "", "m.gguf"),
         (["m-F16-Q4_0.gguf", "m-longer-F16.gguf"], ":F16", "m-longer-F16.gguf"),
+        (["mtp-m-Q4_K_M.gguf", "m-Q4_K_M-00001-of-00001.gguf"], "", "m-Q4_K_M-00001-of-00001.gguf"),
+        (["m-UD-Q4_K_M.gguf", "m-Q4_K_M-00001-of-00001.gguf"], "", "m-Q4_K_M-00001-of-00001.gguf"),
+        (["m-draft-Q4_K_M.gguf", "m-instruct-Q4_K_M.gguf"], "", "m-instruct-Q4_K_M.gguf"),
+        (["old/m-Q4_K_M.gguf", "Q4_K_M/m-Q4_K_M.gguf"], "", "Q4_K_M/m-Q4_K_M.gguf"),
+        (["ggml-vocab.gguf", "m.gguf"], "", "m.gguf"),
     ],
 )
 def test_quant_chooses_a_file(hub, user, model, names, quant, chosen):
@@ -226,6 +233,24 @@ def test_an_unknown_quant_lists_the_others(hub, user, quant):
     assert not user.cache.exists()
 
 
+def test_a_format_is_not_taken_for_the_one_it_was_made_from(hub, user):
+    hub.files = {"m-F16-Q8_0.gguf": b"other"}
+    assert "has no F16" in user.error(":F16")
+
+
+def test_a_format_that_ntx_lacks_gets_a_warning_first(hub, user, model):
+    hub.files = {"m-IQ2_XXS.gguf": model}
+    assert "cannot run IQ2_XXS" in user.run(":IQ2_XXS").splitlines()[0]
+
+
+def test_another_name_for_a_cached_model_leaves_it_alone(hub, user, models):
+    hub.files = {"m-UD-Q4_K_XL.gguf": models()[0]}
+    user.run(":Q4_K_XL")
+    hub.files = {"m-UD-Q4_K_XL.gguf": models(seed=1)[0]}
+    user.run(":UD-Q4_K_XL")
+    assert (user.stored(), len(hub.downloads)) == ({"m-UD-Q4_K_XL.gguf": models()[0]}, 1)
+
+
 def test_shards_in_a_folder(hub, user, models):
     shards = {f"Q4_K_M/m-0000{i + 1}-of-00003.gguf": data for i, data in enumerate(models(shards=3))}
     first, second, third = shards
@@ -239,6 +264,7 @@ def test_shards_in_a_folder(hub, user, models):
     (user.folder / "files" / third).write_bytes(b"cut")
     user.run()
     assert user.stored() == shards
+    user.run(f":{second}")
     assert hub.downloads == [first, second, second, third, third]
 
 

@@ -41,7 +41,8 @@ pid_t start_fetch(std::string program, std::string name, detail::Descriptor outp
   if (code == ENOENT) {
     throw Error{
         "-hf needs ntx-fetch, which is neither beside this program nor on PATH. It is built where libcurl and "
-        "libcrypto are found (libcurl4-openssl-dev, libssl-dev), unless -Dhttp=disabled. Or give a file with -m"};
+        "libcrypto are found (libcurl4-openssl-dev, libssl-dev), unless -Dhttp=disabled; in a specialised build, "
+        "ninja tools/ntx-fetch makes it. Or give a file with -m"};
   }
   if (code != 0) fail(program, code);
   return child;

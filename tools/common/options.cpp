@@ -137,6 +137,8 @@ detail::DefaultTier EngineFlags::policy() const { return make_policy<detail::Def
 detail::DefaultIo EngineFlags::backend() const { return make_backend<detail::DefaultIo>(io_); }
 
 Engine<> EngineFlags::load(const std::function<void(const Planned&)>& check) const {
+  // A wrong name should show before the model is downloaded.
+  if (const auto& draft = options.speculation.draft_model; !draft.empty()) static_cast<void>(detail::InputFile{draft});
   Options checking = options;
   checking.on_plan = [&](const Planned& planned) {
     check(planned);

@@ -10,7 +10,6 @@
 
 #include <filesystem>
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -58,20 +57,20 @@ class Cache {
   fs::path source() const { return folder_ / "source"; }
   fs::path partial() const { return folder_ / "partial"; }
 
-  /// The model's first file, if all of them are there.
-  std::optional<fs::path> find(const std::string& quant) const {
-    std::optional<fs::path> first;
+  /// The model's files, or none unless all of them are there.
+  std::vector<fs::path> find(const std::string& quant) const {
+    std::vector<fs::path> paths;
     try {
       const nlohmann::json models = load();
       for (const nlohmann::json& file : models.at(key(quant))) {
         const fs::path path = path_below(folder_, file.at("path").get<std::string>());
-        if (!has_size(path, file.at("size").get<std::uint64_t>())) return std::nullopt;
-        if (!first) first = path;
+        if (!has_size(path, file.at("size").get<std::uint64_t>())) return {};
+        paths.push_back(path);
       }
     } catch (const std::exception&) {
-      return std::nullopt;
+      return {};
     }
-    return first;
+    return paths;
   }
 
   /// Keeps other processes from changing the folder while the result lives. What follows needs that.

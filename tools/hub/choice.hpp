@@ -37,6 +37,12 @@ inline std::string format_in(const std::string& path) {
   return format;
 }
 
+/// Those that llama.cpp has and a stock engine lacks.
+inline bool is_unsupported(const std::string& format) {
+  return std::ranges::any_of(std::array{"IQ1", "IQ2", "IQ3", "TQ", "MXFP"},
+                             [&](const char* start) { return format.starts_with(start); });
+}
+
 /// An underscore joins, as in Q4_K_M, except before a format, as in model_q4_0.
 inline bool has_word(const std::string& path, const std::string& word) {
   const std::string text = upper("/" + path + "/");
@@ -55,9 +61,7 @@ class GgufModels {
  public:
   GgufModels(std::string repository, const Listing& files) : repository_{std::move(repository)}, files_{files} {
     for (const RemoteFile& file : files) {
-      if (!is_model(upper(file.path))) continue;
-      const auto shard = detail::ShardName::parse(file.path);
-      models_.insert(shard ? shard->path_of(0).string() : file.path);
+      if (is_model(upper(file.path))) models_.insert(first_file(file.path));
     }
   }
 
@@ -66,13 +70,12 @@ class GgufModels {
   /// The best comes first: the plainest name, which puts Q4_K_M before UD-Q4_K_M, and a whole file before shards.
   std::vector<std::string> matching(const std::string& quant) const {
     if (quant.empty()) return defaults();
-    if (models_.contains(quant)) return {quant};
+    if (models_.contains(first_file(quant))) return {first_file(quant)};
+    const std::string format = format_in(quant) == upper(quant) ? upper(quant) : "";
     std::vector<std::string> found;
-    std::ranges::copy_if(models_, std::back_inserter(found), [&](const auto& path) { return has_word(path, quant); });
-    const auto rank = [&](const std::string& path) {
-      const bool is_other_format = starts_like_format(upper(quant)) && format_in(path) != upper(quant);
-      return std::tuple{is_other_format, contains(upper(path), "IMATRIX"), path.size()};
-    };
+    std::ranges::copy_if(models_, std::back_inserter(found), [&](const std::string& path) {
+      return has_word(path, quant) && format_in(path).ends_with(format);
+    });
     std::ranges::stable_sort(found, {}, rank);
     return found;
   }
@@ -103,10 +106,27 @@ class GgufModels {
   }
 
  private:
-  /// Not a vision projector or an importance matrix. A model that was quantised with the latter may say so in its name.
+  static std::string first_file(const std::string& path) {
+    const auto shard = detail::ShardName::parse(path);
+    return shard ? shard->path_of(0).string() : path;
+  }
+
+  /// Neither a shard's number nor a folder that is named after the format makes a name less plain.
+  static std::tuple<bool, bool, std::size_t, std::size_t> rank(const std::string& path) {
+    const bool is_helper = std::ranges::any_of(std::array{"MTP", "DRAFT", "EAGLE", "EAGLE3", "LORA"},
+                                               [&](const char* word) { return has_word(path, word); });
+    const std::string folder = path.substr(0, path.rfind('/') + 1);
+    std::size_t length = path.size() - (format_in(folder).empty() ? 0 : folder.size());
+    if (detail::ShardName::parse(path)) length -= std::string_view{"-00001-of-00002"}.size();
+    return {is_helper, contains(upper(path), "IMATRIX"), length, path.size()};
+  }
+
+  /// Not a vision projector, a vocabulary or an importance matrix. A model that was quantised with the last may say so
+  /// in its name.
   static bool is_model(const std::string& path) {
     const std::string name = path.substr(path.rfind('/') + 1);
     if (!name.ends_with(".GGUF") || contains(path, "MMPROJ")) return false;
+    if (has_word(name, "VOCAB") && !contains(format_in(name), "Q")) return false;
     return !contains(name, "IMATRIX") || (contains(format_in(name), "Q") && !name.starts_with("IMATRIX"));
   }
 

@@ -31,7 +31,7 @@ class Attempt {
   fs::path add_to_cache(const std::vector<std::string>& quants,
                         const std::function<std::vector<fs::path>()>& make) const {
     const detail::Descriptor lock = cache_.lock();
-    if (const auto made_meanwhile = cache_.find(name_.quant)) return *made_meanwhile;
+    if (const auto made_meanwhile = cache_.find(name_.quant); !made_meanwhile.empty()) return made_meanwhile.front();
     cache_.prune(listing_);
     const std::vector<fs::path> paths = make();
     cache_.record(quants, paths);
@@ -47,13 +47,19 @@ class Attempt {
       note(concat(matches.size(), " models match; for another, such as ", detail::printable(matches[1]),
                   ", give its file's name as QUANT"));
     }
+    if (const std::string format = format_in(model); is_unsupported(format))
+      note("warning: ntx's own tools cannot run " + detail::printable(format) + "; Ctrl-C stops the download");
     const Listing files = models.files_of(model);
     // The other usual ways to name this model should work without a network too.
     std::vector<std::string> quants{name_.quant};
     for (const std::string& other : {std::string{}, format_in(model), model}) {
       if (const auto found = models.matching(other); !found.empty() && found.front() == model) quants.push_back(other);
     }
-    return add_to_cache(quants, [&] { return downloader_.download(files, cache_.files()); });
+    return add_to_cache(quants, [&] {
+      // It may be here under another QUANT. A newer revision must not take the place of a model that works.
+      const std::vector<fs::path> held = cache_.find(model);
+      return held.empty() ? downloader_.download(files, cache_.files()) : held;
+    });
   }
 
   fs::path from_safetensors() const {
@@ -137,7 +143,7 @@ class Attempt {
 fs::path fetch(std::string_view name) {
   const ModelName model{name};
   const Cache cache{model};
-  if (const auto path = cache.find(model.quant)) return *path;
+  if (const auto paths = cache.find(model.quant); !paths.empty()) return paths.front();
   try {
     return Attempt{model, cache}.run();
   } catch (const MismatchError& error) {
