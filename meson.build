@@ -27,7 +27,7 @@ subdir('kernels')
 ntx_dep = declare_dependency(include_directories: ntx_includes, link_with: libntx, dependencies: ntx_dependencies)
 meson.override_dependency('ntx', ntx_dep)
 install_subdir('include/ntx', install_dir: get_option('includedir'), exclude_files: ['meson.build', 'config.hpp.in', 'defaults.hpp.in'])
-import('pkgconfig').generate(libntx, description: 'Runs GGUF models that do not fit in GPU memory', extra_cflags: '-std=c++20')
+import('pkgconfig').generate(libntx, description: 'Runs GGUF models that do not fit in GPU memory')
 if not specialised
   subdir('kernels/c_api')
 endif

@@ -124,8 +124,8 @@ typedef struct ntx_generate_options {
   float min_p;              ///< [0.05] 0 keeps all.
   float repeat_penalty;     ///< [1] On recent tokens; 1 is none.
   int32_t repeat_last_n;    ///< [64] How many tokens are recent; -1 for all.
-  float presence_penalty;   ///< [0] Taken off the logit of a token that the output has.
-  float frequency_penalty;  ///< [0] Taken off it for each time.
+  float presence_penalty;   ///< [0] Taken off the logit of a token that the output has; -2 to 2.
+  float frequency_penalty;  ///< [0] Taken off it for each time; -2 to 2.
   uint32_t flags;           ///< [0] A set of NTX_GENERATE_*.
   const ntx_text* stop;     ///< [NULL] The text ends before the first of these.
   size_t stop_count;        ///< [0]

@@ -4,6 +4,7 @@ libntx_c = shared_library(
   'ntx-c',
   'functions.cpp',
   dependencies: ntx_dep,
+  override_options: library_options,
   link_args: '-Wl,--version-script=' + exports,
   link_depends: exports,
   soversion: '1',  # ntx.h only grows, so this stays.

@@ -68,9 +68,9 @@ engine_defaults = {
   'left_out_count': left_out_formats.length(),
 }
 if specialised
+  gpus = not with_cuda ? 'none' : ','.join(architectures.length() > 0 ? architectures : ['any from 80'])
   summary(
-    {'Formats': ' '.join(built_formats).to_upper(), 'Tier policy': get_option('tier'), 'Backend': get_option('io'), 'CUDA': with_cuda},
+    {'Formats': ' '.join(built_formats).to_upper(), 'Tier policy': get_option('tier'), 'Backend': get_option('io'), 'GPUs (-Dcuda-arch)': gpus},
     section: 'Specialised for',
-    bool_yn: true,
   )
 endif

@@ -55,7 +55,9 @@ def installed(ntx, tmp_path_factory):
 
 def test_a_program_builds_with_gxx_alone(ntx, installed, smollm, tmp_path):
     source = shutil.copy(ROOT / "examples/generate.cpp", tmp_path)
-    execute("g++", source, *installed("--cflags", "--libs", "ntx"), "-o", "generate", cwd=tmp_path)
+    flags = installed("--cflags", "--libs", "ntx")
+    execute("g++", "-std=c++20", source, *flags, "-o", "generate", cwd=tmp_path)
+    assert b"ntx needs C++20" in execute("g++", "-std=c++17", "-E", source, *flags, status=1).stderr
     assert output(tmp_path / "generate", smollm("Q8_0")) == ntx.greedy(smollm("Q8_0"), PROMPT, 32)["text"] + "\n"
 
 
@@ -111,6 +113,17 @@ def test_a_subproject_lends_its_nvcc_command(ntx, consumer):
     execute("meson", "setup", "gpu", "-Dntx:cuda=enabled", cwd=consumer)
     build(consumer / "gpu", "curved4.o")
     assert defines_curved4_kernels(consumer / "gpu/curved4.o")
+
+
+def test_a_c_project_gets_an_optimised_library(consumer, tmp_path):
+    shutil.copytree(consumer / "subprojects", tmp_path / "subprojects")
+    with (tmp_path / "subprojects/ntx.wrap").open("a") as wrap:
+        wrap.write("[provide]\ndependency_names = ntx, ntx-c\n")
+    (tmp_path / "meson.build").write_text("project('mine', 'c')\ndependency('ntx-c')\n")
+    execute("meson", "setup", "build", "-Dntx:cuda=disabled", "--force-fallback-for=ntx", cwd=tmp_path)
+    commands = output("ninja", "-C", tmp_path / "build", "-t", "commands").splitlines()
+    (command,) = [command for command in commands if command.endswith("c_api/functions.cpp")]
+    assert {"-O2", "-std=c++20"} <= set(command.split())
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,10 @@
 // The exceptions that ntx throws.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "ntx needs C++20: compile with -std=c++20"
+#endif
+
 #include <cstdint>
 #include <sstream>
 #include <stdexcept>
