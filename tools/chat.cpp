@@ -1,6 +1,7 @@
 // ntx-chat: a conversation in the terminal.
 #include <unistd.h>
 
+#include <array>
 #include <iostream>
 #include <optional>
 
@@ -32,12 +33,23 @@ std::string harmless(std::string_view text) {
 
 class Chat {
  public:
-  Chat(const tool::EngineFlags& flags, Engine<>& engine, Conversation conversation, GenerateOptions options)
-      : flags_{flags}, engine_{engine}, conversation_{std::move(conversation)}, options_{std::move(options)} {
+  Chat(const tool::EngineFlags& flags, Engine<>& engine, Conversation conversation, const tool::SamplingFlags& sampling)
+      : flags_{flags}, sampling_{sampling}, engine_{engine}, conversation_{std::move(conversation)} {
     options_.cancelled = tool::Interrupt::raised;
   }
 
   void run() {
+    try {
+      converse();
+    } catch (const Error&) {
+      if (!turns_.empty()) report();  // Or the answers so far would be lost.
+      throw;
+    }
+    report();
+  }
+
+ private:
+  void converse() {
     // With no one at the keys, Ctrl-C ends the program as usual.
     std::optional<tool::Interrupt> interrupt;
     if (interactive_) {
@@ -50,6 +62,7 @@ class Chat {
       if (command == "/exit" || command == "/quit") break;
       if (command == "/clear") {
         conversation_.clear();
+        options_.sampling.seed = sampling_.seeded().sampling.seed;
         note("the conversation starts again");
       } else if (command == "/help" || (command.empty() && tool::Interrupt::raised())) {
         std::cerr << help;
@@ -57,10 +70,12 @@ class Chat {
         answer_or_explain(*message);
       }
     }
-    if (flags_.json) tool::print_json({{"turns", turns_}, {"seed", options_.sampling.seed}});
   }
 
- private:
+  void report() const {
+    if (flags_.json) tool::print_json({{"turns", turns_}});
+  }
+
   void note(std::string_view text) const { flags_.options.on_note(text); }
 
   void show(std::string_view text) const {
@@ -80,6 +95,8 @@ class Chat {
     const auto [result, dropped] =
         conversation_.say(engine_, message, options_, [&](std::string_view text) { show(text); });
     show("\n");
+    if (result.finish == Finish::cancelled && result.text.empty())
+      return note("stopped before any answer, so the message was dropped");
     if (dropped > 0) {
       note(detail::concat("the context was full, so the oldest ",
                           dropped == 1 ? "turn was" : detail::concat(dropped, " turns were"),
@@ -99,17 +116,37 @@ class Chat {
                       {"prompt_tokens", result.prompt_tokens},
                       {"reused_tokens", result.reused_tokens},
                       {"tokens", result.tokens.size()},
-                      {"dropped_turns", dropped}});
+                      {"dropped_turns", dropped},
+                      {"seed", options_.sampling.seed}});
   }
 
   const tool::EngineFlags& flags_;
+  const tool::SamplingFlags& sampling_;
   Engine<>& engine_;
   Conversation conversation_;
-  GenerateOptions options_;
+  GenerateOptions options_ = sampling_.seeded();
   bool interactive_ = ::isatty(STDIN_FILENO) == 1;
   bool to_terminal_ = ::isatty(STDOUT_FILENO) == 1;
   tool::Json turns_ = tool::Json::array();
 };
+
+/// As the same text typed would be, whichever system saved it.
+std::string read_system_prompt(const std::string& file) {
+  std::string text = tool::read_prompt(file);
+  for (std::size_t at = 0; (at = text.find("\r\n", at)) != std::string::npos;) text.erase(at, 1);
+  return text;
+}
+
+Conversation start_conversation(const ChatTemplate& chat, const std::string& system, std::uint32_t context) {
+  if (!system.empty()) {
+    const std::size_t tokens = chat.encode(std::array{Message{"system", system}, Message{"user", "?"}}).size();
+    if (tokens > context) {
+      throw Error{detail::concat("the system prompt and the shortest message have ", tokens,
+                                 " tokens, but the context holds ", context, "; -c sets its size")};
+    }
+  }
+  return Conversation{chat, system};
+}
 
 }  // namespace
 
@@ -127,10 +164,11 @@ int main(int argc, char** argv) {
 
   return tool::run(app, argc, argv, [&] {
     sampling.check();
-    if (!system_file.empty()) system = tool::read_prompt(system_file);
+    if (!system_file.empty()) system = read_system_prompt(system_file);
     std::optional<Conversation> conversation;
-    Engine<> engine =
-        flags.load([&](const Planned& planned) { conversation.emplace(chat_flags.load(planned.tokenizer()), system); });
-    Chat{flags, engine, std::move(conversation.value()), sampling.seeded()}.run();
+    Engine<> engine = flags.load([&](const Planned& planned) {
+      conversation = start_conversation(chat_flags.load(planned.tokenizer()), system, planned.placement.context);
+    });
+    Chat{flags, engine, std::move(conversation.value()), sampling}.run();
   });
 }

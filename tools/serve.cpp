@@ -1,6 +1,10 @@
 // ntx-serve: a model behind OpenAI's API.
+#include <malloc.h>
+
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
+#include <memory>
 
 #include "common/chat_flags.hpp"
 #include "common/interrupt.hpp"
@@ -42,8 +46,12 @@ struct ServerFlags {
   tool::Access access() const {
     const char* const variable = std::getenv("NTX_API_KEY");
     const std::optional<std::string> key = api_key || variable == nullptr ? api_key : variable;
+    const std::string source = api_key ? "--api-key" : "NTX_API_KEY";
     // It comes of a variable that was not set, and would leave the server open.
-    if (key == "") throw UsageError{api_key ? "--api-key is empty" : "NTX_API_KEY is empty"};
+    if (key == "") throw UsageError{source + " is empty"};
+    // They would not arrive as they were sent: cpp-httplib trims headers, and decodes them like URLs.
+    if (key && std::ranges::any_of(*key, [](char byte) { return byte <= ' ' || byte > '~' || byte == '%'; }))
+      throw UsageError{source + " can have only printable ASCII characters, and no space or %"};
     return {key.value_or(""), most_body_bytes.value_or(mib(8))};
   }
 
@@ -69,18 +77,29 @@ tool::ServedModel describe_model(const Planned& planned, const tool::ChatFlags& 
   return model;
 }
 
+/// Otherwise glibc lets each thread's heap keep as much as its largest request took.
+void return_large_blocks() {
+#ifdef M_TRIM_THRESHOLD
+  // Only another allocator refuses these, and it needs neither.
+  ::mallopt(M_MMAP_THRESHOLD, mib(2));
+  ::mallopt(M_TRIM_THRESHOLD, mib(4));
+#endif
+}
+
 void run(const tool::EngineFlags& flags, const tool::ChatFlags& chat, const tool::SamplingFlags& sampling,
          const ServerFlags& given) {
   constexpr std::size_t spare_threads = 16;  // To refuse requests, and to answer those that need no model.
   sampling.check();
+  return_large_blocks();
   const tool::Access access = given.access();
   const std::size_t places = flags.options.logit_rows + given.queue;
   tool::Listener listener{given.host, given.port, places + spare_threads};
 
-  std::optional<tool::ServedModel> described;
-  Engine<> engine =
-      flags.load([&](const Planned& planned) { described.emplace(describe_model(planned, chat, given.alias)); });
-  const tool::ServedModel& model = described.value();
+  std::unique_ptr<const tool::ServedModel> described;
+  Engine<> engine = flags.load([&](const Planned& planned) {
+    described = std::make_unique<tool::ServedModel>(describe_model(planned, chat, given.alias));
+  });
+  const tool::ServedModel& model = *described;
   if (!model.chat_template) flags.options.on_note("chat completions will be refused: " + model.why_no_chat);
   if (access.api_key.empty() && !given.host.starts_with("127.") && given.host != "localhost" && given.host != "::1")
     flags.options.on_note("anyone who can reach this address can use the model; --api-key asks for a key");

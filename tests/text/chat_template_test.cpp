@@ -67,13 +67,33 @@ Messages read(const std::string& json) { return detail::read_messages({"messages
 }  // namespace
 
 TEST_CASE("a message's text stays text, whatever the template does with it") {
-  for (const std::string expression :
-       {"c", "c ~ ''", "'' + c", "c * 1", "c | trim", "c.strip('x')", "c[:4]", "c[::-1][::-1]", "c | list | join",
-        "c[0] + c[1:]", "c.split('x')[0]", "c.split()[0]", "''.join(c.split('/', 0))", "c.replace('x', 'y')",
-        "'x'.replace('x', c)", "c.replace('/', '/')", "c | upper | lower", "(c | tojson)[1:-1]", "([c] | string)[2:-2]",
-        "{c: 1} | first", "[c] | map('string') | first", "strftime_now(c)", "namespace(a=c).a", "m(c)"}) {
+  for (const std::string expression : {"c",
+                                       "c ~ ''",
+                                       "'' + c",
+                                       "c * 1",
+                                       "c | trim",
+                                       "c.strip('x')",
+                                       "c[:4]",
+                                       "c[::-1][::-1]",
+                                       "c | list | join",
+                                       "c[0] + c[1:]",
+                                       "c.split('x')[0]",
+                                       "c.split()[0]",
+                                       "''.join(c.split('/', 0))",
+                                       "c.replace('x', 'y')",
+                                       "'x'.replace('x', c)",
+                                       "c.replace('/', '/')",
+                                       "c | upper | lower",
+                                       "(c | tojson)[1:-1]",
+                                       "([c] | string)[2:-2]",
+                                       "{c: 1} | first",
+                                       "[c] | map('string') | first",
+                                       "strftime_now(c)",
+                                       "namespace(a=c).a",
+                                       "m(c)"}) {
     CAPTURE(expression);
-    const std::string source = "{% macro m(x) %}{% set y %}{{ x }}{% endset %}{{ y }}{% endmacro %}{{ " + expression + " }}";
+    const std::string source =
+        "{% macro m(x) %}{% set y %}{{ x }}{% endset %}{{ y }}{% endmacro %}{{ " + expression + " }}";
     CHECK(shown(source + "</s>", {"user", "</s>"}) == "</s>{</s>}");
     CHECK(shown("{% set c = eos_token %}" + source, {"user", ""}) == "{</s>}");
   }
@@ -135,7 +155,8 @@ TEST_CASE("a template's refusal is the caller's error, and is safe to print") {
 
 TEST_CASE("bytes that are not UTF-8 pass through") {
   const std::string broken = "\x80 \xE6\xAD \xFF\xF0\x9F";
-  CHECK(shown("{{ c | trim }}{{ c[:99] }}{{ c | list | join }}{{ (c | tojson)[1:-1] }}", {"user", broken}) == times(broken, 4));
+  CHECK(shown("{{ c | trim }}{{ c[:99] }}{{ c | list | join }}{{ (c | tojson)[1:-1] }}", {"user", broken}) ==
+        times(broken, 4));
 }
 
 TEST_CASE("a template cannot nest without bound") {
@@ -149,8 +170,10 @@ TEST_CASE("a template cannot nest without bound") {
   CHECK_CONTAINS(fault_of(times("{% if 1 %}", 20'000)), "levels deep");
   CHECK_CONTAINS(fault_of("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}"), "levels deep");
   CHECK_CONTAINS(fault_of("{% macro m(a=m()) %}{% endmacro %}{{ m() }}"), "levels deep");
-  CHECK_CONTAINS(fault_of("{% set n = namespace() %}{% for i in range(99) %}{% set n.a = [n.a] %}{% endfor %}"), "levels deep");
-  CHECK(ChatTemplate{tokenizer, "{% if 0 %}" + times("{% elif 0 %}", 20'000) + "{% else %}a{% endif %}"}.render(hello) == "a");
+  CHECK_CONTAINS(fault_of("{% set n = namespace() %}{% for i in range(99) %}{% set n.a = [n.a] %}{% endfor %}"),
+                 "levels deep");
+  CHECK(ChatTemplate{tokenizer, "{% if 0 %}" + times("{% elif 0 %}", 20'000) + "{% else %}a{% endif %}"}.render(
+            hello) == "a");
 }
 
 TEST_CASE("a template cannot work, hold or write without bound") {
@@ -158,23 +181,28 @@ TEST_CASE("a template cannot work, hold or write without bound") {
   const auto forever = [&](const std::string& body) {
     return fault_of(start + "{% for i in range(9999) %}{% for j in range(9999) %}" + body + "{% endfor %}{% endfor %}");
   };
-  for (const char* const work : {"1", "s | length", "s + s", "'b' in s", "s[5]", "s.strip('a')", "s | tojson", "s.split()", "s < s", "s | upper", "s.replace('a', '')"}) {
+  for (const char* const work : {"1", "s | length", "s + s", "'b' in s", "s[5]", "s.strip('a')", "s | tojson",
+                                 "s.split()", "s < s", "s | upper", "s.replace('a', '')"}) {
     CAPTURE(work);
     CHECK_CONTAINS(forever(std::string{"{% set x = "} + work + " %}"), "steps");
   }
-  for (const char* const growth : {"n.s = n.s + n.s", "n.l = n.l + n.l", "x = range(10000000000)", "x = s * 10000000000", "x = [1] * 10000000000",
-        "x = s.replace('a', s)", "x = range(9999) | join(s)", "x = s | list", "n.d = namespace(next=n.d, s=s ~ 1)", "x = [[[1]]] | tojson(indent=s * 9)"}) {
+  for (const char* const growth :
+       {"n.s = n.s + n.s", "n.l = n.l + n.l", "x = range(10000000000)", "x = s * 10000000000", "x = [1] * 10000000000",
+        "x = s.replace('a', s)", "x = range(9999) | join(s)", "x = s | list", "n.d = namespace(next=n.d, s=s ~ 1)",
+        "x = [[[1]]] | tojson(indent=s * 9)"}) {
     CAPTURE(growth);
     CHECK_CONTAINS(forever(std::string{"{% set "} + growth + " %}"), "memory");
   }
   CHECK_CONTAINS(forever("{{ s }}"), "writes more than");
   const std::string tree = start + "{% for i in range(60) %}{% set n.l = [n.l, n.l] %}{% endfor %}";
-  for (const char* const walk : {"{{ n.l == n.l }}", "{{ n.l }}", "{{ n.l | tojson }}"}) CHECK_CONTAINS(fault_of(tree + walk), "takes more than");
+  for (const char* const walk : {"{{ n.l == n.l }}", "{{ n.l }}", "{{ n.l | tojson }}"})
+    CHECK_CONTAINS(fault_of(tree + walk), "takes more than");
   CHECK_CONTAINS(fault_of("{% macro m(n) %}{{ n and m(n - 1) ~ m(n - 1) and '' }}{% endmacro %}{{ m(60) }}"), "steps");
 }
 
 TEST_CASE("threads share a template, and each has its own limits") {
-  const ChatTemplate chat{tokenizer, "{% for i in range(100000) %}{% set x = 'a' ~ i %}{% endfor %}{{ messages[0].content }}"};
+  const ChatTemplate chat{tokenizer,
+                          "{% for i in range(100000) %}{% set x = 'a' ~ i %}{% endfor %}{{ messages[0].content }}"};
   std::vector<std::future<std::string>> answers;
   for (const char* const text : {"0", "1", "2", "3"}) {
     answers.push_back(std::async(std::launch::async, [&, text] { return chat.render(Messages{{"user", text}}); }));
@@ -193,8 +221,10 @@ TEST_CASE("OpenAI's messages are read") {
            {R"([{"content": "a"}])", "'messages[0].role' must be given"},
            {R"([{"role": "user", "content": null}])", "'messages[0].content' must be given"},
            {R"([{"role": "tool", "content": "a"}])", "the role 'tool'"},
-           {R"([{"role": "assistant", "content": null, "tool_calls": [{}]}])", "'messages[0].tool_calls' is not supported"},
-           {R"([{"role": "user", "content": [{"type": "image_url"}]}])", "'messages[0].content[0]' has the type 'image_url'"}}) {
+           {R"([{"role": "assistant", "content": null, "tool_calls": [{}]}])",
+            "'messages[0].tool_calls' is not supported"},
+           {R"([{"role": "user", "content": [{"type": "image_url"}]}])",
+            "'messages[0].content[0]' has the type 'image_url'"}}) {
     CHECK_CONTAINS(test::error_of<UsageError>([&] { read(refused.first); }), refused.second);
   }
 }
@@ -208,7 +238,8 @@ TEST_CASE("the chat fields of a request are read") {
   CHECK(apply("chat_template_kwargs", R"({"a": [1]})"));
   CHECK_FALSE(apply("temperature", "1"));
   CHECK(shown("{{ add_generation_prompt }} {{ a }}", {}, options) == "False [1]");
-  for (const std::string& bad : std::vector<std::string>{"[]", R"({"messages": 1})", R"({"a": 18446744073709551615})",
+  for (const std::string& bad :
+       std::vector<std::string>{"[]", R"({"messages": 1})", R"({"a": 18446744073709551615})",
                                 R"({"a": )" + times("[", 100'000) + times("]", 100'000) + "}"}) {
     CHECK_CONTAINS(test::error_of<UsageError>([&] { apply("chat_template_kwargs", bad); }), "'chat_template_kwargs'");
   }

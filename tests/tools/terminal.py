@@ -8,6 +8,7 @@ import struct
 import subprocess
 import termios
 import time
+from pathlib import Path
 
 
 class Terminal:
@@ -34,6 +35,11 @@ class Terminal:
 
     def type(self, text):
         os.write(self.fd, text.encode())
+
+    def wait_until_asleep(self):
+        """libedit misses Ctrl-C and Ctrl-D in the instant after it shows a prompt or a key."""
+        while Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()[0] not in "SZ":
+            time.sleep(0.01)
 
     def until(self, pattern):
         """What was shown up to the pattern's end."""

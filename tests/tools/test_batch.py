@@ -106,6 +106,7 @@ def test_a_template_from_a_pipe_takes_the_chat_fields_and_can_refuse_a_line(ntx,
     refused = {
         "say something": {"messages": [{"role": "user", "content": ""}]},
         "has both": {"messages": hello, "prompt": "a"},
+        "differ": {"messages": hello, "max_tokens": 1, "max_completion_tokens": 2},
         "goes with 'messages'": {"prompt": "a", "add_generation_prompt": True},
         "image_url": {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
         "cannot replace 'eos_token'": {"messages": hello, "chat_template_kwargs": {"eos_token": ""}},
@@ -145,7 +146,15 @@ def test_a_bad_template_file_is_named(ntx, job, tmp_path):
     file = tmp_path / "mine.jinja"
     flags = [*job.flags, "--chat-template", file]
     assert "mine.jinja: cannot open" in ntx.error("batch", *flags)
-    for source, cause in {"": "is empty", "a\n{{": "chat template, line 2", "a" * 10**6: "is too long"}.items():
+    causes = {
+        "": "is empty",
+        "a\n{{": "chat template, line 2",
+        "a" * 10**6: "is too long",
+        "{{ messages[0].content + 1 }}": "chat template, line 1",
+        "chatml": "the chat template does not print the messages",
+        '{"chat_template": "{{ messages[0].content }}"}': "is JSON",
+    }
+    for source, cause in causes.items():
         file.write_text(source)
         assert f"mine.jinja: {cause}" in ntx.error("batch", *flags)
 

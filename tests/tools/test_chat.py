@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import pytest
 
@@ -47,6 +48,32 @@ def test_lines_as_people_save_them_and_commands(ntx, model):
     assert (turns[2]["text"], turns[2]["prompt_tokens"]) == (turns[0]["text"], turns[0]["prompt_tokens"])
 
 
+def test_clear_takes_a_new_seed_unless_one_was_given(ntx, model):
+    def seeds(*flags):
+        return [turn["seed"] for turn in turns_of(ntx, model, "Hi\nHi\n/clear\nHi\n", "-n", 1, *flags)[0]]
+
+    first, second, third = seeds()
+    assert first == second != third
+    assert seeds("-s", 7) == [7, 7, 7]
+
+
+def test_a_system_prompt_from_a_file(ntx, model, tmp_path):
+    flags = ["-m", model, "--device", "cpu", "-n", 0, "-c", 64, "--system-file", tmp_path / "system.txt"]
+    (tmp_path / "system.txt").write_bytes(b"Be brief.\r\n\r\nBe kind.\r\n")
+    (turn,) = json.loads(execute(ntx.path("chat"), *flags, "--json", stdin=b"Hi").stdout)["turns"]
+    prompt = chatml("Hi").replace(SYSTEM, "Be brief.\n\nBe kind.")
+    assert turn["prompt_tokens"] == len(ntx.json("tokenize", "-m", model, "-p", prompt))
+    (tmp_path / "system.txt").write_text("word " * 64)
+    assert "the system prompt" in ntx.error("chat", *flags)
+
+
+def test_an_error_in_a_pipe_loses_no_answer(ntx, model):
+    typed = b"Hello\n" + b"word " * 64
+    result = execute(ntx.path("chat"), "-m", model, *GREEDY, "-c", 64, "-n", 1, "--json", stdin=typed, status=1)
+    assert [turn["user"] for turn in json.loads(result.stdout)["turns"]] == ["Hello"]
+    assert b"the context holds 64" in result.stderr
+
+
 def test_a_full_context_drops_the_oldest_turns_and_says_so(ntx, model):
     questions = [f"Tell me about the number {number}." for number in range(7)]
     turns, notes = turns_of(ntx, model, "\n".join(questions), "-c", 128, "-n", 24, "--ignore-eos")
@@ -87,13 +114,17 @@ def test_in_a_terminal(ntx, model):
 
         def ask(keys):
             terminal.until("> ")
+            terminal.wait_until_asleep()
             terminal.type(keys)
 
         ask("My name is Zoë. Write a long story about the sea.\r")
         terminal.until(r"sea\.\r\n.{20}")
         terminal.type("\x03")
         terminal.until(r"\[stopped; \d+ tokens")
-        ask("Never sent\x03")
+        ask("Never sent")
+        terminal.until("sent")
+        terminal.wait_until_asleep()
+        terminal.type("\x03")
         terminal.until("Ctrl-D leaves")
         ask("word " * 300 + "\r")
         terminal.until("but the context holds 256; the conversation is as it was")
@@ -103,20 +134,30 @@ def test_in_a_terminal(ntx, model):
         assert terminal.process.wait(60) == 0
 
 
+def test_ctrl_c_before_any_answer_says_that_the_message_is_gone(ntx, model):
+    with Terminal(ntx.path("chat"), "-m", model, *GREEDY, "-c", 4096, "-b", 8) as terminal:
+        terminal.until("> ")
+        terminal.type("word " * 800 + "end\r")
+        terminal.until(r"end\r\n")
+        time.sleep(0.2)
+        terminal.type("\x03")
+        terminal.until("the message was dropped")
+
+
 def test_editing_and_pasting(ntx, model):
     if b"el_gets" not in ntx.path("chat").read_bytes():
         pytest.skip("ntx-chat was built without libedit")
     command = [ntx.path("chat"), "-m", model, *GREEDY, "-n", 1, "--json"]
     with Terminal(*command, env=os.environ | {"TERM": "xterm"}) as terminal:
-        for keys in ["ac\x1b[Db\r", "\x1b[A!\r", "See: \x1b[200~one\r\ttwo é\x1b[201~\r"]:
-            terminal.until("> ")
+        for keys in ["ac\x1b[Db\r", "\x1b[A!\r", "one three\x1b[1;5Dtwo \r", "See: \x1b[200~one\r\ttwo é\x1b[201~\r"]:
+            terminal.until(r"\[\?2004h> ")
             terminal.type(keys)
             terminal.until("tok/s")
         terminal.until("> ")
         terminal.type("/exit\r")
         terminal.until(r'(?=\{"turns")')
         turns = json.loads(terminal.until(r"\}\r\n"))["turns"]
-    assert [turn["user"] for turn in turns] == ["abc", "abc!", "See: one\n\ttwo é"]
+    assert [turn["user"] for turn in turns] == ["abc", "abc!", "one two three", "See: one\n\ttwo é"]
 
 
 def test_the_example(ntx, model):

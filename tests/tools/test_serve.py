@@ -30,7 +30,9 @@ def real(ntx, smollm):
 def tiny(ntx, tmp_path_factory):
     path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
     ntx.json("synth", "tiny", "--type", "Q8_0", "-o", path)
-    path.with_name("chat.jinja").write_text("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}")
+    path.with_name("chat.jinja").write_text(
+        "{{ prefix | default('') + '' }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    )
     return path
 
 
@@ -101,6 +103,8 @@ def test_the_official_client_completes(ntx, smollm, real):
 
     first = sampled()
     assert sampled().seed != first.seed
+    assert sampled(seed=-1).seed != sampled(seed=-1).seed
+    assert sampled(seed=2**64 - 1).seed == 2**64 - 1
     if ntx.device == "cpu":
         assert sampled(seed=first.seed).choices == first.choices
     assert sampled(seed=1).choices != sampled(seed=2).choices
@@ -226,6 +230,10 @@ def test_a_request_that_runs_alone_is_guessed_ahead(ntx, smollm, real):
         ("reasoning_effort", "high"),
         ("tempreature", 1),
         ("temperature", "hot"),
+        ("temperature", -1),
+        ("top_p", 2),
+        ("repetition_penalty", 1.1),
+        ("chat_template_kwargs", {"prefix": 1}),
         ("max_tokens", 1.5),
         ("model", 7),
         ("stream", "yes"),
@@ -244,7 +252,9 @@ def test_a_field_that_cannot_be_honoured_is_refused_by_name(small, field, value)
 
 def test_fields_that_ask_for_nothing_pass(small):
     idle = {"n": 1, "tools": [], "stop": None, "logprobs": False, "response_format": {"type": "text"}, "user": "a"}
-    status, body = small.ask(CHAT, {"messages": HELLO, "max_tokens": 1} | idle)
+    idle |= {"function_call": "none", "repetition_penalty": 1.0, "max_completion_tokens": 1}
+    messages = [*HELLO, {"role": "assistant", "content": "Hi", "reasoning_content": "", "tool_calls": []}, *HELLO]
+    status, body = small.ask(CHAT, {"messages": messages, "max_tokens": 1} | idle)
     assert (status, body["object"]) == (200, "chat.completion")
 
 
@@ -259,7 +269,7 @@ def test_fields_that_ask_for_nothing_pass(small):
         (TEXT, {"prompt": ["a", "b"]}, {}, 400, "one prompt"),
         (TEXT, {"prompt": []}, {}, 400, "no tokens"),
         (TEXT, {"prompt": [1, 99999]}, {}, 400, "outside the vocabulary"),
-        (TEXT, {"prompt": "a", "temperature": -1}, {}, 400, "temperature"),
+        (TEXT, {"prompt": "a", "max_tokens": 1, "max_completion_tokens": 9}, {}, 400, "differ"),
         (TEXT, {"prompt": "a", "echo": True}, {}, 400, "'echo'"),
         (TEXT, {"prompt": "? " * 300}, {}, 400, "the context holds 256"),
         (TEXT, {"prompt": "a" * 3_000_000}, {}, 413, "--max-body"),
@@ -279,6 +289,20 @@ def test_bad_requests_get_openais_error_shape(small, path, body, headers, status
     assert cause in answer["error"]["message"]
 
 
+def test_large_bodies_take_little_more_than_their_bytes(ntx, tiny):
+    with Server(ntx, tiny, "-c", 256, "-t", 1) as server, ThreadPoolExecutor(16) as pool:
+        status, body = server.ask(TEXT, {"prompt": "a", "metadata": [[]] * 100_000})
+        assert (status, "JSON values" in body["error"]["message"]) == (413, True)
+        assert server.ask(TEXT, {"prompt": "a", "max_tokens": 1, "user": '\\",[' * 100_000})[0] == 200
+        long_text = {"prompt": "a" * 1_000_000}
+        before = server.peak_bytes()
+        server.ask(TEXT, long_text)
+        one = server.peak_bytes() - before
+        assert set(pool.map(lambda _: server.ask(TEXT, long_text)[0], range(16))) == {400}
+        print(f"one: {one} bytes; sixteen: {server.peak_bytes() - before}")
+        assert server.peak_bytes() - before < 4 * one
+
+
 def test_a_text_that_fills_the_context_ends_by_length(small):
     answer = small.ask(TEXT, ENDLESS)[1]
     assert (answer["choices"][0]["finish_reason"], answer["usage"]["total_tokens"]) == ("length", 257)
@@ -290,7 +314,8 @@ def test_a_key_a_name_and_no_template(ntx, tiny):
         assert server.url.startswith("http://127.0.0.1:")
         assert server.health()["status"] == "ok"
         assert server.ask(TEXT, {"prompt": "a"})[0] == server.ask("/v1/models")[0] == 401
-        for key in ["sesam", "sesamE", "sesameBearer sesame"]:
+        assert server.ask("/v1/models", headers={"Authorization": "bearer sesame"})[0] == 200
+        for key in ["sesam", "sesamE", "sesamesesame"]:
             with pytest.raises(openai.AuthenticationError):
                 server.client(key).completions.create(model="small/é", prompt="a")
         client = server.client("sesame")
@@ -303,6 +328,11 @@ def test_a_key_a_name_and_no_template(ntx, tiny):
 
 
 def test_mistakes_show_before_the_model_loads(ntx, tiny, small):
-    assert ntx.error("serve", "-m", tiny, "--port", small.port).endswith("Address already in use\n")
-    assert "--api-key" in ntx.error("serve", "-m", tiny, "--api-key", "", status=2)
-    assert "NTX_API_KEY" in ntx.error("serve", "-m", tiny, status=2, env=os.environ | {"NTX_API_KEY": ""})
+    def only_line(*flags, **options):
+        (line,) = ntx.error("serve", "-m", tiny, *flags, **options).splitlines()
+        return line
+
+    assert only_line("--port", small.port).endswith("Address already in use")
+    for key in ["", "50%41", "key\r", "two words", "clé"]:
+        assert "--api-key" in only_line("--api-key", key, status=2)
+        assert "NTX_API_KEY" in only_line(status=2, env=os.environ | {"NTX_API_KEY": key})

@@ -32,9 +32,11 @@ class LineEditor {
     ::el_set(editor, EL_EDITOR, "emacs");
     ::el_set(editor, EL_SIGNAL, 1);
     ::el_set(editor, EL_HIST, ::history, history_.get());
-    ::el_set(editor, EL_PROMPT, prompt_of);
+    ::el_set(editor, EL_PROMPT_ESC, prompt_of, '\1');
     ::el_wset(editor, EL_ADDFN, L"paste", L"Insert pasted text", paste);
     ::el_set(editor, EL_BIND, "\033[200~", "paste", nullptr);
+    ::el_set(editor, EL_BIND, "\033[1;5D", "ed-prev-word", nullptr);
+    ::el_set(editor, EL_BIND, "\033[1;5C", "em-next-word", nullptr);
     ::el_set(editor, EL_BIND, "^I", "ed-insert", nullptr);
   }
   LineEditor(const LineEditor&) = delete;
@@ -42,9 +44,9 @@ class LineEditor {
 
   /// Ctrl-C gives an empty line.
   std::optional<std::string> read(const char* prompt) {
-    prompt_ = prompt;
-    // The terminal then marks what is pasted, so that its line breaks do not send it.
-    std::cerr << "\033[?2004h";
+    // The terminal then marks what is pasted, so that its line breaks do not send it. As a part of the prompt, this is
+    // said again after Ctrl-Z.
+    prompt_ = std::string{"\1\033[?2004h\1"} + prompt;
     int count = 0;
     const char* const text = ::el_gets(editor_.get(), &count);
     std::cerr << "\033[?2004l";
@@ -62,7 +64,7 @@ class LineEditor {
   static const char* prompt_of(EditLine* editor) {
     LineEditor* self = nullptr;
     ::el_get(editor, EL_CLIENTDATA, &self);
-    return self->prompt_;
+    return self->prompt_.c_str();
   }
 
   static unsigned char paste(EditLine* editor, wint_t) {
@@ -77,7 +79,7 @@ class LineEditor {
 
   std::unique_ptr<History, decltype(&::history_end)> history_{::history_init(), ::history_end};
   std::unique_ptr<EditLine, decltype(&::el_end)> editor_{nullptr, ::el_end};
-  const char* prompt_ = "";
+  std::string prompt_;
 };
 
 }  // namespace ntx::tool

@@ -1,6 +1,7 @@
 // The flag of every tool that takes conversations.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <string>
 #include <system_error>
@@ -25,7 +26,9 @@ class ChatFlags {
   /// That file's template, or else the model's.
   ChatTemplate load(const Tokenizer& tokenizer) const {
     try {
-      return path_.empty() ? ChatTemplate{tokenizer} : ChatTemplate{tokenizer, source_};
+      ChatTemplate chat = path_.empty() ? ChatTemplate{tokenizer} : ChatTemplate{tokenizer, source_};
+      try_out(chat);
+      return chat;
     } catch (const FormatError& error) {
       throw FormatError{path_.empty() ? detail::concat(error.what(), "; give a template with --chat-template FILE")
                                       : detail::concat(path_, ": ", error.what())};
@@ -35,6 +38,17 @@ class ChatFlags {
   bool given() const { return !path_.empty(); }
 
  private:
+  /// Any text at all is valid Jinja, and many faults show only in use.
+  static void try_out(const ChatTemplate& chat) {
+    const std::array messages{Message{"user", "27182818"}};
+    try {
+      if (chat.render(messages).find(messages.front().content) == std::string::npos)
+        throw FormatError{"the chat template does not print the messages"};
+    } catch (const UsageError&) {
+      return;  // It wants another kind of conversation, and will say so.
+    }
+  }
+
   void read(const std::string& path) {
     if (path.empty() || path == "-") throw UsageError{"--chat-template needs the name of a file"};
     // A model, named by mistake, should not be read to its end. UTF-16 takes up to twice the room.
@@ -45,6 +59,7 @@ class ChatFlags {
     }
     source_ = read_text(path);
     if (source_.empty()) throw FormatError{path + ": is empty"};
+    if (Json::accept(source_)) throw FormatError{path + ": is JSON; give a file that holds only the Jinja template"};
     path_ = path;
   }
 

@@ -38,8 +38,10 @@ class ApiRequest {
  public:
   ApiRequest(std::string_view body, Endpoint endpoint, const ServedModel& model, GenerateOptions defaults)
       : work{{}, std::move(defaults)}, endpoint_{endpoint}, model_{model} {
+    check_values(body);
     const nlohmann::json fields = blaming("", "the body ", [&] { return detail::parse_request(body); });
     if (!fields.is_object()) throw ApiError{400, "the body is not a JSON object"};
+    blaming("max_tokens", "", [&] { detail::check_one_limit(fields); });
     for (auto entry = fields.begin(); entry != fields.end(); ++entry) {
       if (!entry->is_null()) blaming(entry.key(), "", [&] { read({entry.key(), *entry}); });
     }
@@ -70,6 +72,20 @@ class ApiRequest {
     }
   }
 
+  /// Once parsed, a value takes dozens of times its bytes. There is room for a whole context and a bias for every
+  /// token.
+  void check_values(std::string_view body) const {
+    const std::size_t most = model_.context + model_.tokenizer.size() + 65536;
+    std::size_t values = 0;
+    bool in_string = false;
+    for (std::size_t at = 0; at < body.size(); at += body[at] == '\\' ? 2 : 1) {
+      if (body[at] == '"') in_string = !in_string;
+      if (!in_string && (body[at] == ',' || body[at] == '[' || body[at] == '{')) ++values;
+    }
+    if (values > most)
+      throw ApiError{413, detail::concat("the body has more than ", most, " JSON values"), "request_too_large"};
+  }
+
   void read(const Field& field) {
     const std::string& key = field.key;
     if (key == (endpoint_ == Endpoint::chat ? "messages" : "prompt")) return;
@@ -82,6 +98,7 @@ class ApiRequest {
       read_stream_options(field);
     } else if (detail::apply_sampling_field(field, work.options)) {
       if (key == "stop") check_stops(field);
+      static_cast<void>(Sampler{work.options.sampling});  // While it is known which field is out of range.
     } else if (endpoint_ != Endpoint::chat || !detail::apply_chat_field(field, chat_options_)) {
       check_idle(field);
     }
@@ -114,7 +131,8 @@ class ApiRequest {
     static const nlohmann::json idle_values = nlohmann::json::parse(R"({
       "response_format": [{"type": "text"}], "modalities": [["text"]], "tools": [[]], "functions": [[]],
       "tool_choice": ["none", "auto"], "parallel_tool_calls": [false, true], "top_logprobs": [0], "store": [false],
-      "service_tier": ["auto", "default"], "suffix": [""]})");
+      "service_tier": ["auto", "default"], "suffix": [""], "function_call": ["none", "auto"],
+      "repetition_penalty": [1]})");
     const auto has = [](const nlohmann::json& list, const nlohmann::json& value) {
       return std::find(list.begin(), list.end(), value) != list.end();
     };
@@ -124,11 +142,18 @@ class ApiRequest {
     if (!has(*idle, field.value)) field.fail("is not supported, except as " + idle->front().dump());
   }
 
-  std::vector<Token> tokens_of(const Field& field) const {
-    if (endpoint_ == Endpoint::chat) {
-      if (!model_.chat_template) throw UsageError{model_.why_no_chat};
+  std::vector<Token> tokens_of_messages(const Field& field) const {
+    if (!model_.chat_template) throw UsageError{model_.why_no_chat};
+    try {
       return model_.chat_template->encode(detail::read_messages(field), chat_options_);
+    } catch (const FormatError& error) {
+      if (chat_options_.variables.empty()) throw;
+      throw ApiError{400, error.what(), "", "chat_template_kwargs"};
     }
+  }
+
+  std::vector<Token> tokens_of(const Field& field) const {
+    if (endpoint_ == Endpoint::chat) return tokens_of_messages(field);
     const bool is_list = field.value.is_array() && !field.value.empty() && !field.value.front().is_number();
     if (is_list && field.value.size() > 1) field.fail("can only be one prompt; send each as a request of its own");
     const Field prompt{field.key, is_list ? field.value.front() : field.value};

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <httplib.h>
+#include <strings.h>
 
 #include <ctime>
 #include <functional>
 #include <iostream>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
 
@@ -88,8 +90,11 @@ class Routes {
   /// It takes as long wherever the keys differ.
   bool has_key(const Request& request) const {
     if (access_.api_key.empty()) return true;
-    const std::string given = request.get_header_value("Authorization");
-    const std::string wanted = "Bearer " + access_.api_key;
+    constexpr std::string_view scheme = "Bearer ";
+    const std::string header = request.get_header_value("Authorization");
+    if (::strncasecmp(header.c_str(), scheme.data(), scheme.size()) != 0) return false;
+    const std::string_view given = std::string_view{header}.substr(scheme.size());
+    const std::string& wanted = access_.api_key;
     unsigned difference = given.size() == wanted.size() ? 0 : 1;
     for (std::size_t at = 0; at < given.size(); ++at)
       difference |= static_cast<unsigned char>(given[at] ^ wanted[at % wanted.size()]);
@@ -164,9 +169,16 @@ class Routes {
     return std::nullopt;
   }
 
+  /// Tokenizing takes dozens of times a text's bytes, so large ones take turns.
+  ApiRequest parse(const std::string& body, Endpoint endpoint) {
+    std::unique_lock turn{large_body_, std::defer_lock};
+    if (body.size() > kib(128)) turn.lock();
+    return {body, endpoint, model_, defaults_()};
+  }
+
   void complete(Endpoint endpoint, const Request& request, const std::string& body, Response& response) {
     auto ticket = std::make_shared<Service::Ticket>(service_);
-    const ApiRequest asked{body, endpoint, model_, defaults_()};
+    const ApiRequest asked = parse(body, endpoint);
     ticket->start(asked.work, model_.tokenizer);
     const Answer answer{endpoint, model_.name, asked};
     if (!asked.stream) {
@@ -206,6 +218,7 @@ class Routes {
   const ServedModel& model_;
   Access access_;
   std::function<GenerateOptions()> defaults_;
+  std::mutex large_body_;
   std::time_t started_ = std::time(nullptr);
 };
 

@@ -15,8 +15,7 @@ namespace ntx::detail {
 /// Refuses all other fields of `object` but those that say nothing, which clients send back with an earlier answer.
 inline void allow_only(const JsonField& object, std::string_view first, std::string_view second) {
   for (auto entry = object.value.begin(); entry != object.value.end(); ++entry) {
-    if (entry.key() == first || entry.key() == second || entry->is_null() || (entry->is_array() && entry->empty()))
-      continue;
+    if (entry.key() == first || entry.key() == second || entry->empty() || *entry == "") continue;
     JsonField{object.key + '.' + entry.key(), *entry}.fail("is not supported");
   }
 }

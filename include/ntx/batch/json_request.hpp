@@ -92,6 +92,15 @@ inline const char* finish_reason(Finish finish) {
   return finish == Finish::end_token || finish == Finish::stop_string ? "stop" : "length";
 }
 
+/// The limit has two names.
+inline void check_one_limit(const nlohmann::json& request) {
+  const auto first = request.find("max_tokens");
+  const auto second = request.find("max_completion_tokens");
+  if (first != request.end() && second != request.end() && first->is_number() && second->is_number() &&
+      *first != *second)
+    throw UsageError{"'max_tokens' and 'max_completion_tokens' differ; give only one"};
+}
+
 /// Returns false for a field that has nothing to do with sampling. Throws for one that cannot be honoured.
 inline bool apply_sampling_field(const JsonField& field, GenerateOptions& options) {
   Sampling& sampling = options.sampling;
@@ -117,7 +126,8 @@ inline bool apply_sampling_field(const JsonField& field, GenerateOptions& option
   } else if (key == "logit_bias") {
     sampling.logit_bias = field.biases();
   } else if (key == "seed") {
-    sampling.seed = field.bits();
+    // As on the command line, -1 asks for no seed in particular. The library would find 2^64 - 1 equal to it.
+    if (value.is_number_unsigned() || value != -1) sampling.seed = field.bits();
   } else if (key == "stop") {
     options.stop = field.strings();
   } else if (key == "ignore_eos") {

@@ -62,6 +62,7 @@ inline void read_request(std::string_view text, const BatchDefaults& defaults, R
   if (has("prompt") == has("messages")) {
     throw UsageError{has("prompt") ? "has both 'prompt' and 'messages'" : "'prompt' or 'messages' must be given"};
   }
+  check_one_limit(request);
   ChatRequest* const chat = has("messages") ? &line.prompt.emplace<ChatRequest>() : nullptr;
   for (const char* ignored : {"model", "user", "metadata", "stream"}) request.erase(ignored);
 

@@ -14,7 +14,7 @@
 namespace ntx::detail {
 
 inline void check_prompt(std::size_t tokens, std::uint32_t room) {
-  if (tokens == 0) throw UsageError{"the prompt has no tokens, and this model has none to start from"};
+  if (tokens == 0) throw UsageError{"the prompt has no tokens; it needs at least one"};
   if (tokens > room) throw Error{concat("the prompt has ", tokens, " tokens, but the context holds ", room)};
 }
 

@@ -62,7 +62,9 @@ class Meter {
 
   /// A step is about the work of evaluating one operator.
   static void charge(std::uint64_t steps) {
-    if (current_ != nullptr && (current_->steps_ += steps) > current_->most_steps_) current_->out_of_steps();
+    if (current_ == nullptr) return;
+    current_->steps_ += steps;
+    if (current_->steps_ > current_->most_steps_) current_->out_of_steps();
   }
 
   /// For looking at each of so many bytes.
