@@ -68,7 +68,10 @@ engine_defaults = {
   'left_out_count': left_out_formats.length(),
 }
 if specialised
-  gpus = not with_cuda ? 'none' : ','.join(architectures.length() > 0 ? architectures : ['any from 80'])
+  gpus = 'none'
+  if with_cuda
+    gpus = architectures.length() > 0 ? ','.join(architectures) : 'any from 80'
+  endif
   summary(
     {'Formats': ' '.join(built_formats).to_upper(), 'Tier policy': get_option('tier'), 'Backend': get_option('io'), 'GPUs (-Dcuda-arch)': gpus},
     section: 'Specialised for',
