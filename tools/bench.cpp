@@ -65,7 +65,7 @@ Round time_rounds(Engine<>& engine, std::span<const Token> prompt, int tokens) {
 }
 
 Result time_engine(const tool::EngineFlags& flags, Workload& work) {
-  flags.model.path();  // A download is no part of the load's time.
+  flags.model_path();  // A download is no part of the load's time.
   const detail::Stopwatch loading;
   Engine<> engine = flags.load([&](const Planned& planned) {
     const auto context = static_cast<int>(planned.placement.context);

@@ -45,7 +45,7 @@ std::optional<tier::PassTime> without_draft(const tool::EngineFlags& flags) {
   plain.speculation = {};
   plain.remeasure = false;
   plain.on_note = {};
-  return predict(preview<quant::All>(flags.model.path(), plain, flags.policy(), flags.backend()));
+  return predict(preview<quant::All>(flags.model_path(), plain, flags.policy(), flags.backend()));
 }
 
 void print_json(const Placement& placement, const std::vector<Upgrade>& more, std::optional<tier::PassTime> undrafted) {
@@ -101,7 +101,7 @@ int main(int argc, char** argv) {
   tool::EngineFlags flags{app};
   flags.add_speculation(app);
   return tool::run(app, argc, argv, [&] {
-    const Placement placement = preview<quant::All>(flags.model.path(), flags.options, flags.policy(), flags.backend());
+    const Placement placement = preview<quant::All>(flags.model_path(), flags.options, flags.policy(), flags.backend());
     (flags.json ? print_json : print_text)(placement, upgrades(placement, flags.policy()), without_draft(flags));
   });
 }

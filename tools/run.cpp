@@ -32,7 +32,7 @@ void run(const tool::EngineFlags& flags, const Prompt& given, const tool::Sampli
   sampling.check();
   const GenerateOptions options = sampling.seeded();
   const std::string prompt_text = given.read();
-  flags.model.path();  // A download is no part of the load's time.
+  flags.model_path();  // A download is no part of the load's time.
   const detail::Stopwatch clock;
   std::vector<Token> prompt;
   Engine<> engine = flags.load([&](const Planned& planned) {

@@ -136,15 +136,18 @@ detail::DefaultTier EngineFlags::policy() const { return make_policy<detail::Def
 
 detail::DefaultIo EngineFlags::backend() const { return make_backend<detail::DefaultIo>(io_); }
 
-Engine<> EngineFlags::load(const std::function<void(const Planned&)>& check) const {
-  // A wrong name should show before the model is downloaded.
+const std::string& EngineFlags::model_path() const {
   if (const auto& draft = options.speculation.draft_model; !draft.empty()) static_cast<void>(detail::InputFile{draft});
+  return model.path();
+}
+
+Engine<> EngineFlags::load(const std::function<void(const Planned&)>& check) const {
   Options checking = options;
   checking.on_plan = [&](const Planned& planned) {
     check(planned);
     print_placement(std::cerr, planned.placement);
   };
-  Engine<> engine{model.path(), checking, policy(), backend()};
+  Engine<> engine{model_path(), checking, policy(), backend()};
   std::cerr << "reads   " << engine.describe_io() << "\n\n";
   return engine;
 }

@@ -22,6 +22,8 @@ class EngineFlags {
   detail::DefaultTier policy() const;
   detail::DefaultIo backend() const;
   bool reads_paths() const { return !io_.starts_with("nvme"); }
+  /// Downloads the model if it has to, but not for a draft that cannot be opened.
+  const std::string& model_path() const;
   /// Loads the model, and shows the plan and the progress on stderr. `check` may refuse before the long part.
   Engine<> load(const std::function<void(const Planned&)>& check) const;
 
