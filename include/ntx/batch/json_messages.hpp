@@ -15,7 +15,8 @@ namespace ntx::detail {
 /// Refuses all other fields of `object` but those that say nothing, which clients send back with an earlier answer.
 inline void allow_only(const JsonField& object, std::string_view first, std::string_view second) {
   for (auto entry = object.value.begin(); entry != object.value.end(); ++entry) {
-    if (entry.key() == first || entry.key() == second || entry->empty() || *entry == "") continue;
+    const bool says_nothing = entry->is_string() ? entry->get_ref<const std::string&>().empty() : entry->empty();
+    if (entry.key() == first || entry.key() == second || says_nothing) continue;
     JsonField{object.key + '.' + entry.key(), *entry}.fail("is not supported");
   }
 }
