@@ -300,7 +300,8 @@ def test_large_bodies_take_little_more_than_their_bytes(ntx, tiny):
         one = server.peak_bytes() - before
         assert set(pool.map(lambda _: server.ask(TEXT, long_text)[0], range(16))) == {400}
         print(f"one: {one} bytes; sixteen: {server.peak_bytes() - before}")
-        assert server.peak_bytes() - before < 4 * one
+        # Each thread has its body, in a string of up to twice the size, and a heap that keeps up to 4 MiB.
+        assert server.peak_bytes() - before < one + 16 * 7 * 2**20
 
 
 def test_a_text_that_fills_the_context_ends_by_length(small):
