@@ -3,6 +3,7 @@
 
 #include <iomanip>
 #include <iostream>
+#include <optional>
 
 #include "common/chat_flags.hpp"
 #include "common/options.hpp"
@@ -78,10 +79,10 @@ void run(tool::EngineFlags& flags, const tool::SamplingFlags& sampling, const to
   sampling.check();
   BatchFile batch{files.input, files.output, {sampling.options, sampling.seed}};
   flags.options.callers_ram = batch.ram_needed();
-  const bool uses_chat = batch.has_messages() || chat.given();
+  std::optional<ChatTemplate> chat_template;
   Engine<> engine = flags.load([&](const Planned& planned) {
     const Tokenizer& tokenizer = planned.tokenizer();
-    if (uses_chat) chat.load(tokenizer);  // So that a missing or faulty template shows before the load.
+    if (batch.has_messages() || chat.given()) chat_template = chat.load(tokenizer);
     for (const std::string& model : batch.earlier_models()) {
       if (model != detail::model_label(planned.placement))
         flags.options.on_note("the output has results from " + detail::printable(model) + ", which are kept");
@@ -90,7 +91,7 @@ void run(tool::EngineFlags& flags, const tool::SamplingFlags& sampling, const to
   const BatchFileReport result = [&] {
     ProgressLine line;
     const BatchOptions options{flags.options.logit_rows, [&](const BatchProgress& progress) { line.show(progress); }};
-    return uses_chat ? batch.run(engine, chat.load(engine.tokenizer()), options) : batch.run(engine, options);
+    return chat_template ? batch.run(engine, *chat_template, options) : batch.run(engine, options);
   }();
   report(result, engine, flags.json);
 }

@@ -33,8 +33,7 @@ void generate(ntx_engine* handle, const ReadPrompt& read_prompt, const ntx_gener
   options.cancelled = [&] { return activity.cancelled(); };
   const auto prompt = read_prompt();
   if (const std::uint32_t context = handle->engine.context(); prompt.size() > context) {
-    throw Failure{NTX_ERROR_CONTEXT,
-                  ntx::detail::concat("the prompt has ", prompt.size(), " tokens, but the context holds ", context)};
+    throw Failure{NTX_ERROR_CONTEXT, ntx::detail::describe_long_prompt(prompt.size(), context)};
   }
   handle->last = handle->engine.generate(prompt, options, [&](std::string_view text) {
     const bool wanted = on_text == nullptr || on_text(user_data, std::string{text}.c_str(), text.size()) == 0;

@@ -50,9 +50,8 @@ class ApiRequest {
     if (given == fields.end() || given->is_null()) throw ApiError{400, "'" + key + "' must be given", "", key};
     work.prompt = blaming(key, "", [&] { return tokens_of({key, *given}); });
     if (work.prompt.size() > model.context) {
-      throw ApiError{
-          400, detail::concat("the prompt has ", work.prompt.size(), " tokens, but the context holds ", model.context),
-          "context_length_exceeded", key};
+      throw ApiError{400, detail::describe_long_prompt(work.prompt.size(), model.context), "context_length_exceeded",
+                     key};
     }
   }
 

@@ -13,9 +13,13 @@
 
 namespace ntx::detail {
 
+inline std::string describe_long_prompt(std::size_t tokens, std::uint32_t room) {
+  return concat("the prompt has ", tokens, " tokens, but the context holds ", room);
+}
+
 inline void check_prompt(std::size_t tokens, std::uint32_t room) {
   if (tokens == 0) throw UsageError{"the prompt has no tokens; it needs at least one"};
-  if (tokens > room) throw Error{concat("the prompt has ", tokens, " tokens, but the context holds ", room)};
+  if (tokens > room) throw Error{describe_long_prompt(tokens, room)};
 }
 
 class Continuation {
