@@ -67,6 +67,17 @@ TEST_CASE_FIXTURE(AutoFixture, "Auto reads around the page cache with io_uring")
   CHECK(choice_without_ram() == "io_uring with O_DIRECT, since the RAM budget leaves no room to cache the model");
 }
 
+TEST_CASE_FIXTURE(AutoFixture, "a fast disk does not pass for the page cache") {
+  if (!evict()) return;
+  const detail::InputFile file{path};
+  int taken_for_cached = 0;
+  for (int round = 0; round < 1000; ++round) {
+    REQUIRE(::posix_fadvise(file.fd(), 0, 0, POSIX_FADV_DONTNEED) == 0);
+    taken_for_cached += detail::mostly_cached(path) ? 1 : 0;
+  }
+  CHECK(taken_for_cached == 0);
+}
+
 TEST_CASE_FIXTURE(AutoFixture, "Auto survives a refused O_DIRECT") {
   if (!evict()) return;
   test::faults().direct_error = EINVAL;

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 
@@ -12,6 +13,12 @@
 #include "ntx/core/file.hpp"
 
 namespace ntx::detail {
+
+/// From disks. 0 if the kernel does not say.
+inline long blocks_read_by_thread() {
+  rusage usage{};
+  return ::getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_inblock : 0;
+}
 
 /// Judged from a sample of reads that may not wait. mincore() would call every page of another user's file cached.
 inline bool mostly_cached(const std::filesystem::path& path) {
@@ -26,7 +33,10 @@ inline bool mostly_cached(const std::filesystem::path& path) {
   for (int sample = 0; sample < samples && misses <= samples / 8; ++sample) {
     char byte = 0;
     const iovec into{&byte, 1};
-    if (::preadv2(file.fd(), &into, 1, static_cast<off_t>(random() % file.size()), RWF_NOWAIT) != 1) ++misses;
+    const long before = blocks_read_by_thread();
+    const bool read = ::preadv2(file.fd(), &into, 1, static_cast<off_t>(random() % file.size()), RWF_NOWAIT) == 1;
+    // A fast disk can finish that read before the call returns.
+    if (!read || blocks_read_by_thread() != before) ++misses;
   }
   return misses <= samples / 8;
 }
