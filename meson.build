@@ -33,7 +33,7 @@ if not specialised
 endif
 
 with_tools = get_option('tools') == 'true' or (get_option('tools') == 'auto' and not meson.is_subproject())
-with_tests = get_option('tests') == 'true' or (get_option('tests') == 'auto' and not meson.is_subproject() and not specialised)
+with_tests = get_option('tests')
 if with_tests and specialised
   error('The tests need every format, policy and backend: leave out -Dquant, -Dtier and -Dio, or else -Dtests')
 endif
@@ -49,4 +49,6 @@ if with_tools and not specialised
 endif
 if with_tests
   subdir('tests')
+elif not specialised and not meson.is_subproject()
+  message('The tests take longer to build than all the rest, and are left out; tools/check or -Dtests=true adds them')
 endif

@@ -23,6 +23,7 @@ foreach name, sources : suites
   endif
 endforeach
 
+subdir('fuzz')
 if with_tools
   subdir('tools')
   subdir('nvme')

@@ -132,13 +132,14 @@ class Chat {
 
 /// As the same text typed would be, whichever system saved it.
 std::string read_system_prompt(const std::string& file) {
-  std::string text = tool::read_prompt(file);
-  for (std::size_t at = 0; (at = text.find("\r\n", at)) != std::string::npos;) text.erase(at, 1);
-  return text;
+  return detail::with_unix_line_breaks(tool::read_prompt(file));
 }
 
-Conversation start_conversation(const ChatTemplate& chat, const std::string& system, std::uint32_t context) {
+Conversation start_conversation(const tool::ChatFlags& flags, const std::string& system, const Planned& planned) {
+  const ChatTemplate chat = flags.load(planned.tokenizer());
   if (!system.empty()) {
+    const std::uint32_t context = planned.placement.context;
+    detail::check_prompt_bytes(planned.tokenizer(), system.size(), context);
     const std::size_t tokens = chat.encode(std::array{Message{"system", system}, Message{"user", "?"}}).size();
     if (tokens > context) {
       throw Error{detail::concat("the system prompt and the shortest message have ", tokens,
@@ -166,9 +167,8 @@ int main(int argc, char** argv) {
     sampling.check();
     if (!system_file.empty()) system = read_system_prompt(system_file);
     std::optional<Conversation> conversation;
-    Engine<> engine = flags.load([&](const Planned& planned) {
-      conversation = start_conversation(chat_flags.load(planned.tokenizer()), system, planned.placement.context);
-    });
+    Engine<> engine =
+        flags.load([&](const Planned& planned) { conversation = start_conversation(chat_flags, system, planned); });
     Chat{flags, engine, std::move(conversation.value()), sampling}.run();
   });
 }

@@ -36,8 +36,7 @@ void run(const tool::EngineFlags& flags, const Prompt& given, const tool::Sampli
   const detail::Stopwatch clock;
   std::vector<Token> prompt;
   Engine<> engine = flags.load([&](const Planned& planned) {
-    prompt = planned.tokenizer().encode(prompt_text);
-    detail::check_prompt(prompt.size(), planned.placement.context);
+    prompt = detail::encode_prompt(planned.tokenizer(), prompt_text, planned.placement.context);
   });
   const double load_seconds = clock.seconds();
 

@@ -1,2 +1,2 @@
 add_languages('c', native: false)
-executable('generate', 'generate.c', dependencies: ntx_c_dep)
+examples += executable('generate', 'generate.c', dependencies: ntx_c_dep, build_by_default: with_tests)

@@ -27,6 +27,7 @@ class BatchFile {
   /// a long load. "-" is stdin or stdout.
   BatchFile(const std::filesystem::path& input, const std::filesystem::path& output, const BatchDefaults& defaults = {})
       : lines_{detail::read_request_lines(detail::read_text(input), defaults)}, journal_{other_than(input, output)} {
+    detail::Records::check_start(journal_.read(kib(4)), journal_.name());
     const std::string content = journal_.read();
     const detail::Records records{content, journal_.name()};
     for (const detail::RequestLine& line : lines_) {
@@ -102,9 +103,8 @@ class BatchFile {
     if (const auto* const tokens = std::get_if<std::vector<Token>>(&line.prompt)) return sizeof(Token) * tokens->size();
     const auto& [messages, options] = std::get<detail::ChatRequest>(line.prompt);
     // The template adds a system prompt, and some tokens around each message.
-    std::uint64_t bytes = 128 + detail::checked_chat_variables(options.variables);
-    for (const Message& message : messages) bytes += sizeof(Message) + message.content.size();
-    return bytes;
+    return 128 + detail::checked_chat_variables(options.variables) + messages.size() * sizeof(Message) +
+           detail::content_bytes(messages);
   }
 
   static std::filesystem::path other_than(const std::filesystem::path& input, const std::filesystem::path& output) {
@@ -119,17 +119,19 @@ class BatchFile {
   }
 
   static std::vector<Token> tokens_of(const detail::RequestLine& line, const Tokenizer& tokenizer,
-                                      const ChatTemplate* chat) {
-    if (const auto* const text = std::get_if<std::string>(&line.prompt)) return tokenizer.encode(*text);
+                                      const ChatTemplate* chat, std::uint32_t room) {
+    if (const auto* const text = std::get_if<std::string>(&line.prompt))
+      return detail::encode_prompt(tokenizer, *text, room);
     if (const auto* const tokens = std::get_if<std::vector<Token>>(&line.prompt)) return *tokens;
     const auto& [messages, options] = std::get<detail::ChatRequest>(line.prompt);
+    detail::check_prompt_bytes(tokenizer, detail::content_bytes(messages), room);
     return chat->encode(messages, options);
   }
 
   static BatchRequest request_of(const detail::RequestLine& line, const Tokenizer& tokenizer, const ChatTemplate* chat,
                                  std::uint32_t room) {
     if (!line.error.empty()) throw UsageError{line.error};
-    BatchRequest request{tokens_of(line, tokenizer, chat), line.options};
+    BatchRequest request{tokens_of(line, tokenizer, chat, room), line.options};
     request.prompt.shrink_to_fit();
     static_cast<void>(detail::start_request(request, tokenizer, room));
     return request;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ntx/decode/generation.hpp"
+#include "ntx/decode/prompt.hpp"
 #include "ntx/text/chat_template.hpp"
 
 namespace ntx {
@@ -30,7 +31,8 @@ class Conversation {
   /// If it throws, or is cancelled before any text, the conversation is as it was.
   template <class Engine>
   Reply say(Engine& engine, std::string text, GenerateOptions options = {}, const TextCallback& on_text = {}) {
-    const std::size_t room = engine.free_context() + engine.length(0);
+    const std::uint32_t room = engine.free_context() + engine.length(0);
+    detail::check_prompt_bytes(engine.tokenizer(), text.size(), room);
     std::vector<Message> messages = messages_;
     messages.push_back({"user", std::move(text)});
     std::vector<Token> prompt = template_.encode(messages, options_);

@@ -16,7 +16,8 @@
 
 namespace ntx {
 
-/// One thread at a time may use an engine. After an exception from a pass it can be used again.
+/// One thread at a time may use an engine. After an exception from a pass it can be used again, unless the model's
+/// file has changed under it or the GPU has failed.
 /// The defaults are quant::All, tier::Auto and io::Auto, unless the build's options name others.
 template <quant::Quant Quant = detail::DefaultQuant, tier::TierPolicy TierPolicy = detail::DefaultTier,
           io::IoBackend IoBackend = detail::DefaultIo>
@@ -115,7 +116,7 @@ Engine<Q, T, I>::~Engine() = default;
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>
 Generation Engine<Q, T, I>::generate(std::string_view prompt, const GenerateOptions& options,
                                      const TextCallback& on_text) {
-  return generate(tokenizer().encode(prompt), options, on_text);
+  return generate(detail::encode_prompt(tokenizer(), prompt, context()), options, on_text);
 }
 
 template <quant::Quant Q, tier::TierPolicy T, io::IoBackend I>

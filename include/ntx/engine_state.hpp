@@ -30,8 +30,13 @@ struct EngineState {
         cpu{make_cpu_device(options.threads)},
         blueprint{plan(options)},
         partner{make_partner(options)},
-        transformer{file.description, blueprint,     announce(options),
-                    device(),         partner.get(), {options.on_note, options.on_progress}} {
+        transformer{file.description,
+                    blueprint,
+                    announce(options),
+                    file.watch,
+                    device(),
+                    partner.get(),
+                    {options.on_note, options.on_progress}} {
     if (options.speculation.enabled())
       speculator.emplace(transformer, required_tokenizer().size(), options.speculation, make_drafter(options));
   }
@@ -69,7 +74,7 @@ struct EngineState {
     const SkippedLayers skipped =
         options.skip.enabled() || options.speculation.self ? choose_layers(options, hardware) : SkippedLayers{};
     if (draft_file) hardware.draft = draft_file->memory();
-    Blueprint made = file.plan(policy, hardware, options, Measuring::if_needed);
+    Blueprint made = Planning{file, hardware, options, Measuring::if_needed}.with(policy);
     made.placement.skipped = skipped;
     return made;
   }
@@ -79,7 +84,7 @@ struct EngineState {
     std::optional<Transformer<Io>> whole;
     const auto load = [&](std::uint32_t tokens) -> Model& {
       const Blueprint& planned = whole_plan.emplace(plan_for_study(file, hardware, options, tokens));
-      return whole.emplace(file.description, planned, prepare(planned), device(), nullptr,
+      return whole.emplace(file.description, planned, prepare(planned), file.watch, device(), nullptr,
                            LoadReport{options.on_note, options.on_progress});
     };
     LayerStudy study{file.description, backend, required_tokenizer(), options, load};
@@ -116,6 +121,10 @@ struct EngineState {
   Io& prepare(const Blueprint& planned) {
     const MemoryUse& ram = planned.placement.ram;
     if constexpr (io::Prepares<Io>) backend.prepare({.spare_ram = ram.budget - ram.total()});
+    file.watch.check_names();
+    if constexpr (io::Maps<Io>) {
+      for (io::FileId id = 0; id < file.header.files.size(); ++id) file.watch.add_mapping(id, backend.mapping(id));
+    }
     const std::size_t alignment = backend.alignment();
     if (alignment == 0 || page_bytes % alignment != 0) {
       throw UsageError{concat("the backend's alignment, ", alignment, ", does not divide ", page_bytes)};
@@ -135,9 +144,9 @@ struct EngineState {
     if (options.speculation.self) return SelfDrafter{transformer, required_tokenizer().size()};
     if (!draft_file) return options.speculation.drafter;
     load_kernels(draft_file->file.description);
-    draft =
-        std::make_unique<Transformer<io::Pread>>(draft_file->file.description, draft_file->blueprint, draft_file->io,
-                                                 device(), nullptr, LoadReport{options.on_note, options.on_progress});
+    draft = std::make_unique<Transformer<io::Pread>>(draft_file->file.description, draft_file->blueprint,
+                                                     draft_file->io, draft_file->file.watch, device(), nullptr,
+                                                     LoadReport{options.on_note, options.on_progress});
     return DraftModelDrafter{*draft, draft_file->tokens};
   }
 };

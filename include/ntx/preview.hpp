@@ -53,7 +53,7 @@ Placement preview(const std::filesystem::path& path, const Options& wanted, cons
     file.description = choice.apply(file.description);
     skipped = choice.skipped;
   }
-  Placement placement = file.plan(policy, hardware, options, detail::Measuring::always).placement;
+  Placement placement = detail::Planning{file, hardware, options, detail::Measuring::always}.with(policy).placement;
   placement.skipped = std::move(skipped);
   return placement;
 }

@@ -20,7 +20,7 @@ struct ntx_engine {
 
 namespace {
 
-/// `read_prompt` gives tokens. They may be the last result's, which is therefore replaced only at the end.
+/// `read_prompt` gives text or tokens. They may be the last result's, which is therefore replaced only at the end.
 template <class ReadPrompt>
 void generate(ntx_engine* handle, const ReadPrompt& read_prompt, const ntx_generate_options* given,
               ntx_text_callback on_text, void* user_data, ntx_result* result) {
@@ -31,11 +31,7 @@ void generate(ntx_engine* handle, const ReadPrompt& read_prompt, const ntx_gener
 
   ntx::GenerateOptions options = to_options(read_struct(default_generate_options, given, "options"));
   options.cancelled = [&] { return activity.cancelled(); };
-  const auto prompt = read_prompt();
-  if (const std::uint32_t context = handle->engine.context(); prompt.size() > context) {
-    throw Failure{NTX_ERROR_CONTEXT, ntx::detail::describe_long_prompt(prompt.size(), context)};
-  }
-  handle->last = handle->engine.generate(prompt, options, [&](std::string_view text) {
+  handle->last = handle->engine.generate(read_prompt(), options, [&](std::string_view text) {
     const bool wanted = on_text == nullptr || on_text(user_data, std::string{text}.c_str(), text.size()) == 0;
     return wanted && !activity.cancelled();
   });
@@ -101,7 +97,7 @@ ntx_status ntx_detokenize(ntx_engine* engine, const ntx_token* tokens, size_t co
 
 ntx_status ntx_generate(ntx_engine* engine, const char* prompt, size_t length, const ntx_generate_options* options,
                         ntx_text_callback on_text, void* user_data, ntx_result* result) {
-  const auto read_prompt = [&] { return engine->engine.tokenizer().encode(text_of(prompt, length, "prompt")); };
+  const auto read_prompt = [&] { return text_of(prompt, length, "prompt"); };
   return status_of([&] { generate(engine, read_prompt, options, on_text, user_data, result); });
 }
 

@@ -5,7 +5,8 @@ libntx_c = shared_library(
   'functions.cpp',
   dependencies: ntx_dep,
   override_options: library_options,
-  link_args: '-Wl,--version-script=' + exports,
+  # It stays loaded, since io::Mmap leaves a handler for SIGBUS.
+  link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete'],
   link_depends: exports,
   soversion: '1',  # ntx.h only grows, so this stays.
   install: true,

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "ntx/core/error.hpp"
+#include "ntx/decode/prompt.hpp"
 #include "ntx/ntx.h"
 #include "ntx/text/utf8.hpp"
 
@@ -52,6 +53,8 @@ ntx_status status_of(const Body& body) {
     return fail(NTX_ERROR_DEVICE, error.what());
   } catch (const BudgetError& error) {
     return fail(NTX_ERROR_BUDGET, error.what());
+  } catch (const LongPrompt& error) {
+    return fail(NTX_ERROR_CONTEXT, error.what());
   } catch (const std::bad_alloc&) {
     return fail(NTX_ERROR_MEMORY, "out of memory");
   } catch (const std::exception& error) {

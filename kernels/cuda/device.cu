@@ -121,7 +121,13 @@ class CudaDevice final : public Device {
   DeviceMemory allocate(std::size_t bytes) override {
     std::byte* memory = nullptr;
     // Kernels read whole aligned words around unaligned blocks.
-    check(cudaMalloc(&memory, round_up(bytes, 16)), concat("allocate ", format_size(bytes), " of VRAM").c_str());
+    const cudaError_t status = cudaMalloc(&memory, round_up(bytes, 16));
+    if (status == cudaErrorMemoryAllocation) {
+      static_cast<void>(cudaGetLastError());
+      throw DeviceError{concat("cannot allocate ", format_size(bytes), " of VRAM: out of memory. Another program may ",
+                               "have taken it since the plan was made; try again, or with a smaller budget")};
+    }
+    check(status, "allocate VRAM");
     return {memory, Release{}};
   }
 

@@ -4,6 +4,7 @@
 
 #include "launchers.hpp"
 #include "ntx/device/cuda/launch.cuh"
+#include "rank_key.cuh"
 
 namespace ntx::detail::cuda {
 namespace {
@@ -12,20 +13,13 @@ constexpr unsigned ranking_threads = 512;
 constexpr unsigned items = Ranking::run / ranking_threads;
 using Sort = cub::BlockRadixSort<unsigned, ranking_threads, items, Token>;
 
-/// Orders as the floats do, with NaN above all. No logit gets zero, which is left for padding.
-__device__ unsigned key_of(float logit) {
-  if (isnan(logit)) return ~0U;
-  const unsigned bits = logit == 0 ? 0 : __float_as_uint(logit);
-  return bits >> 31 != 0 ? ~bits : bits | 1U << 31;
-}
-
 /// Thread t holds the items from t * `items` on.
 struct Contest {
   unsigned keys[items];
   Token tokens[items];
 
   __device__ void enter(unsigned item, const float* logits, Token token) {
-    keys[item] = token >= 0 ? key_of(logits[token]) : 0;
+    keys[item] = token >= 0 ? rank_key(logits[token]) : 0;
     tokens[item] = token;
   }
   __device__ void sort() { Sort{shared_memory<Sort::TempStorage>()}.SortDescending(keys, tokens); }

@@ -1,19 +1,13 @@
 // Choosing experts, and adding up their results.
 #include "launchers.hpp"
 #include "ntx/device/cuda/launch.cuh"
+#include "rank_key.cuh"
 
 namespace ntx::detail::cuda {
 namespace {
 
 constexpr unsigned mix_threads = 256;
 static_assert(Routing::most_used <= warp_size && Routing::most_experts <= 32 * warp_size);
-
-/// Orders floats as whole numbers, with NaN on top, the two zeros alike, and room below and above.
-__device__ unsigned rank_key(float value) {
-  if (isnan(value)) return 0xfffffffeU;
-  const unsigned bits = __float_as_uint(__fadd_rn(value, 0));
-  return (bits >> 31) != 0 ? ~bits : bits | 0x80000000U;
-}
 
 // A block has a row, and a thread counts the experts that beat its own. The first warp's lanes then take a rank each.
 __global__ void __launch_bounds__(Routing::most_experts) route_rows(const __grid_constant__ Routing op) {

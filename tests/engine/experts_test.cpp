@@ -1,4 +1,5 @@
 // Mixtures of experts: what they compute, and that their caches change nothing but the speed.
+#include "io/faults.hpp"
 #include "setups.hpp"
 
 using namespace ntx;
@@ -236,17 +237,16 @@ TEST_CASE("the next layer's experts are read early, and every read is counted") 
 
 TEST_CASE("after a read error, no cache holds an expert that never came") {
   const auto path = model_file("Q8_0", qwen);
-  const std::filesystem::path backup = path.string() + ".backup";
-  std::filesystem::copy_file(path, backup);
+  const FaultScope scope;
   for (const MakeDevice& device : {MakeDevice{cpu}, late()}) {
     Engine<quant::All, Restless> engine{path, with_caches(path, device, roomy(), 0.2, 0.3), {}, io::Pread{}, device()};
     const std::vector<float> expected = chunks(engine);
-    std::filesystem::resize_file(path, std::filesystem::file_size(path) / 2);
+    faults().bad_from = std::filesystem::file_size(path) / 2;
     for (const std::size_t rows : {16, 4, 1}) {
       engine.truncate(0, 0);
       CHECK_CONTAINS(error_of<IoError>([&] { engine.feed(some_tokens(rows, 16)); }), path.string() + ": cannot read");
     }
-    std::filesystem::copy_file(backup, path, std::filesystem::copy_options::overwrite_existing);
+    faults().bad_from = Faults::none;
     CHECK(same_bits(chunks(engine), expected));
   }
 }

@@ -10,37 +10,18 @@ using detail::Path;
 
 namespace {
 
-constexpr std::uint32_t context = 64;
-constexpr std::uint32_t batch = 8;
-
-Engine<> open(const std::filesystem::path& path, const MakeDevice& device, std::optional<std::uint64_t> vram,
-              std::optional<std::uint64_t> ram, io::Auto io = {}, tier::Auto policy = {}) {
-  return {path,
-          {.vram = vram,
-           .ram = ram,
-           .context = context,
-           .batch = batch,
-           .threads = 2,
-           .device = DeviceChoice::cpu,
-           .cpu_share = 0,
-           .speeds = given_speeds},
-          policy,
-          std::move(io),
-          device()};
-}
-
 /// Returns the paths that matrices took.
 std::set<Path> check_every_plan(const std::filesystem::path& path, const MakeDevice& device,
                                 const std::vector<MakeBackend>& backends = host_backends()) {
-  Engine<> resident = open(path, device, {}, {}, {}, tier::Resident{});
+  Engine<> resident = load(path, device, {}, {}, {}, tier::Resident{});
   const std::vector<float> expected = workload(resident);
   const bool gpu = resident.placement().nearest == tier::Tier::vram;
   const std::uint64_t weights = resident.placement().pass_bytes.total();
 
-  const BudgetError least = refusal([&] { open(path, device, 0, 0); });
+  const BudgetError least = least_budgets(path, device);
   CHECK_CONTAINS(std::string{least.what()}, detail::concat("--ram ", detail::ceil_div(least.ram_needed, mib(1)), "M"));
-  CHECK(refusal([&] { open(path, device, least.vram_needed, least.ram_needed - 1); }).ram_needed == least.ram_needed);
-  if (gpu) CHECK(refusal([&] { open(path, device, least.vram_needed - 1, {}); }).vram_needed == least.vram_needed);
+  CHECK(refusal([&] { load(path, device, least.vram_needed, least.ram_needed - 1); }).ram_needed == least.ram_needed);
+  if (gpu) CHECK(refusal([&] { load(path, device, least.vram_needed - 1, {}); }).vram_needed == least.vram_needed);
 
   std::set<Path> paths;
   const auto check = [&](Engine<> engine) {
@@ -56,9 +37,9 @@ std::set<Path> check_every_plan(const std::filesystem::path& path, const MakeDev
   for (const MakeBackend& backend : backends) {
     for (const auto& [vram, ram] : {std::pair{0.0, 0.0}, {0.6, 0.0}, {0.0, 0.7}, {0.6, 0.5}, {0.9, 2.0}}) {
       INFO(backend().describe(), ", shares ", vram, " and ", ram);
-      check(open(path, device, least.vram_needed + vram * weights, least.ram_needed + ram * weights, backend()));
+      check(load(path, device, least.vram_needed + vram * weights, least.ram_needed + ram * weights, backend()));
     }
-    check(open(path, device, {}, least.ram_needed + weights / 2, backend(), tier::Streaming{}));
+    check(load(path, device, {}, least.ram_needed + weights / 2, backend(), tier::Streaming{}));
   }
   return paths;
 }
@@ -110,7 +91,7 @@ TEST_CASE("the device's allocations fill the budget and stay within it") {
   auto device = std::make_unique<LateDevice>(1);
   const LateDevice& observed = *device;
   const Engine<> engine{
-      path, {.vram = mib(6), .context = context, .batch = batch, .speeds = given_speeds}, {}, {}, std::move(device)};
+      path, {.vram = mib(6), .context = 64, .batch = 8, .speeds = given_speeds}, {}, {}, std::move(device)};
   CHECK(engine.placement().bytes.ram > 0);
   CHECK(observed.allocated() <= mib(6));
   CHECK(observed.allocated() > mib(6) * 0.99);
@@ -143,41 +124,15 @@ TEST_CASE("the default batch grows where weights are streamed, while that costs 
 
 TEST_CASE("Resident is refused with the size that it needs") {
   const auto path = model_file("Q8_0");
-  const BudgetError error = refusal([&] { open(path, late(), kib(600), {}, {}, tier::Resident{}); });
-  CHECK(open(path, late(), error.vram_needed, {}, {}, tier::Resident{}).placement().pass_bytes.ram == 0);
-  CHECK(open(path, late(), error.vram_needed, {}).placement().pass_bytes.ram == 0);
-}
-
-TEST_CASE("a read error in mid-pass names the file, and the engine recovers") {
-  const auto path = model_file("F16");
-  const std::filesystem::path backup = path.string() + ".backup";
-  std::filesystem::copy_file(path, backup);
-  const auto check = [&](const MakeDevice& device, const MakeBackend& backend) {
-    const BudgetError least = refusal([&] { open(path, device, 0, 0); });
-    Engine<> engine = open(path, device, least.vram_needed, least.ram_needed, backend());
-    INFO(engine.describe_io());
-    const std::vector<float> expected = workload(engine);
-    const std::uint32_t length = engine.length(0);
-
-    std::filesystem::resize_file(path, std::filesystem::file_size(path) / 2);
-    const std::string message = error_of<IoError>([&] { engine.feed(some_tokens(2)); });
-    CHECK_CONTAINS(message, path.string() + ": cannot read at offset");
-    CHECK(engine.length(0) == length);
-
-    std::filesystem::copy_file(backup, path, std::filesystem::copy_options::overwrite_existing);
-    CHECK(same_bits(workload(engine), expected));
-  };
-  for (const MakeBackend& backend : host_backends()) {
-    check(cpu, backend);
-    check(late(), backend);
-  }
-  check(late(), [] { return io::CuFile{mock_cufile_libraries()}; });
+  const BudgetError error = refusal([&] { load(path, late(), kib(600), {}, {}, tier::Resident{}); });
+  CHECK(load(path, late(), error.vram_needed, {}, {}, tier::Resident{}).placement().pass_bytes.ram == 0);
+  CHECK(load(path, late(), error.vram_needed, {}).placement().pass_bytes.ram == 0);
 }
 
 TEST_CASE("a model that just fits in RAM is not streamed") {
   const auto path = model_file("Q8_0");
-  const BudgetError error = refusal([&] { open(path, cpu, {}, 0, {}, tier::Resident{}); });
-  CHECK(open(path, cpu, {}, error.ram_needed).placement().pass_bytes.disk == 0);
+  const BudgetError error = refusal([&] { load(path, cpu, {}, 0, {}, tier::Resident{}); });
+  CHECK(load(path, cpu, {}, error.ram_needed).placement().pass_bytes.disk == 0);
 }
 
 TEST_CASE("loading reports its progress, and a callback that throws cancels it") {

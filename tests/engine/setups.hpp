@@ -44,4 +44,26 @@ inline MakeDevice late(Pinning pinning = Pinning::everything) {
   return [pinning, seed = 0U]() mutable { return std::make_unique<LateDevice>(seed++, pinning); };
 }
 
+/// Options under which no placement changes a bit.
+inline Options within(std::optional<std::uint64_t> vram, std::optional<std::uint64_t> ram) {
+  return {.vram = vram,
+          .ram = ram,
+          .context = 64,
+          .batch = 8,
+          .threads = 2,
+          .device = DeviceChoice::cpu,
+          .cpu_share = 0,
+          .speeds = given_speeds};
+}
+
+inline Engine<> load(const std::filesystem::path& path, const MakeDevice& device,
+                     std::optional<std::uint64_t> vram = {}, std::optional<std::uint64_t> ram = {}, io::Auto io = {},
+                     tier::Auto policy = {}) {
+  return {path, within(vram, ram), policy, std::move(io), device()};
+}
+
+inline BudgetError least_budgets(const std::filesystem::path& path, const MakeDevice& device) {
+  return refusal([&] { load(path, device, 0, 0); });
+}
+
 }  // namespace ntx::test

@@ -18,7 +18,7 @@ std::int64_t allowance(int fd, std::uint64_t offset, std::uint64_t bytes) {
   if (use_one(plan.interruptions)) return -EINTR;
   if (plan.direct_error != 0 && (::fcntl(fd, F_GETFL) & O_DIRECT) != 0) return -plan.direct_error;
   const std::uint64_t bad = plan.bad_offset;
-  if (offset == bad) return -EIO;
+  if (offset == bad || offset + bytes > plan.bad_from) return -EIO;
   const std::uint64_t allowed = std::min({bytes, plan.most_bytes.load(), offset < bad ? bad - offset : bytes});
   plan.bytes_allowed += allowed;
   return static_cast<std::int64_t>(allowed);

@@ -22,6 +22,7 @@ struct Faults {
 
   std::atomic<std::uint64_t> most_bytes = none;  ///< For one call.
   std::atomic<std::uint64_t> bad_offset = none;  ///< Reads stop short of it, and fail there with EIO.
+  std::atomic<std::uint64_t> bad_from = none;    ///< Reads that reach beyond it fail with EIO.
   std::atomic<int> direct_error = 0;             ///< For every read with O_DIRECT.
   std::atomic<int> interruptions = 0;            ///< EINTR.
 

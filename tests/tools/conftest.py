@@ -35,6 +35,13 @@ def ntx():
 
 
 @pytest.fixture(scope="session")
+def tiny(ntx, tmp_path_factory):
+    path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
+    ntx.json("synth", "tiny", "--type", "Q8_0", "-o", path)
+    return path
+
+
+@pytest.fixture(scope="session")
 def llama_cpp():
     return LlamaCpp(folder_from("NTX_LLAMA_CPP"))
 

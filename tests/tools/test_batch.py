@@ -15,13 +15,6 @@ from programs import execute
 CPU = ["--device", "cpu", "-t", 1]
 
 
-@pytest.fixture(scope="module")
-def tiny(ntx, tmp_path_factory):
-    path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
-    ntx.json("synth", "tiny", "--type", "Q8_0", "-o", path)
-    return path
-
-
 class Job:
     def __init__(self, ntx, model, folder):
         self.ntx = ntx
@@ -214,7 +207,7 @@ def test_a_bad_line_gets_a_record_and_the_rest_go_on(job):
         b'{"id": "h", "prompt": "x", "n": 2}': "'n' can only be 1",
         b'{"id": "i", "prompt": [1, 9999]}': "token 9999 is outside",
         b'{"id": "j", "prompt": "' + b"! " * 200 + b'"}': "the context holds 64",
-        b'{"id": "k", "prompt": "x", "stop": ' + b"[" * 100000 + b"]" * 100000 + b"}": "'stop' must be a string",
+        b'{"id": "k", "prompt": "x", "stop": ' + b"[" * 100000 + b"]" * 100000 + b"}": "levels deep",
         b'{"id": "l", "prompt": "x"}\0junk': "zero byte",
     }
     good = b'\xef\xbb\xbf{"id": "good", "prompt": "x"}'
@@ -270,7 +263,6 @@ def test_two_runs_cannot_share_an_output(job):
 
 def test_a_write_that_fails_leaves_whole_records(job):
     def limit_files():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
 
     job.write(requests(50))

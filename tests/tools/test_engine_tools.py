@@ -17,13 +17,6 @@ GREEDY = ["-p", "hello", "-n", 8, "--temp", 0]
 
 
 @pytest.fixture(scope="module")
-def tiny(ntx, tmp_path_factory):
-    path = tmp_path_factory.mktemp("tiny") / "a tiny model.gguf"
-    ntx.json("synth", "tiny", "--type", "Q8_0", "-o", path)
-    return path
-
-
-@pytest.fixture(scope="module")
 def plain(ntx, tmp_path_factory):
     path = tmp_path_factory.mktemp("plain") / "plain.gguf"
     ntx.json("synth", "tiny", "--type", "F32", "-o", path)

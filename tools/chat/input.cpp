@@ -29,7 +29,7 @@ LineReader open_input() {
     if (line.find('\0') != std::string::npos)
       throw FormatError{"standard input has a zero byte; it must be UTF-8 text"};
     if (line.ends_with('\r')) line.pop_back();
-    return detail::without_byte_order_mark(std::move(line), "standard input");
+    return detail::to_utf8(std::move(line), "standard input");
   };
 }
 

@@ -2,9 +2,7 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
 #include <string>
-#include <system_error>
 
 #include "common/tool.hpp"
 #include "ntx/text/chat_template.hpp"
@@ -51,13 +49,7 @@ class ChatFlags {
 
   void read(const std::string& path) {
     if (path.empty() || path == "-") throw UsageError{"--chat-template needs the name of a file"};
-    // A model, named by mistake, should not be read to its end. UTF-16 takes up to twice the room.
-    std::error_code unknown;
-    if (const auto size = std::filesystem::file_size(path, unknown);
-        !unknown && size > 2 * detail::jinja::most_source_bytes) {
-      throw FormatError{path + ": is too long for a chat template"};
-    }
-    source_ = read_text(path);
+    source_ = read_text(path, 2 * detail::jinja::most_source_bytes);  // UTF-16 takes up to twice the room.
     if (source_.empty()) throw FormatError{path + ": is empty"};
     if (Json::accept(source_)) throw FormatError{path + ": is JSON; give a file that holds only the Jinja template"};
     path_ = path;

@@ -1,8 +1,12 @@
+// What Ctrl-C does.
 #pragma once
+
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <string_view>
 
 #include "ntx/core/error.hpp"
 
@@ -30,6 +34,30 @@ class Interrupt {
   static inline std::atomic<bool> raised_ = false;
 
   int signal_;
+  struct sigaction before_{};
+};
+
+/// While it lives, Ctrl-C says what it cut short. The program still dies of the signal, which stops a shell's loop too.
+class InterruptedLoadNote {
+ public:
+  InterruptedLoadNote() {
+    struct sigaction action{};
+    action.sa_handler = [](int signal) {
+      constexpr std::string_view note = "\ninterrupted while loading\n";
+      [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, note.data(), note.size());
+      static_cast<void>(std::raise(signal));
+    };
+    action.sa_flags = static_cast<int>(SA_RESETHAND);
+    // A script's background jobs start with the signal ignored.
+    if (::sigaction(SIGINT, nullptr, &before_) != 0 ||
+        (before_.sa_handler == SIG_DFL && ::sigaction(SIGINT, &action, nullptr) != 0))
+      throw Error{"cannot catch signals: " + detail::errno_text(errno)};
+  }
+  InterruptedLoadNote(const InterruptedLoadNote&) = delete;
+  InterruptedLoadNote& operator=(const InterruptedLoadNote&) = delete;
+  ~InterruptedLoadNote() { ::sigaction(SIGINT, &before_, nullptr); }
+
+ private:
   struct sigaction before_{};
 };
 

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <iostream>
 
+#include "common/interrupt.hpp"
 #include "common/progress_bar.hpp"
 #include "common/report.hpp"
 #include "common/size_flag.hpp"
@@ -147,7 +148,9 @@ Engine<> EngineFlags::load(const std::function<void(const Planned&)>& check) con
     check(planned);
     print_placement(std::cerr, planned.placement);
   };
-  Engine<> engine{model_path(), checking, policy(), backend()};
+  const std::string& path = model_path();
+  const InterruptedLoadNote note;
+  Engine<> engine{path, checking, policy(), backend()};
   std::cerr << "reads   " << engine.describe_io() << "\n\n";
   return engine;
 }

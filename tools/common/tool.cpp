@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <charconv>
+#include <csignal>
 #include <iostream>
 #include <limits>
 #include <new>
@@ -38,6 +39,10 @@ int run(CLI::App& app, int argc, char** argv, const std::function<void()>& body)
     return status;
   };
   try {
+    // Otherwise a closed pipe or a limit on files ends the process before the write can fail with its cause.
+    for (const int signal : {SIGPIPE, SIGXFSZ}) {
+      if (std::signal(signal, SIG_IGN) == SIG_ERR) throw Error{"cannot ignore signals: " + detail::errno_text(errno)};
+    }
     app.set_version_flag("--version", std::string{version});
     app.parse(arguments_for(app, argc, argv));
     body();

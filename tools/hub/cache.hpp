@@ -121,7 +121,9 @@ class Cache {
   /// A record that is damaged or of another version counts as empty: that costs a check of the files, and no download.
   nlohmann::json load() const {
     try {
-      const auto stored = nlohmann::json::parse(detail::read_text_file(record_path()));
+      const std::string text = detail::read_text_file(record_path());
+      if (!detail::JsonSize{text}.fault().empty()) return nlohmann::json::object();
+      const auto stored = nlohmann::json::parse(text);
       const bool is_usable = stored.at("version") == format_version && stored.at("models").is_object();
       return is_usable ? stored.at("models") : nlohmann::json::object();
     } catch (const std::exception&) {

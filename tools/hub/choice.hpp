@@ -13,7 +13,7 @@
 
 #include "hub/remote_file.hpp"
 #include "hub/strings.hpp"
-#include "ntx/gguf/metadata.hpp"
+#include "ntx/core/printable.hpp"
 #include "ntx/gguf/shards.hpp"
 
 namespace ntx::tool::hub {

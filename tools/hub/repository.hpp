@@ -12,7 +12,8 @@
 #include "hub/remote_file.hpp"
 #include "hub/retries.hpp"
 #include "ntx/core/bytes.hpp"
-#include "ntx/gguf/metadata.hpp"
+#include "ntx/core/json_size.hpp"
+#include "ntx/core/printable.hpp"
 
 namespace ntx::tool::hub {
 
@@ -139,6 +140,7 @@ class Repository {
   }
 
   void add_entries(Listing& files, const std::string& text) const {
+    if (const std::string fault = detail::JsonSize{text}.fault(); !fault.empty()) throw bad_listing(fault);
     const auto entries = nlohmann::json::parse(text, nullptr, false);
     if (!entries.is_array()) throw bad_listing("is no JSON array; is that the right server?");
     try {

@@ -49,10 +49,7 @@ class ApiRequest {
     const auto given = fields.find(key);
     if (given == fields.end() || given->is_null()) throw ApiError{400, "'" + key + "' must be given", "", key};
     work.prompt = blaming(key, "", [&] { return tokens_of({key, *given}); });
-    if (work.prompt.size() > model.context) {
-      throw ApiError{400, detail::describe_long_prompt(work.prompt.size(), model.context), "context_length_exceeded",
-                     key};
-    }
+    blaming(key, "", [&] { detail::check_prompt(work.prompt.size(), model.context); });
   }
 
   BatchRequest work;
@@ -68,20 +65,16 @@ class ApiRequest {
       return step();
     } catch (const UsageError& error) {
       throw ApiError{400, subject + std::string{error.what()}, "", key};
+    } catch (const detail::LongPrompt& error) {
+      throw ApiError{400, error.what(), "context_length_exceeded", key};
     }
   }
 
-  /// Once parsed, a value takes dozens of times its bytes. There is room for a whole context and a bias for every
-  /// token.
+  /// Tighter than the parser's own limit, since many bodies are open at once. There is room for a whole context and a
+  /// bias for every token.
   void check_values(std::string_view body) const {
     const std::size_t most = model_.context + model_.tokenizer.size() + 65536;
-    std::size_t values = 0;
-    bool in_string = false;
-    for (std::size_t at = 0; at < body.size(); at += body[at] == '\\' ? 2 : 1) {
-      if (body[at] == '"') in_string = !in_string;
-      if (!in_string && (body[at] == ',' || body[at] == '[' || body[at] == '{')) ++values;
-    }
-    if (values > most)
+    if (detail::JsonSize{body}.values > most)
       throw ApiError{413, detail::concat("the body has more than ", most, " JSON values"), "request_too_large"};
   }
 
@@ -144,7 +137,9 @@ class ApiRequest {
   std::vector<Token> tokens_of_messages(const Field& field) const {
     if (!model_.chat_template) throw UsageError{model_.why_no_chat};
     try {
-      return model_.chat_template->encode(detail::read_messages(field), chat_options_);
+      const std::vector<Message> messages = detail::read_messages(field);
+      detail::check_prompt_bytes(model_.tokenizer, detail::content_bytes(messages), model_.context);
+      return model_.chat_template->encode(messages, chat_options_);
     } catch (const FormatError& error) {
       if (chat_options_.variables.empty()) throw;
       throw ApiError{400, error.what(), "", "chat_template_kwargs"};
@@ -156,8 +151,8 @@ class ApiRequest {
     const bool is_list = field.value.is_array() && !field.value.empty() && !field.value.front().is_number();
     if (is_list && field.value.size() > 1) field.fail("can only be one prompt; send each as a request of its own");
     const Field prompt{field.key, is_list ? field.value.front() : field.value};
-    return prompt.value.is_string() ? model_.tokenizer.encode(prompt.value.get_ref<const std::string&>())
-                                    : prompt.tokens();
+    if (!prompt.value.is_string()) return prompt.tokens();
+    return detail::encode_prompt(model_.tokenizer, prompt.value.get_ref<const std::string&>(), model_.context);
   }
 
   Endpoint endpoint_;

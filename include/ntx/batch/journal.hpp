@@ -33,11 +33,11 @@ class Journal {
 
   const std::string& name() const { return name_; }
 
-  /// What it holds, a torn last line included.
-  std::string read() const {
+  /// What it holds, a torn last line included, or at least the first `enough` bytes of that.
+  std::string read(std::size_t enough = std::string::npos) const {
     if (!regular_) return {};
     if (::lseek(file_.get(), 0, SEEK_SET) != 0) throw failure("cannot read");
-    return read_all(file_.get(), name_);
+    return read_all(file_.get(), name_, enough);
   }
 
   /// Returns once they are on the disk. If that fails, the file is as it was.

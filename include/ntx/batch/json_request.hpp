@@ -10,14 +10,16 @@
 #include <string>
 #include <vector>
 
+#include "ntx/core/json_size.hpp"
+#include "ntx/core/printable.hpp"
 #include "ntx/decode/generation.hpp"
-#include "ntx/gguf/metadata.hpp"
 
 namespace ntx::detail {
 
 inline nlohmann::json parse_request(std::string_view text) {
   // The parser would take it for the end.
   if (text.find('\0') != std::string_view::npos) throw UsageError{"is not valid JSON: it has a zero byte"};
+  if (const std::string fault = JsonSize{text}.fault(); !fault.empty()) throw UsageError{fault};
   try {
     return nlohmann::json::parse(text);
   } catch (const nlohmann::json::exception& error) {

@@ -5,9 +5,11 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "ntx/batch/request_line.hpp"
+#include "ntx/gguf/foreign.hpp"
 #include "ntx/model/placement.hpp"
 
 namespace ntx::detail {
@@ -60,21 +62,33 @@ struct Records {
                   [&](std::size_t number, std::string_view text) { read(text, number, name); });
   }
 
+  /// Spares reading a large file that was named by mistake, such as the model.
+  static void check_start(std::string_view start, const std::string& name) {
+    for_each_line(start, [&, first = true](std::size_t number, std::string_view text) mutable {
+      if (std::exchange(first, false) && !skip_blanks(text).starts_with('{')) throw foreign(name, number);
+    });
+  }
+
   std::size_t whole_bytes;  ///< The last of these lines may lack its line break.
   std::vector<Line> lines;
   std::map<std::string, std::string> digests;  ///< Of the requests that have results, by id.
   std::set<std::string> models;
 
  private:
+  static FormatError foreign(const std::string& name, std::size_t number) {
+    return FormatError{
+        concat(name, ": line ", number, " is not a batch's output; remove it, or write to another file")};
+  }
+
   static nlohmann::json parse(std::string_view text, std::size_t number, const std::string& name) {
+    if (!JsonSize{text}.fault().empty()) throw foreign(name, number);
     nlohmann::json record = nlohmann::json::parse(text, nullptr, false);
     const auto has_string = [&](const char* key) { return record[key].is_string(); };
     if (record.is_object() && record["version"].is_number_integer() && record["version"] > batch_format_version)
       throw FormatError{concat(name, ": was written by a later ntx, in format ", record["version"].dump())};
     if (!record.is_object() || record["version"] != batch_format_version || !record["id"].is_primitive() ||
         !(has_string("error") || (has_string("request") && has_string("model")))) {
-      throw FormatError{
-          concat(name, ": line ", number, " is not a batch's output; remove it, or write to another file")};
+      throw foreign(name, number);
     }
     return record;
   }

@@ -42,7 +42,7 @@ struct RequestLine {
 
 /// Calls `use(number, line)` for each line that is not blank.
 template <class Use>
-void for_each_line(std::string_view text, const Use& use) {
+void for_each_line(std::string_view text, Use use) {
   for (std::size_t number = 1; !text.empty(); ++number) {
     std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
@@ -52,7 +52,11 @@ void for_each_line(std::string_view text, const Use& use) {
   }
 }
 
+inline constexpr std::size_t most_requests = std::size_t{1} << 20;
+inline constexpr std::size_t most_request_bytes = mib(16);
+
 inline void read_request(std::string_view text, const BatchDefaults& defaults, RequestLine& line) {
+  if (text.size() > most_request_bytes) throw UsageError{"is longer than " + format_size(most_request_bytes)};
   nlohmann::json request = parse_request(text);
   if (!request.is_object()) throw UsageError{"is not a JSON object; each request takes one line"};
   const nlohmann::json& id = request["id"];
@@ -88,6 +92,10 @@ inline void read_request(std::string_view text, const BatchDefaults& defaults, R
 }
 
 inline std::vector<RequestLine> read_request_lines(std::string_view text, const BatchDefaults& defaults) {
+  for_each_line(text, [count = std::size_t{0}](std::size_t /*number*/, std::string_view /*content*/) mutable {
+    if (++count > most_requests)
+      throw FormatError{concat("the batch has more than ", most_requests, " requests; split its file")};
+  });
   std::vector<RequestLine> lines;
   std::map<std::string, std::size_t> first_lines;
   for_each_line(text, [&](std::size_t number, std::string_view content) {

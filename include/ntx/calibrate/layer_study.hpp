@@ -12,8 +12,8 @@
 #include "ntx/calibrate/builtin_text.hpp"
 #include "ntx/calibrate/layer_effects.hpp"
 #include "ntx/calibrate/skip_cost.hpp"
-#include "ntx/model/model_file.hpp"
 #include "ntx/model/pass_memory.hpp"
+#include "ntx/model/planning.hpp"
 #include "ntx/tier/adaptive.hpp"
 
 namespace ntx::detail {
@@ -35,7 +35,7 @@ inline Blueprint plan_for_study(const ModelFile& file, const Hardware& hardware,
                       .speeds = tier::typical_speeds,
                       .logit_rows = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(logit_rows, 2, tokens)),
                       .callers_ram = options.callers_ram + sums};
-  return file.plan(tier::Adaptive{}, hardware, checked(study), Measuring::if_needed);
+  return Planning{file, hardware, checked(study), Measuring::if_needed}.with(tier::Adaptive{});
 }
 
 /// Each result is missing only if it was not remembered and there is no `load`.

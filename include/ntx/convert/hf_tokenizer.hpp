@@ -17,7 +17,8 @@
 #include "ntx/convert/hf_sentence_piece.hpp"
 #include "ntx/convert/json_file.hpp"
 #include "ntx/gguf/metadata.hpp"
-#include "ntx/text/spelling.hpp"
+#include "ntx/text/text_file.hpp"
+#include "ntx/text/vocabulary.hpp"
 
 namespace ntx::detail {
 
@@ -88,7 +89,7 @@ class HfTokenizer {
       if (status != std::errc{} || end != last) by_id[key].fail("is not a token id");
       place_added(by_id[key], id);
     }
-    for (const JsonValue& token : tokenizer_["added_tokens"].elements()) {
+    for (const JsonValue& token : tokenizer_["added_tokens"].elements(Vocabulary::most_tokens)) {
       place_added(token, token["id"].as<std::uint32_t>());
     }
     const auto unknown = std::ranges::find(tokens_, tokenizer_["model"]["unk_token"].value_or<std::string>(""));
@@ -130,7 +131,7 @@ class HfTokenizer {
     if (!listed) listed.fail("is missing");
     const std::unordered_set<std::string_view> known(tokens_.begin(), tokens_.end());
     std::vector<std::string> all;
-    for (const JsonValue& merge : listed.elements()) {
+    for (const JsonValue& merge : listed.elements(Vocabulary::most_merges)) {
       const std::vector<JsonValue> pair = merge.is_array() ? merge.elements() : std::vector{merge};
       std::string text;
       for (const JsonValue& part : pair) text += (text.empty() ? "" : " ") + part.as<std::string>();
@@ -216,12 +217,7 @@ class HfTokenizer {
     const JsonValue listed = settings_["chat_template"];
     if (const auto file = folder_ / "chat_template.jinja"; is_listed(file)) {
       // Python reads CRLF as LF.
-      std::string text;
-      for (const char c : read_text_file(file)) {
-        if (c == '\n' && text.ends_with('\r')) text.pop_back();
-        text += c;
-      }
-      metadata.set(key, std::move(text));
+      metadata.set(key, with_unix_line_breaks(read_text_file(file)));
     } else if (listed.is_array()) {
       for (const JsonValue& entry : listed.elements()) {
         const auto name = entry["name"].as<std::string>();

@@ -13,8 +13,9 @@
 #include <vector>
 
 #include "ntx/core/file.hpp"
+#include "ntx/core/json_size.hpp"
+#include "ntx/core/printable.hpp"
 #include "ntx/gguf/foreign.hpp"
-#include "ntx/gguf/metadata.hpp"
 
 namespace ntx::detail {
 
@@ -27,7 +28,9 @@ inline bool is_listed(const std::filesystem::path& path) {
 /// The whole of a UTF-8 file, without a byte-order mark.
 inline std::string read_text_file(const std::filesystem::path& path) {
   const InputFile file{path};
-  if (file.size() > mib(256)) throw FormatError{concat(path.string(), ": is too large for a text file of a model")};
+  if (constexpr std::uint64_t most = mib(128); file.size() > most) {
+    throw FormatError{concat(path.string(), ": is too large; a model's text files can have ", format_size(most))};
+  }
   std::string text(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span{text}));
   if (const auto cause = describe_failed_download(text)) throw FormatError{concat(path.string(), ": ", *cause)};
@@ -43,6 +46,8 @@ class JsonValue {
  public:
   /// `text` holds an object.
   static JsonValue parse(const std::filesystem::path& path, std::string_view text) {
+    if (const std::string fault = JsonSize{text}.fault(); !fault.empty())
+      throw FormatError{concat(path.string(), ": ", fault)};
     try {
       JsonValue root{std::make_shared<const Document>(Document{path.string(), nlohmann::json::parse(text)})};
       if (!root.is_object()) root.fail("should hold a JSON object");
@@ -71,9 +76,10 @@ class JsonValue {
   }
 
   /// Empty if absent.
-  std::vector<JsonValue> elements() const {
+  std::vector<JsonValue> elements(std::size_t most = 4096) const {
     if (!*this) return {};
     if (!is_array()) wrong_type("an array");
+    if (value_->size() > most) fail(concat("has ", value_->size(), " entries; the limit is ", most));
     std::vector<JsonValue> all;
     all.reserve(value_->size());
     for (const auto& element : *value_) all.push_back(child(&element, key_ + "[" + std::to_string(all.size()) + "]"));
@@ -132,10 +138,11 @@ class JsonValue {
   explicit JsonValue(std::shared_ptr<const Document> document)
       : document_{std::move(document)}, value_{&document_->root} {}
 
-  JsonValue child(const nlohmann::json* value, std::string key) const {
+  JsonValue child(const nlohmann::json* value, const std::string& key) const {
     JsonValue place{document_};
     place.value_ = value;
-    place.key_ = std::move(key);
+    // No more than a message shows, or each child would copy a long key.
+    place.key_ = key.substr(0, longest_printable + 1);
     return place;
   }
 

@@ -31,7 +31,7 @@ class Safetensor {
       fail(concat("has the type ", printable(type), "; only F32, F16 and BF16 can be converted"));
     }
     std::uint64_t bytes = value_bytes_;
-    for (const JsonValue& size : entry["shape"].elements()) {
+    for (const JsonValue& size : entry["shape"].elements(highest_rank)) {
       shape_.insert(shape_.begin(), size.as<std::uint64_t>());
       if (__builtin_mul_overflow(bytes, shape_.front(), &bytes)) fail("its dimensions are impossibly large");
     }
@@ -65,6 +65,8 @@ class Safetensor {
   }
 
  private:
+  static constexpr std::size_t highest_rank = 8;
+
   template <quant::Format F>
   bool take_type(std::string_view type) {
     if (type != F::name) return false;
@@ -92,8 +94,9 @@ inline void add_safetensors_file(Safetensors& tensors, const std::filesystem::pa
 
   std::uint64_t length = 0;
   std::memcpy(&length, start.data(), std::min(sizeof length, start.size()));
-  if (start.size() <= sizeof length || start[sizeof length] != '{' || length > mib(100)) {
-    throw refuse("is not a safetensors file");
+  if (start.size() <= sizeof length || start[sizeof length] != '{') throw refuse("is not a safetensors file");
+  if (constexpr std::uint64_t most = mib(100); length > most) {
+    throw refuse(concat("is not a safetensors file, or its header is larger than ", format_size(most)));
   }
   const std::uint64_t data_start = sizeof length + length;
   if (data_start > file->size()) {

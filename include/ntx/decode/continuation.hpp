@@ -8,19 +8,10 @@
 #include <vector>
 
 #include "ntx/decode/generation.hpp"
+#include "ntx/decode/prompt.hpp"
 #include "ntx/text/text_stream.hpp"
-#include "ntx/text/tokenizer.hpp"
 
 namespace ntx::detail {
-
-inline std::string describe_long_prompt(std::size_t tokens, std::uint32_t room) {
-  return concat("the prompt has ", tokens, " tokens, but the context holds ", room);
-}
-
-inline void check_prompt(std::size_t tokens, std::uint32_t room) {
-  if (tokens == 0) throw UsageError{"the prompt has no tokens; it needs at least one"};
-  if (tokens > room) throw Error{describe_long_prompt(tokens, room)};
-}
 
 class Continuation {
  public:

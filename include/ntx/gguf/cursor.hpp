@@ -14,6 +14,7 @@
 
 #include "ntx/core/bytes.hpp"
 #include "ntx/core/error.hpp"
+#include "ntx/gguf/limits.hpp"
 
 namespace ntx::detail {
 
@@ -51,9 +52,9 @@ class GgufCursor {
       fail(concat("the file is truncated or damaged: ", count, " ", items, " should follow offset ", position_,
                   ", but it ends at ", file_size_));
     }
-    if (count > (largest_header - position_) / bytes_each) {
+    if (count > (gguf_limits::header_bytes - position_) / bytes_each) {
       fail(concat("the file is damaged: ", count, " ", items, " would make its header larger than ",
-                  format_size(largest_header)));
+                  format_size(gguf_limits::header_bytes)));
     }
   }
 
@@ -82,8 +83,6 @@ class GgufCursor {
   }
 
  private:
-  // The largest real headers take about 20 MiB. Without a limit, a flipped bit in a 40 GB file could claim gigabytes.
-  static constexpr std::uint64_t largest_header = mib(256);
   static constexpr std::uint64_t window_bytes = kib(256);
 
   void take(std::span<std::byte> into) {

@@ -1,7 +1,6 @@
 // The keys and values at the start of a GGUF file.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <concepts>
 #include <cstdint>
@@ -16,6 +15,7 @@
 #include <vector>
 
 #include "ntx/core/error.hpp"
+#include "ntx/core/printable.hpp"
 
 namespace ntx {
 namespace gguf {
@@ -40,14 +40,6 @@ inline constexpr std::array<std::string_view, std::variant_size_v<gguf::Value>> 
 
 template <class T>
 concept Integer = std::integral<T> && !std::same_as<T, bool>;
-
-/// A name from a file, cut short and with control characters masked, so that it is safe to print.
-inline std::string printable(std::string_view name) {
-  constexpr std::size_t longest = 100;
-  std::string text{name.substr(0, longest)};
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  return name.size() > longest ? text + "..." : text;
-}
 
 }  // namespace detail
 

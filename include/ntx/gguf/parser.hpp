@@ -25,6 +25,8 @@ class GgufParser {
     check_magic_and_version();
     const auto tensor_count = in_.number<std::uint64_t>();
     const auto key_count = in_.number<std::uint64_t>();
+    check_count(tensor_count, gguf_limits::tensors, "tensors");
+    check_count(key_count, gguf_limits::keys, "keys");
     gguf::Header header{gguf::Metadata{in_.file_name()}, {}, {in_.file_name()}, {in_.file_size()}};
     // Nothing is reserved: memory grows only with the entries that are really there.
     for (std::uint64_t index = 0; index < key_count; ++index) {
@@ -50,6 +52,11 @@ class GgufParser {
     if (version == 1) in_.fail("is GGUF version 1, which is obsolete; get a newer file of the model");
     if (version != 0 && version % 0x10000 == 0) in_.fail("is byte-swapped, for big-endian machines");
     in_.fail(concat("is GGUF version ", version, "; ntx reads versions 2 and 3"));
+  }
+
+  void check_count(std::uint64_t count, std::uint64_t most, const char* items) const {
+    if (count > most)
+      in_.fail(concat("the file is damaged or too large: it has ", count, " ", items, ", and the limit is ", most));
   }
 
   void read_entry(gguf::Metadata& metadata) {
@@ -88,7 +95,8 @@ class GgufParser {
   void read(std::vector<std::string>& texts) {
     const auto count = in_.number<std::uint64_t>();
     in_.expect(count, sizeof(std::uint64_t), "strings");
-    texts.reserve(std::min<std::uint64_t>(count, 1 << 20));
+    check_count(strings_ += count, gguf_limits::strings, "strings in arrays");
+    texts.reserve(count);
     for (std::uint64_t index = 0; index < count; ++index) texts.push_back(in_.string());
   }
 
@@ -150,6 +158,7 @@ class GgufParser {
 
   GgufCursor in_;
   std::span<const quant::Layout> custom_layouts_;
+  std::uint64_t strings_ = 0;
 };
 
 }  // namespace ntx::detail

@@ -44,6 +44,8 @@ inline void check_shard_keys(const gguf::Metadata& metadata, std::uint32_t index
 
 inline void append_later_shards(gguf::Header& header, const ParseShard& parse, const ShardName& name) {
   check_shard_keys(header.metadata, 0, name.count);
+  const auto refuse = [&](const auto&... cause) { header.metadata.fail("split.count", concat(cause...)); };
+  if (name.count > gguf_limits::shards) refuse("is ", name.count, ", and the limit is ", gguf_limits::shards);
   for (std::uint32_t index = 1; index < name.count; ++index) {
     gguf::Header shard = parse_shard(parse, name, index);
     check_shard_keys(shard.metadata, index, name.count);
@@ -54,6 +56,10 @@ inline void append_later_shards(gguf::Header& header, const ParseShard& parse, c
     header.files.push_back(shard.files.front());
     header.file_sizes.push_back(shard.file_sizes.front());
     header.header_bytes += shard.header_bytes;
+    if (header.tensors.size() > gguf_limits::tensors)
+      refuse("the shards have more than ", gguf_limits::tensors, " tensors");
+    if (header.header_bytes > gguf_limits::header_bytes)
+      refuse("the shards' headers are larger than ", format_size(gguf_limits::header_bytes));
   }
   const auto total = header.metadata.find<std::uint64_t>("split.tensors.count");
   if (total && *total != header.tensors.size()) {
@@ -83,6 +89,20 @@ inline gguf::Header read_shards(const ParseShard& parse, const std::filesystem::
   return header;
 }
 
+/// Calls `before_opening(path)` for each shard.
+template <io::IoBackend B, class BeforeOpening>
+gguf::Header read_header(B& backend, const std::filesystem::path& path, std::span<const quant::Layout> custom_layouts,
+                         const BeforeOpening& before_opening) {
+  const auto parse = [&](const std::filesystem::path& shard, io::FileId file) {
+    const auto read_at = [&backend, file](std::uint64_t offset, std::span<std::byte> into) {
+      io::read_range(backend, file, offset, into);
+    };
+    before_opening(shard);
+    return GgufParser{GgufCursor(shard.string(), backend.open(shard), read_at), custom_layouts}.parse();
+  };
+  return read_shards(parse, path);
+}
+
 }  // namespace detail
 
 namespace gguf {
@@ -92,13 +112,7 @@ namespace gguf {
 /// its file, at a multiple of 4. Throws FormatError or IoError.
 template <io::IoBackend B>
 Header read_header(B& backend, const std::filesystem::path& path, std::span<const quant::Layout> custom_layouts = {}) {
-  const auto parse = [&](const std::filesystem::path& shard, io::FileId file) {
-    const auto read_at = [&backend, file](std::uint64_t offset, std::span<std::byte> into) {
-      io::read_range(backend, file, offset, into);
-    };
-    return detail::GgufParser{detail::GgufCursor(shard.string(), backend.open(shard), read_at), custom_layouts}.parse();
-  };
-  return detail::read_shards(parse, path);
+  return detail::read_header(backend, path, custom_layouts, [](const std::filesystem::path&) {});
 }
 
 }  // namespace gguf

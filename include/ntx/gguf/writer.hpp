@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "ntx/gguf/header.hpp"
+#include "ntx/gguf/limits.hpp"
 #include "ntx/gguf/output_file.hpp"
 
 namespace ntx {
@@ -52,6 +53,23 @@ class GgufEncoder {
   std::string bytes_;
 };
 
+inline std::string encode_gguf_header(const gguf::Metadata& metadata, std::span<const gguf::TensorInfo> tensors) {
+  constexpr std::uint32_t version = 3;
+  GgufEncoder out;
+  for (const char letter : gguf_magic) out.add(letter);
+  out.add(version, std::uint64_t{tensors.size()}, std::uint64_t{metadata.entries().size()});
+  for (const auto& [key, value] : metadata.entries()) out.add(key, value);
+  const std::uint64_t alignment = gguf_alignment(metadata);
+  std::uint64_t offset = 0;
+  for (const gguf::TensorInfo& tensor : tensors) {
+    out.add(tensor.name, static_cast<std::uint32_t>(tensor.shape.size()));
+    for (const std::uint64_t size : tensor.shape) out.add(size);
+    out.add(tensor.layout.id, offset);
+    offset += round_up(tensor.bytes(), alignment);
+  }
+  return out.take();
+}
+
 }  // namespace detail
 
 namespace gguf {
@@ -62,7 +80,7 @@ class Writer {
   /// Of each tensor it takes the name, shape and layout. Throws IoError if the disk has no room for them.
   Writer(const std::filesystem::path& path, const Metadata& metadata, std::vector<TensorInfo> tensors)
       : tensors_{checked(path, std::move(tensors))},
-        header_{encode_header(metadata, tensors_)},
+        header_{detail::encode_gguf_header(metadata, tensors_)},
         size_{place(tensors_, header_.size(), detail::gguf_alignment(metadata))},
         written_(tensors_.size()),
         file_{path, size_} {}
@@ -99,29 +117,15 @@ class Writer {
   }
 
   static std::vector<TensorInfo> checked(const std::filesystem::path& path, std::vector<TensorInfo> tensors) {
+    if (constexpr std::uint64_t most = detail::gguf_limits::tensors; tensors.size() > most)
+      throw UsageError{
+          detail::concat(path.string(), ": would have ", tensors.size(), " tensors, and the limit is ", most)};
     std::unordered_set<std::string_view> names;
     for (const TensorInfo& tensor : tensors) {
       if (const std::string fault = detail::gguf_tensor_fault(tensor); !fault.empty()) refuse(path, tensor, fault);
       if (!names.insert(tensor.name).second) refuse(path, tensor, "appears twice");
     }
     return tensors;
-  }
-
-  static std::string encode_header(const Metadata& metadata, std::span<const TensorInfo> tensors) {
-    constexpr std::uint32_t version = 3;
-    detail::GgufEncoder out;
-    for (const char letter : detail::gguf_magic) out.add(letter);
-    out.add(version, std::uint64_t{tensors.size()}, std::uint64_t{metadata.entries().size()});
-    for (const auto& [key, value] : metadata.entries()) out.add(key, value);
-    const std::uint64_t alignment = detail::gguf_alignment(metadata);
-    std::uint64_t offset = 0;
-    for (const TensorInfo& tensor : tensors) {
-      out.add(tensor.name, static_cast<std::uint32_t>(tensor.shape.size()));
-      for (const std::uint64_t size : tensor.shape) out.add(size);
-      out.add(tensor.layout.id, offset);
-      offset += detail::round_up(tensor.bytes(), alignment);
-    }
-    return out.take();
   }
 
   /// Sets the offsets, and returns the file's size.

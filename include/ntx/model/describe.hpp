@@ -112,8 +112,8 @@ inline Description describe_model(const gguf::Header& header, std::span<const Fo
   const Settings settings{header.metadata, architecture.name};
   TensorPool tensors{header, formats};
   const gguf::TensorInfo& embedding = tensors.peek("token_embd.weight");
-  if (embedding.rows() == 0 || embedding.rows() > 1 << 24) {
-    header.fail(embedding, concat("a vocabulary of ", embedding.rows(), " is not between 1 and ", 1 << 24));
+  if (constexpr std::uint64_t most = 1 << 20; embedding.rows() == 0 || embedding.rows() > most) {
+    header.fail(embedding, concat("a vocabulary of ", embedding.rows(), " is not between 1 and ", most));
   }
 
   Description model;

@@ -23,6 +23,16 @@ inline ExpertSet experts_of(const Description& model) {
   return set;
 }
 
+/// What a plan puts in each tier, without the padding of the slots.
+inline tier::Bytes expert_file_bytes(const Description& model, const tier::Plan& plan) {
+  tier::Bytes bytes;
+  for (const tier::Range& range : plan.ranges) {
+    for (const Expert& expert : std::span{model.layers[range.tensor].experts}.subspan(range.first_row, range.rows))
+      bytes[range.tier] += file_bytes(expert);
+  }
+  return bytes;
+}
+
 class ExpertPlanner {
  public:
   /// The lists of experts, slots and transfers.

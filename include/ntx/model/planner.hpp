@@ -138,7 +138,8 @@ class Planner {
   Blueprint adopt(tier::Plan plan) && {
     placement_.budget = budget();
     placement_.plan = canonical_plan(std::move(plan), tensors());
-    const tier::Bytes bytes = placement_.bytes = placement_.pass_bytes = tier::count_bytes(placement_.plan, tensors());
+    const tier::Bytes bytes = placement_.pass_bytes = tier::count_bytes(placement_.plan, tensors());
+    placement_.bytes = experts_ ? expert_file_bytes(model_, placement_.plan) : bytes;
     if (!gpu_ && bytes.vram > 0) throw UsageError{"the tier policy's plan uses VRAM, and the CPU device has none"};
     const bool copies = gpu_ && bytes.vram < bytes.total();
     if (experts_) placement_.ram.runtime += experts_->ram_padding(placement_.plan);

@@ -18,6 +18,11 @@ inline void read_experts(const Settings& settings, const Architecture& architect
     settings.fail("expert_count", concat("the ", architecture.name, " architecture has no experts"));
   }
   shape.experts = settings.count("expert_count", Routing::most_experts);
+  // Each one costs some bookkeeping, however few bytes it has.
+  if (constexpr std::uint32_t most = 1 << 17; shape.layers * shape.experts > most) {
+    settings.fail("expert_count",
+                  concat(shape.layers, " layers of ", shape.experts, " make more than ", most, " experts"));
+  }
   shape.experts_used = settings.count("expert_used_count", std::min(shape.experts, Routing::most_used));
 }
 

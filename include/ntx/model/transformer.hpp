@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "ntx/io/file_watch.hpp"
 #include "ntx/model/model.hpp"
 #include "ntx/model/pass_inputs.hpp"
 #include "ntx/model/pass_outputs.hpp"
@@ -21,10 +22,11 @@ template <io::IoBackend Io>
 class Transformer final : public Model {
  public:
   /// Loads the model. Its arguments must outlive it.
-  Transformer(const Description& model, const Blueprint& blueprint, Io& io, Device& device, CpuPartner* partner,
-              const LoadReport& report)
+  Transformer(const Description& model, const Blueprint& blueprint, Io& io, FileWatch& files, Device& device,
+              CpuPartner* partner, const LoadReport& report)
       : model_{model},
         placement_{blueprint.placement},
+        files_{files},
         device_{device},
         memory_{model, blueprint.workspace, io, device},
         sender_{model, memory_, placement_.batch, io, device},
@@ -37,17 +39,10 @@ class Transformer final : public Model {
                   device,
                   partner,
                   report.part(0, ExpertStore::bytes_to_load(blueprint.mixture.experts, blueprint.mixture.homes))} {
-    if (model.shape.experts == 0) return;
-    const WorkspaceLayout& layout = memory_.layout();
-    const MixtureMemory lent{layout.experts,
-                             placement_.batch,
-                             memory_.on_device<std::byte>(layout.expert_scratch),
-                             memory_.on_device<std::byte>(layout.operand),
-                             memory_.on_device<float>(layout.results),
-                             memory_.host(),
-                             layout.host_expert_scratch,
-                             pipeline_.staging()};
-    mixture_.emplace(blueprint.mixture, lent, io, device, partner, report.part(pipeline_.loaded_bytes(), 0));
+    if (model.shape.experts > 0)
+      mixture_.emplace(blueprint.mixture, memory_for_experts(), io, device, partner,
+                       report.part(pipeline_.loaded_bytes(), 0));
+    files_.check();
   }
 
   KvCache& cache() override { return cache_; }
@@ -85,6 +80,23 @@ class Transformer final : public Model {
     return static_cast<std::uint32_t>(std::ranges::count(rows, true, &Row::wants_logits));
   }
 
+  MixtureMemory memory_for_experts() const {
+    const WorkspaceLayout& layout = memory_.layout();
+    return {layout.experts,
+            placement_.batch,
+            memory_.on_device<std::byte>(layout.expert_scratch),
+            memory_.on_device<std::byte>(layout.operand),
+            memory_.on_device<float>(layout.results),
+            memory_.host(),
+            layout.host_expert_scratch,
+            pipeline_.staging()};
+  }
+
+  /// A model that was copied whole no longer depends on its files.
+  void check_files() {
+    if (placement_.bytes.disk > 0 || files_.has_mappings()) files_.check();
+  }
+
   void check(std::span<const Row> rows) const {
     const std::size_t vocabulary = model_.shape.vocabulary;
     if (rows.size() > placement_.batch)
@@ -100,6 +112,7 @@ class Transformer final : public Model {
   template <class Project>
   void pass(std::span<const Row> rows, const PassOptions& options, const Project& project) {
     if (rows.empty()) return;
+    check_files();
     cache_.admit(rows, options.branches);
     try {
       device_.attach();
@@ -113,10 +126,12 @@ class Transformer final : public Model {
       const std::uint32_t wanted = count_wanted(rows);
       wanted > 0 ? project(normed(wanted, model_.output_norm, inputs.logit_rows)) : pipeline_.skip(model_.output);
       device_.finish(Queue::compute);
+      check_files();
     } catch (...) {
       if (mixture_) mixture_->abandon_pass();
       pipeline_.reset();
       cache_.retract();
+      check_files();  // A change would be the true cause.
       throw;
     }
   }
@@ -228,6 +243,7 @@ class Transformer final : public Model {
 
   const Description& model_;
   const Placement& placement_;
+  FileWatch& files_;
   Device& device_;
   PassMemory memory_;
   InputSender sender_;

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "ntx/io/pread.hpp"
-#include "ntx/model/model_file.hpp"
+#include "ntx/model/planning.hpp"
 #include "ntx/text/model_tokenizer.hpp"
 
 namespace ntx::detail {

@@ -21,7 +21,6 @@ namespace ntx::detail {
 class Bpe {
  public:
   static constexpr const char* pre_key = "tokenizer.ggml.pre";
-  static constexpr std::size_t most_merges = std::size_t{1} << 26;
 
   /// The name of the pre-tokenizer, which old files lack: then it is empty.
   static std::string read_pre(const gguf::Metadata& metadata) {
@@ -106,7 +105,8 @@ class Bpe {
 
   static std::span<const std::string> read_merges(const gguf::Metadata& metadata) {
     const std::span<const std::string> merges = metadata.array<std::string>(merges_key);
-    if (merges.size() > most_merges) metadata.fail(merges_key, concat("has more than ", most_merges, " entries"));
+    if (merges.size() > Vocabulary::most_merges)
+      metadata.fail(merges_key, concat("has more than ", Vocabulary::most_merges, " entries"));
     return merges;
   }
 

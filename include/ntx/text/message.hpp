@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
 
 namespace ntx {
@@ -12,4 +14,13 @@ struct Message {
   bool operator==(const Message&) const = default;
 };
 
+namespace detail {
+
+inline std::uint64_t content_bytes(std::span<const Message> messages) {
+  std::uint64_t bytes = 0;
+  for (const Message& message : messages) bytes += message.content.size();
+  return bytes;
+}
+
+}  // namespace detail
 }  // namespace ntx

@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "ntx/core/error.hpp"
 #include "ntx/core/file.hpp"
@@ -18,13 +19,16 @@
 
 namespace ntx::detail {
 
-/// Reads to the end without asking for the size, which a pipe does not have.
-inline std::string read_all(int fd, const std::string& name) {
+inline constexpr std::size_t most_text_file_bytes = mib(256);
+
+/// Reads to the end, or until it has more than `enough`, without asking for the size, which a pipe does not have.
+inline std::string read_all(int fd, const std::string& name, std::size_t enough) {
   std::string bytes;
   std::array<char, 65536> buffer{};
   while (const ssize_t count = ::read(fd, buffer.data(), buffer.size())) {
     if (count > 0) {
       bytes.append(buffer.data(), static_cast<std::size_t>(count));
+      if (bytes.size() > enough) break;
     } else if (errno == EISDIR) {
       throw IoError{name + ": is a folder, not a file"};
     } else if (errno != EINTR) {
@@ -34,7 +38,6 @@ inline std::string read_all(int fd, const std::string& name) {
   return bytes;
 }
 
-/// `bytes` starts with the byte-order mark.
 inline std::string from_utf16(std::string_view bytes, std::endian order, const std::string& name) {
   const auto damaged = [&](std::size_t at) {
     return FormatError{concat(name, ": starts as UTF-16, but has half a character at byte ", at)};
@@ -46,7 +49,7 @@ inline std::string from_utf16(std::string_view bytes, std::endian order, const s
     return order == std::endian::little ? second << 8 | first : first << 8 | second;
   };
   std::string text;
-  for (std::size_t at = 2; at < bytes.size(); at += 2) {
+  for (std::size_t at = unit(0) == 0xFEFF ? 2 : 0; at < bytes.size(); at += 2) {
     char32_t code = unit(at);
     if (code >= 0xD800 && code < 0xE000) {
       if (code >= 0xDC00 || (unit(at + 2) & 0xFC00) != 0xDC00) throw damaged(at);
@@ -58,26 +61,44 @@ inline std::string from_utf16(std::string_view bytes, std::endian order, const s
   return text;
 }
 
-inline std::string without_byte_order_mark(std::string bytes, const std::string& name) {
+/// Whether it starts with two characters below U+0100 in UTF-16, whose high bytes lie at `high` and two further on.
+inline bool starts_as_utf16(std::string_view bytes, std::size_t high) {
+  return bytes.size() >= 4 && bytes[high] == 0 && bytes[high + 2] == 0 && bytes[1 - high] != 0 && bytes[3 - high] != 0;
+}
+
+inline std::string to_utf8(std::string bytes, const std::string& name) {
   using namespace std::string_view_literals;
   // UTF-32's little-endian mark starts like UTF-16's.
   if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
     throw FormatError{name + ": is UTF-32; save it as UTF-8"};
   }
-  if (bytes.starts_with("\xFF\xFE")) return from_utf16(bytes, std::endian::little, name);
-  if (bytes.starts_with("\xFE\xFF")) return from_utf16(bytes, std::endian::big, name);
+  if (bytes.starts_with("\xFF\xFE") || starts_as_utf16(bytes, 1)) return from_utf16(bytes, std::endian::little, name);
+  if (bytes.starts_with("\xFE\xFF") || starts_as_utf16(bytes, 0)) return from_utf16(bytes, std::endian::big, name);
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
   return bytes;
 }
 
-/// The text of a file, or of stdin for "-", without a byte-order mark. UTF-16 with such a mark becomes UTF-8.
-inline std::string read_text(const std::filesystem::path& path) {
+/// The text of a file, or of stdin for "-", without a byte-order mark. UTF-16 becomes UTF-8.
+inline std::string read_text(const std::filesystem::path& path, std::size_t most_bytes = most_text_file_bytes) {
   const bool is_stdin = path == "-";
   const std::string name = is_stdin ? "standard input" : path.string();
   const Descriptor file{is_stdin ? ::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                                  : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
   if (!file) throw IoError{concat(name, ": cannot open: ", errno_text(errno))};
-  return without_byte_order_mark(read_all(file.get(), name), name);
+  std::error_code unknown;
+  const bool known_large = !is_stdin && std::filesystem::file_size(path, unknown) > most_bytes && !unknown;
+  std::string bytes = known_large ? "" : read_all(file.get(), name, most_bytes);
+  if (known_large || bytes.size() > most_bytes)
+    throw FormatError{concat(name, ": is too long; the limit is ", format_size(most_bytes))};
+  return to_utf8(std::move(bytes), name);
+}
+
+inline std::string with_unix_line_breaks(std::string_view text) {
+  std::string result;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (!text.substr(at).starts_with("\r\n")) result += text[at];
+  }
+  return result;
 }
 
 }  // namespace ntx::detail

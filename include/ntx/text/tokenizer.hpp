@@ -98,6 +98,8 @@ class Tokenizer {
   std::string_view spelling(Token token) const { return vocabulary_.bytes(checked(token)); }
 
   std::size_t size() const { return static_cast<std::size_t>(vocabulary_.size()); }
+  /// No token stands for more text than this.
+  std::size_t most_bytes_a_token() const { return vocabulary_.longest_token(); }
   std::optional<Token> bos() const { return bos_; }
   std::optional<Token> eos() const { return eos_; }
   /// If so, bos() has a value.

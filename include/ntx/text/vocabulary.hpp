@@ -54,9 +54,10 @@ std::span<const T> per_token_array(const gguf::Metadata& metadata, const char* k
 /// Holds plain bytes: the model's way of writing them is undone once, here, so that no text needs converting.
 class Vocabulary {
  public:
-  static constexpr std::size_t most_tokens = std::size_t{1} << 24;
+  static constexpr std::size_t most_tokens = std::size_t{1} << 20;
+  static constexpr std::size_t most_merges = std::size_t{1} << 21;
   static constexpr std::size_t most_token_bytes = 4096;
-  static constexpr std::size_t most_bytes = gib(1);
+  static constexpr std::size_t most_bytes = mib(64);
 
   explicit Vocabulary(const gguf::Metadata& metadata)
       : model_{read_model(metadata)}, index_{read_texts(metadata).size()} {
@@ -82,6 +83,7 @@ class Vocabulary {
 
   TokenizerModel model() const { return model_; }
   Token size() const { return static_cast<Token>(kinds_.size()); }
+  std::size_t longest_token() const { return longest_token_; }
   TokenKind kind(Token token) const { return kinds_[token]; }
   std::string_view bytes(Token token) const {
     return {bytes_.data() + starts_[token], starts_[token + 1] - starts_[token]};
@@ -160,6 +162,7 @@ class Vocabulary {
     }
     starts_.push_back(static_cast<std::uint32_t>(bytes_.size()));
     kinds_.push_back(kind);
+    longest_token_ = std::max(longest_token_, model_ == TokenizerModel::spm ? text.size() : bytes(token).size());
     if (reachable) index_.slot(bytes(token), [&](Token other) { return bytes(other) == bytes(token); }) = token;
   }
 
@@ -168,6 +171,7 @@ class Vocabulary {
   std::vector<std::uint32_t> starts_{0};  // [size + 1]
   std::vector<TokenKind> kinds_;
   std::array<Token, 256> byte_tokens_{};
+  std::size_t longest_token_ = 4;  // The unknown token stands for a whole character.
   HashIndex index_;
 };
 

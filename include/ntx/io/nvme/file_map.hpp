@@ -61,6 +61,7 @@ inline bool is_pci_address(std::string_view text) {
 struct FileMap {
   static constexpr std::string_view magic = "ntx nvme map ";
   static constexpr int version = 1;
+  static constexpr std::uint64_t most_bytes = gib(1);  ///< That of a file of 1 TiB.
 
   std::string pci_address;
   Identity identity;
@@ -97,6 +98,8 @@ struct FileMap {
     if (!content.starts_with(magic)) throw refuse("is not an NVMe map; `ntx-nvme map FILE` makes one");
     if (!content.starts_with(concat(magic, version, '\n')))
       throw refuse("is an NVMe map of a format that this ntx does not know");
+    if (file.size() > most_bytes)
+      throw refuse("the NVMe map is larger than ", format_size(most_bytes), ", so it is damaged");
     content.resize(std::max<std::uint64_t>(file.size(), content.size()));
     file.read(0, std::as_writable_bytes(std::span{content}));
     std::uint64_t hash = 0;

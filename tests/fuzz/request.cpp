@@ -1,0 +1,62 @@
+// JSON, as the server's two kinds of body, as a batch's input, and as its earlier output.
+#include "serve/request.hpp"
+
+#include "ntx/batch/records.hpp"
+#include "support/byte_vocabularies.hpp"
+#include "target.hpp"
+
+namespace ntx::fuzz {
+namespace {
+
+template <class Step>
+void allowing_errors(const Step& step) try {
+  step();
+} catch (const Error&) {
+  return;
+}
+
+/// Samples a token with the request's settings.
+void start(const BatchRequest& request, const tool::ServedModel& model) {
+  detail::Continuation text = detail::start_request(request, model.tokenizer, model.context);
+  std::vector<float> logits(model.tokenizer.size());
+  for (std::size_t token = 0; token < logits.size(); ++token) logits[token] = static_cast<float>(token % 7) - 3;
+  text.take(text.sampler().sample(logits, text.history()));
+}
+
+}  // namespace
+
+std::vector<std::string> seeds() {
+  return {
+      R"({"prompt":"a b","max_tokens":4,"temperature":0.7,"top_p":0.9,"top_k":5,"min_p":0.1,"seed":-1,"n":1})",
+      R"({"model":"m","prompt":[[1,2]],"stop":["a"],"stream":true,"stream_options":{"include_usage":true},"tools":[]})",
+      R"({"messages":[{"role":"user","content":[{"type":"text","text":"a"}]}],"chat_template_kwargs":{"x":[1,{"y":2.5}]}})",
+      R"({"id":1,"prompt":[3],"logit_bias":{"5":-1},"presence_penalty":1,"frequency_penalty":1,"repeat_penalty":1.1,)"
+      R"("repeat_last_n":8,"ignore_eos":true})"
+      "\r\n"
+      R"({"id":"b","messages":[{"role":"developer","content":"a"}],"add_generation_prompt":false,"max_completion_tokens":2})",
+      R"({"id":"a","text":"x","model":"m","request":"1f","line":1,"version":1})"
+      "\n"
+      R"({"id":null,"error":"e","version":1})"
+      "\n"
+      R"({"id":)"};
+}
+
+void try_input(std::string_view input) {
+  static const Tokenizer tokenizer{test::bpe_vocabulary("qwen2")};
+  static const tool::ServedModel model{
+      tokenizer, ChatTemplate{tokenizer, "{% for m in messages %}{{ m.content }}{% endfor %}{{ x }}"}, "", "m", true,
+      256};
+  for (const tool::Endpoint endpoint : {tool::Endpoint::completions, tool::Endpoint::chat})
+    allowing_errors([&] { start(tool::ApiRequest{input, endpoint, model, {}}.work, model); });
+
+  std::string output;
+  const std::vector<detail::RequestLine> lines = detail::read_request_lines(input, {});
+  for (const detail::RequestLine& line : lines)
+    output += (line.error.empty() ? result_record(line, {}, "m") : error_record(line, line.error)) + '\n';
+  std::size_t records = 0;
+  allowing_errors([&] { records = detail::Records{output, "output"}.lines.size(); });
+  require(records == lines.size(), "a batch reads its own output");
+  static_cast<void>(detail::Records{input, "output"});
+}
+
+}  // namespace ntx::fuzz
