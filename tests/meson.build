@@ -1,4 +1,5 @@
-doctest_dep = dependency('doctest', include_type: 'system')
+# Debian's package can be found only with CMake, which nothing else needs.
+doctest_dep = cpp.has_header('doctest/doctest.h') ? declare_dependency() : dependency('doctest', include_type: 'system')
 test_main = static_library('test-main', 'support/main.cpp', dependencies: doctest_dep)
 test_dep = declare_dependency(
   include_directories: include_directories('.'),

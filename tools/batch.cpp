@@ -69,6 +69,7 @@ void report(const BatchFileReport& result, const Engine<>& engine, bool json) {
                     {"seconds", progress.seconds},
                     {"tok_s", token_rate(progress)},
                     {"bytes", tool::to_json(engine.placement().bytes)},
+                    {"skipped", tool::to_json(engine.placement().skipped)},
                     {"experts", tool::to_json(engine.expert_traffic())},
                     {"peak_ram", detail::peak_ram()}});
 }

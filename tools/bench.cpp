@@ -112,7 +112,7 @@ Result time_engine(const tool::EngineFlags& flags, Workload& work) {
 
 void bench(tool::EngineFlags& flags, Workload work) {
   const std::uint32_t needed = static_cast<std::uint32_t>(std::max(work.prompt, 0)) + work.decode;
-  if (flags.options.context == 0 && needed > 4096) flags.options.context = needed;
+  if (flags.options.context == 0 && needed > detail::usual_context) flags.options.context = needed;
   const Result result = time_engine(flags, work);
   tier::Speeds ceilings = tool::measure_memory_ceilings(result.placement, detail::checked(flags.options).threads);
   // A bound drive has no files to read plainly, so the plan's measurement through the backend must do.

@@ -5,7 +5,7 @@
 
 #include "common/progress_bar.hpp"
 #include "common/tool.hpp"
-#include "ntx/gguf/output_file.hpp"
+#include "ntx/core/output_file.hpp"
 #include "ntx/gguf/shards.hpp"
 #include "nvme/binding.hpp"
 #include "nvme/mapper.hpp"

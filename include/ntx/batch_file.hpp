@@ -46,7 +46,8 @@ class BatchFile {
     constexpr std::uint64_t upkeep = 1024;  // Of a line.
     std::uint64_t bytes = 3 * output_bytes_;
     // A text is held with its tokens, at about two bytes to a token.
-    for (const detail::RequestLine& line : lines_) bytes += upkeep + 3 * prompt_bytes(line);
+    for (const detail::RequestLine& line : lines_)
+      bytes += upkeep + 3 * (prompt_bytes(line) + option_bytes(line.options));
     return bytes;
   }
 
@@ -105,6 +106,12 @@ class BatchFile {
     // The template adds a system prompt, and some tokens around each message.
     return 128 + detail::checked_chat_variables(options.variables) + messages.size() * sizeof(Message) +
            detail::content_bytes(messages);
+  }
+
+  static std::uint64_t option_bytes(const GenerateOptions& options) {
+    std::uint64_t bytes = options.sampling.logit_bias.size() * sizeof(ScoredToken);
+    for (const std::string& stop : options.stop) bytes += sizeof(std::string) + stop.size();
+    return bytes;
   }
 
   static std::filesystem::path other_than(const std::filesystem::path& input, const std::filesystem::path& output) {

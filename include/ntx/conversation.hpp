@@ -38,11 +38,8 @@ class Conversation {
     std::vector<Token> prompt = template_.encode(messages, options_);
     // All that is left must be computed again, so free enough that this is rare.
     const auto shorten = [&](std::size_t new_tokens) {
-      while (messages.size() > first_turn_ + 1 && prompt.size() + new_tokens > room - room / 4) {
-        messages.erase(messages.begin() + first_turn_, messages.begin() + first_turn_ + 2);
-        prompt = template_.encode(messages, options_);
-      }
-      return prompt;
+      messages = latest_within(messages, detail::left_after(room - room / 4, new_tokens));
+      return prompt = template_.encode(messages, options_);
     };
     if (prompt.size() > room) shorten(0);
     options.reuse_prefix = true;
@@ -61,6 +58,25 @@ class Conversation {
   void clear() { messages_.resize(first_turn_); }
 
  private:
+  /// Drops as few of the oldest turns as will do, or else all but the last question.
+  std::vector<Message> latest_within(const std::vector<Message>& messages, std::size_t tokens) const {
+    const auto without = [&](std::size_t turns) {
+      std::vector<Message> rest = messages;
+      rest.erase(rest.begin() + first_turn_, rest.begin() + first_turn_ + 2 * turns);
+      return rest;
+    };
+    std::size_t fewest = 0;
+    for (std::size_t most = (messages.size() - first_turn_) / 2; fewest < most;) {
+      const std::size_t middle = (fewest + most) / 2;
+      if (template_.encode(without(middle), options_).size() <= tokens) {
+        most = middle;
+      } else {
+        fewest = middle + 1;
+      }
+    }
+    return without(fewest);
+  }
+
   ChatTemplate template_;
   ChatOptions options_;
   std::size_t first_turn_;

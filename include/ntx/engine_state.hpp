@@ -9,9 +9,8 @@
 #include <string>
 #include <utility>
 
-#include "ntx/calibrate/choose_layers.hpp"
 #include "ntx/model/transformer.hpp"
-#include "ntx/speculate/draft_file.hpp"
+#include "ntx/plan_model.hpp"
 #include "ntx/speculate/model_drafters.hpp"
 #include "ntx/speculate/speculator.hpp"
 
@@ -65,21 +64,13 @@ struct EngineState {
   Device& device() const { return gpu ? *gpu : *cpu; }
 
   Blueprint plan(const Options& options) {
-    file.check(options);
     const DeviceInfo& info = device().info();
-    Hardware hardware{info, gpu.get(), *cpu, resolve_budgets(options, info, Excess::lowered)};
-    if (options.speculation.enabled()) required_tokenizer();
-    if (const std::filesystem::path& path = options.speculation.draft_model; !path.empty())
-      draft_file.emplace(Quant{}, path, required_tokenizer(), context_of(options, file.description.shape), hardware);
-    const SkippedLayers skipped =
-        options.skip.enabled() || options.speculation.self ? choose_layers(options, hardware) : SkippedLayers{};
-    if (draft_file) hardware.draft = draft_file->memory();
-    Blueprint made = Planning{file, hardware, options, Measuring::if_needed}.with(policy);
-    made.placement.skipped = skipped;
-    return made;
+    const Hardware hardware{info, gpu.get(), *cpu, resolve_budgets(options, info, Excess::lowered)};
+    return plan_model<Quant>(file, tokenizer, options, policy, hardware, Measuring::if_needed, draft_file,
+                             [&](const Tokenizer& found) { return choose_layers(found, options, hardware); });
   }
 
-  SkippedLayers choose_layers(const Options& options, const Hardware& hardware) {
+  LayerChoice choose_layers(const Tokenizer& found, const Options& options, const Hardware& hardware) {
     std::optional<Blueprint> whole_plan;
     std::optional<Transformer<Io>> whole;
     const auto load = [&](std::uint32_t tokens) -> Model& {
@@ -87,11 +78,8 @@ struct EngineState {
       return whole.emplace(file.description, planned, prepare(planned), file.watch, device(), nullptr,
                            LoadReport{options.on_note, options.on_progress});
     };
-    LayerStudy study{file.description, backend, required_tokenizer(), options, load};
-    const LayerChoice choice{study, file.description.shape, options};
-    whole.reset();
-    file.description = choice.apply(file.description);
-    return choice.skipped;
+    LayerStudy study{file.description, backend, found, options, load};
+    return LayerChoice{study, file.description.shape, options};
   }
 
   /// Null if the CPU has no share.

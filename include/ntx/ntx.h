@@ -80,7 +80,8 @@ ntx_status ntx_load(const char* path, const ntx_load_options* options, ntx_engin
 /// Takes NULL too. A busy engine is not freed. No call on the engine, ntx_cancel included, may start once this has.
 ntx_status ntx_free(ntx_engine* engine);
 
-/// The tokens that a prompt and its continuation can have together; 0 for NULL.
+/// The tokens that a prompt and its continuation can have together, but for the last new one, which takes no room; 0
+/// for NULL.
 uint32_t ntx_context_size(const ntx_engine* engine);
 
 // Tokens

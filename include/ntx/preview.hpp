@@ -3,11 +3,10 @@
 
 #include <filesystem>
 #include <memory>
-#include <utility>
+#include <optional>
 
-#include "ntx/calibrate/choose_layers.hpp"
 #include "ntx/device/cuda/sizes.hpp"
-#include "ntx/speculate/draft_file.hpp"
+#include "ntx/plan_model.hpp"
 
 namespace ntx {
 
@@ -19,9 +18,6 @@ Placement preview(const std::filesystem::path& path, const Options& wanted, cons
   const Options options = detail::checked(wanted);
   auto file = detail::ModelFile::open<Quant>(io, path);
   const auto found = detail::model_tokenizer(file.header.metadata, file.description.shape.vocabulary);
-  const auto tokenizer = [&]() -> const Tokenizer& {
-    return detail::required_tokenizer(found, file.header.files.front());
-  };
 
   const std::string obstacle = detail::gpu_obstacle(file.description);
   const bool described = (options.vram || options.speeds.link > 0 || options.speeds.gpu > 0) &&
@@ -41,21 +37,14 @@ Placement preview(const std::filesystem::path& path, const Options& wanted, cons
     hardware.budgets.vram = options.vram.value_or(gib(24));
     hardware.budgets.all_free_vram = false;
   }
-  file.check(options);
-  if (const std::filesystem::path& draft = options.speculation.draft_model; !draft.empty())
-    hardware.draft =
-        detail::DraftFile{Quant{}, draft, tokenizer(), detail::context_of(options, file.description.shape), hardware}
-            .memory();
-  SkippedLayers skipped;
-  if (options.skip.enabled() || options.speculation.self) {
-    detail::LayerStudy study{file.description, io, tokenizer(), options, nullptr};
-    const detail::LayerChoice choice{study, file.description.shape, options};
-    file.description = choice.apply(file.description);
-    skipped = choice.skipped;
-  }
-  Placement placement = detail::Planning{file, hardware, options, detail::Measuring::always}.with(policy).placement;
-  placement.skipped = std::move(skipped);
-  return placement;
+  const auto choose_layers = [&](const Tokenizer& tokenizer) {
+    detail::LayerStudy study{file.description, io, tokenizer, options, nullptr};
+    return detail::LayerChoice{study, file.description.shape, options};
+  };
+  std::optional<detail::DraftFile> draft;
+  return detail::plan_model<Quant>(file, found, options, policy, hardware, detail::Measuring::always, draft,
+                                   choose_layers)
+      .placement;
 }
 
 }  // namespace ntx

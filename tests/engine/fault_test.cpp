@@ -180,6 +180,34 @@ TEST_CASE("a read error in mid-pass names the file, and the engine recovers") {
   check(late(), io::CuFile{mock_cufile_libraries()});
 }
 
+TEST_CASE("whichever pin is refused, the logits are right or the error names it") {
+  for (const fs::path& path : {model_file("Q8_0"), model_file("Q8_0", mixture)}) {
+    Engine<> whole = load(path, cpu);
+    const std::vector<float> expected = workload(whole);
+    Options options = within(0, 0);
+    options.cpu_share = 0.6;
+    options.vram = refusal([&] { Engine<>{path, options, {}, {}, late()()}; }).vram_needed;
+    options.ram.reset();
+    int loaded = 0;
+    for (int refused = 0, pins = 1; refused < pins; ++refused) {
+      INFO("pin ", refused);
+      auto device = std::make_unique<LateDevice>(refused);
+      LateDevice& observed = *device;
+      observed.refuse_pin(refused);
+      try {
+        Engine<> engine{path, options, {}, {}, std::move(device)};
+        CHECK(same_bits(workload(engine), expected));
+        pins = observed.pins();
+        ++loaded;
+      } catch (const DeviceError& error) {
+        CHECK_CONTAINS(std::string{error.what()}, "pinned memory");
+        pins = refused + 2;
+      }
+    }
+    CHECK(loaded >= 3);
+  }
+}
+
 TEST_CASE("a NaN in any tensor gives an error and no text") { check_nan(cpu); }
 
 TEST_CASE("cuda: a NaN in any tensor gives an error and no text") {

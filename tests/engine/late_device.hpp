@@ -32,6 +32,9 @@ class LateDevice final : public detail::Device {
   }
 
   std::uint64_t allocated() const { return allocated_; }
+  /// Counts from 0.
+  void refuse_pin(int number) { refused_pin_ = number; }
+  int pins() const { return pins_; }
 
   const detail::DeviceInfo& info() const override { return info_; }
   void attach() override {}
@@ -47,7 +50,7 @@ class LateDevice final : public detail::Device {
   detail::Pin pin(std::span<const std::byte> memory, detail::HostMemory kind) override {
     const bool allowed =
         kind == detail::HostMemory::anonymous ? pinning_ != Pinning::nothing : pinning_ == Pinning::everything;
-    return allowed ? cpu_->pin(memory, kind) : nullptr;
+    return pins_++ != refused_pin_ && allowed ? cpu_->pin(memory, kind) : nullptr;
   }
 
   std::unique_ptr<detail::Event> make_event() override { return std::make_unique<LateEvent>(*this); }
@@ -182,6 +185,8 @@ class LateDevice final : public detail::Device {
   std::unique_ptr<detail::Device> cpu_ = detail::make_cpu_device(1);
   detail::DeviceInfo info_ = cpu_->info();
   Pinning pinning_;
+  int refused_pin_ = -1;
+  int pins_ = 0;
   std::map<const std::byte*, std::size_t> regions_;
   std::uint64_t allocated_ = 0;
   std::mutex mutex_;

@@ -32,7 +32,7 @@ TEST_CASE("whole GPU: a soak under shifting budgets keeps the logits and the mem
   constexpr int engines = 40;
   constexpr int workloads = 15;
   constexpr std::int64_t most_growth = mib(8);
-  constexpr int passes_a_workload = 7;
+  constexpr int passes = engines * workloads * 7;
   const char* const given = std::getenv("NTX_TEST_SOAK_MODEL");
   const std::filesystem::path path =
       given != nullptr ? given : model_file("Q4_K_M", {.layers = 8, .width = 1024, .ffn = 2048});
@@ -67,9 +67,9 @@ TEST_CASE("whole GPU: a soak under shifting budgets keeps the logits and the mem
   // By then each backend has run twice, and the driver has set itself up.
   const Memory& early = between_engines[2 * backends.size()];
   const Memory& end = between_engines.back();
-  MESSAGE(engines * workloads * passes_a_workload, " passes in ", engines, " engines, ", with_disk,
-          " with a disk tier. VRAM grew by ", early.free_vram - end.free_vram, " bytes, RAM by ", end.ram - early.ram,
-          ", and within an engine by at most ", growth_in_an_engine);
+  MESSAGE(passes, " passes in ", engines, " engines, ", with_disk, " with a disk tier. VRAM grew by ",
+          early.free_vram - end.free_vram, " bytes, RAM by ", end.ram - early.ram, ", and within an engine by at most ",
+          growth_in_an_engine);
   CHECK(with_disk > 0);
   CHECK(end.free_vram >= early.free_vram);
   CHECK(end.ram - early.ram < most_growth);

@@ -115,7 +115,9 @@ TEST_CASE("cuda: every drafter gives the tokens of plain decoding, but for near-
   Engine<> plain{target(), on_gpu};
   int ties = 0;
   std::size_t tokens = 0;
-  for (const Speculation& speculation : every_drafter()) {
+  for (Speculation speculation : every_drafter()) {
+    // The controller would size the tree by the clock, and so change the rounding from run to run.
+    if (!speculation.nodes) speculation.nodes = 8;
     for (const tier::Auto& policy : {tier::Auto{}, tier::Auto{tier::Streaming{}}}) {
       Engine<> engine{target(), with(speculation, on_gpu), policy};
       std::size_t accepted = 0;

@@ -26,19 +26,21 @@ void start(const BatchRequest& request, const tool::ServedModel& model) {
 }  // namespace
 
 std::vector<std::string> seeds() {
+  const std::string batch =
+      R"({"id":1,"prompt":[3],"logit_bias":{"5":-1},"presence_penalty":1,"frequency_penalty":1,"repeat_penalty":1.1,)"
+      R"("repeat_last_n":8,"ignore_eos":true})"
+      "\r\n"
+      R"({"id":"b","messages":[{"role":"developer","content":"a"}],"add_generation_prompt":false,"max_completion_tokens":2})";
+  const std::string output = R"({"id":"a","text":"x","model":"m","request":"1f","line":1,"version":1})"
+                             "\n"
+                             R"({"id":null,"error":"e","version":1})"
+                             "\n"
+                             R"({"id":)";
   return {
       R"({"prompt":"a b","max_tokens":4,"temperature":0.7,"top_p":0.9,"top_k":5,"min_p":0.1,"seed":-1,"n":1})",
       R"({"model":"m","prompt":[[1,2]],"stop":["a"],"stream":true,"stream_options":{"include_usage":true},"tools":[]})",
       R"({"messages":[{"role":"user","content":[{"type":"text","text":"a"}]}],"chat_template_kwargs":{"x":[1,{"y":2.5}]}})",
-      R"({"id":1,"prompt":[3],"logit_bias":{"5":-1},"presence_penalty":1,"frequency_penalty":1,"repeat_penalty":1.1,)"
-      R"("repeat_last_n":8,"ignore_eos":true})"
-      "\r\n"
-      R"({"id":"b","messages":[{"role":"developer","content":"a"}],"add_generation_prompt":false,"max_completion_tokens":2})",
-      R"({"id":"a","text":"x","model":"m","request":"1f","line":1,"version":1})"
-      "\n"
-      R"({"id":null,"error":"e","version":1})"
-      "\n"
-      R"({"id":)"};
+      batch, output};
 }
 
 void try_input(std::string_view input) {

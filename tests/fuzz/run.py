@@ -28,7 +28,7 @@ def build(targets, jobs):
 
 def add_templates(corpus):
     snippets = runpy.run_path(str(ROOT / "tests/tools/jinja_snippets.py"))
-    expressions = ["{{ " + line + " }}" for line in snippets["EXPRESSIONS"].strip().splitlines()]
+    expressions = ["{{ " + line + " }}" for line in snippets["EXPRESSIONS"]]
     for number, template in enumerate(expressions + snippets["STATEMENTS"]):
         (corpus / f"snippet-{number}").write_text(template)
     if data := os.environ.get("NTX_TEST_DATA"):

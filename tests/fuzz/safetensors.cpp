@@ -13,10 +13,12 @@ constexpr std::size_t weight_bytes = 1024;
 
 std::string weights_header(bool mixture) {
   nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
+  int end = 0;
   const auto add = [&](const std::string& name, const std::vector<int>& shape) {
     int bytes = 2;
     for (const int size : shape) bytes *= size;
-    header["model." + name] = {{"dtype", "BF16"}, {"shape", shape}, {"data_offsets", {0, bytes}}};
+    header["model." + name] = {{"dtype", "BF16"}, {"shape", shape}, {"data_offsets", {end, end + bytes}}};
+    end += bytes;
   };
   add("embed_tokens.weight", {8, 2});
   for (const std::string name : {"norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"})

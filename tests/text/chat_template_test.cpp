@@ -232,12 +232,17 @@ TEST_CASE("OpenAI's messages are read") {
 TEST_CASE("the chat fields of a request are read") {
   ChatOptions options;
   const auto apply = [&](const std::string& key, const std::string& json) {
-    return detail::apply_chat_field({key, nlohmann::json::parse(json)}, options);
+    const std::string request =
+        R"({"x": [{"chat_template_kwargs": 1}], ")" + key + "\": " + json + R"(, "y": {"z": 1}})";
+    return detail::apply_chat_field({key, nlohmann::json::parse(json)}, request, options);
   };
   CHECK(apply("add_generation_prompt", "false"));
   CHECK(apply("chat_template_kwargs", R"({"a": [1]})"));
   CHECK_FALSE(apply("temperature", "1"));
   CHECK(shown("{{ add_generation_prompt }} {{ a }}", {}, options) == "False [1]");
+  const std::string unsorted = R"({"type": "f", "function": [{"name": "n", "about": {}}]})";
+  CHECK(apply("chat_template_kwargs", R"({"a": )" + unsorted + "}"));
+  CHECK(shown("{{ a | tojson }}", {}, options) == unsorted);
   for (const std::string& bad :
        std::vector<std::string>{"[]", R"({"messages": 1})", R"({"a": 18446744073709551615})",
                                 R"({"a": )" + times("[", 100'000) + times("]", 100'000) + "}"}) {

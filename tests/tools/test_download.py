@@ -416,6 +416,7 @@ def test_bad_listings_are_explained(hub, user):
     for answer, cause in [
         (lambda client, _: client.reply(200, b"<html>"), "no JSON array"),
         (listing({"path": 3}), "without a proper path"),
+        (listing(entry("a" * 1025, b"")), "a path of more than 1024 bytes"),
         (listing(Link='<?recursive=true>; rel="next"'), "has no end"),
         (listing(entry("pytorch_model.bin", b"")), "neither a GGUF model nor model.safetensors"),
     ]:

@@ -89,7 +89,10 @@ def test_a_vocabulary(ntx, tmp_path):
     ):
         (tmp_path / "model.gguf").write_bytes(start + array(b"tokenizer.ggml.tokens", 8, count) + text(token) * count)
         assert cause in limited(ntx, "tokenize", "-m", tmp_path / "model.gguf", "-p", "a")
-    (tmp_path / "model.gguf").unlink()
+    special = array(b"tokenizer.ggml.token_type", 5, 1) + struct.pack("<i", 4)
+    tokens = array(b"tokenizer.ggml.tokens", 8, 1) + text(b"a" * 257)
+    (tmp_path / "model.gguf").write_bytes(gguf(keys=3) + start[len(gguf()) :] + tokens + special)
+    assert "special, and is longer than 256" in limited(ntx, "tokenize", "-m", tmp_path / "model.gguf", "-p", "a")
 
 
 def test_a_shape(ntx, tmp_path):
@@ -100,6 +103,18 @@ def test_a_shape(ntx, tmp_path):
     ):
         model = rewritten(tmp_path / "plain.gguf", tmp_path / "changed.gguf", settings)
         assert cause in limited(ntx, "plan", "-m", model)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--width", 512, "--heads", 1, "--kv-heads", 1], "the head size is 512"),
+        (["--layers", 4096, "--experts", 64, "--experts-used", 1], "more than 131072 experts"),
+        (["--layers", 200, "--shards", 1025], "at most 1024"),
+    ],
+)
+def test_what_could_not_be_read_is_not_written(ntx, tmp_path, flags, cause):
+    assert cause in limited(ntx, "synth", "tiny", *flags, "-t", 1, "-o", tmp_path / "model.gguf", status=2)
 
 
 def test_the_context(ntx, tiny, tmp_path):
@@ -124,6 +139,8 @@ def test_requests(ntx, tiny, tmp_path):
     for line, cause in (
         (json.dumps({"id": 1, "prompt": "a" * 16 * MIB}), "is longer than 16"),
         (json.dumps({"id": 1, "prompt": "a" * 15 * MIB}), "the context holds 2048"),
+        (json.dumps({"id": 1, "prompt": "a", "stop": ["a"] * 65}), "can have 64 strings"),
+        (json.dumps({"id": 1, "messages": [], "chat_template_kwargs": {"a": [{}] * 16384}}), "more than 16384 values"),
         ('{"id": 1, "prompt": "a", "metadata": [' + "[]," * (1 << 21) + "0]}", "more than 4194304 JSON values"),
         ('{"id": 1, "prompt": "a", "metadata": ' + "[" * 128 + "]" * 128 + "}", "more than 128 levels deep"),
     ):
@@ -150,3 +167,6 @@ def test_a_publishers_folder(ntx, tmp_path):
     header = {"n" * MIB: {"dtype": "F32", "shape": [1] * MIB}}
     (tmp_path / "model.safetensors").write_bytes(text(json.dumps(header).encode()))
     assert "has 1048576 entries; the limit is 8" in refusal()
+    header = {name: {"dtype": "F32", "shape": [2], "data_offsets": [at, at + 8]} for name, at in (("a", 4), ("b", 0))}
+    (tmp_path / "model.safetensors").write_bytes(text(json.dumps(header).encode()) + bytes(12))
+    assert "tensor 'a': overlaps 'b'" in refusal()

@@ -274,7 +274,7 @@ def test_fields_that_ask_for_nothing_pass(small):
         (TEXT, {"prompt": "? " * 300}, {}, 400, "the context holds 256"),
         (TEXT, {"prompt": "a" * 3_000_000}, {}, 413, "--max-body"),
         (TEXT, [b" " * 1000] * 100, {}, 413, "--max-body"),
-        (TEXT, gzip.compress(b" " * 1_000_000), {"Content-Encoding": "gzip"}, 413, "--max-body"),
+        (TEXT, gzip.compress(b" " * 1_000_000, mtime=0), {"Content-Encoding": "gzip"}, 413, "--max-body"),
         (TEXT, "", {"Content-Type": "multipart/form-data; boundary=x"}, 415, "JSON"),
         (TEXT, None, {}, 405, "POST"),
         ("/v1/models", "{}", {}, 405, "GET"),

@@ -75,3 +75,18 @@ def test_requests_from_windows(ntx, tiny, encoding):
     expected = results("\n".join(lines).encode())
     assert set(expected) == {"é1", "é2"}
     assert results(("\r\n".join(lines) + "\r\n").encode(encoding)) == expected
+
+
+def test_a_chat_refuses_input_that_is_not_text(ntx, smollm, tmp_path):
+    command = [ntx.path("chat"), "-m", smollm("Q8_0"), *GREEDY]
+    assert b"is not UTF-8 text at byte 1" in execute(*command, stdin=b"h\xe9llo\n", status=1).stderr
+    for source, cause in (("/dev/zero", b"is not UTF-8 text at byte 0"), (tmp_path, b"Is a directory")):
+        assert cause in execute("sh", "-c", '"$@" < "$0"', source, *command, status=1).stderr
+
+
+def test_numbers_in_flags_mean_what_they_say(ntx, tiny, tmp_path):
+    sizes = [ntx.json("synth", "tiny", "--layers", n, "-o", tmp_path / "a.gguf")["tensor_bytes"] for n in ("010", "10")]
+    assert sizes[0] == sizes[1]
+    assert "'-1' is not a whole number" in ntx.error("synth", "tiny", "-s", -1, "-o", tmp_path / "a.gguf", status=2)
+    for flag in ("--temp", "--top-k", "--skip-threshold"):
+        assert f"{flag}: needs a number" in ntx.error("run", "-m", tiny, "-p", "a", flag, "", status=2)

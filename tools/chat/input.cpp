@@ -2,17 +2,39 @@
 
 #include <unistd.h>
 
+#include <cerrno>
+#include <cstdio>
 #include <iostream>
 #include <memory>
 
 #include "common/interrupt.hpp"
-#include "ntx/text/text_file.hpp"
+#include "common/text_io.hpp"
 
 #ifndef NTX_WITHOUT_LIBEDIT
 #include "chat/line_editor.hpp"
 #endif
 
 namespace ntx::tool {
+namespace {
+
+std::optional<std::string> read_plain_line() {
+  const std::string name = "a line of standard input";
+  std::string line;
+  int next = 0;
+  while ((next = std::getchar()) != EOF && next != '\n') {
+    line += static_cast<char>(next);
+    if (next == 0) break;  // It is refused below, and such input may have no end.
+    if (line.size() > detail::most_text_file_bytes)
+      throw FormatError{name + ": is too long; the limit is " + format_size(detail::most_text_file_bytes)};
+  }
+  if (std::ferror(stdin) != 0) throw IoError{"cannot read standard input: " + detail::errno_text(errno)};
+  if (next == EOF && line.empty()) return std::nullopt;
+  check_utf8(line, name);
+  if (line.ends_with('\r')) line.pop_back();
+  return detail::to_utf8(std::move(line), name);
+}
+
+}  // namespace
 
 LineReader open_input() {
   const bool on_terminal = ::isatty(STDIN_FILENO) == 1;
@@ -22,14 +44,10 @@ LineReader open_input() {
 #endif
   return [on_terminal](const char* prompt) -> std::optional<std::string> {
     if (on_terminal) std::cerr << prompt;
-    std::string line;
-    if (!std::getline(std::cin, line)) return std::nullopt;
+    std::optional<std::string> line = read_plain_line();
     // The terminal has dropped whatever came before a Ctrl-C.
     Interrupt::reset();
-    if (line.find('\0') != std::string::npos)
-      throw FormatError{"standard input has a zero byte; it must be UTF-8 text"};
-    if (line.ends_with('\r')) line.pop_back();
-    return detail::to_utf8(std::move(line), "standard input");
+    return line;
   };
 }
 

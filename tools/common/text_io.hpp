@@ -12,16 +12,20 @@
 
 namespace ntx::tool {
 
-/// Without the line break that editors add, since a model should continue that line rather than start another.
-inline std::string read_prompt(const std::filesystem::path& file) {
-  std::string content = read_text(file);
-  // A text that was cut short may end in part of a character.
-  const std::string_view rest = std::string_view{content}.substr(detail::valid_utf8_bytes(content));
+/// A text that was cut short may end in part of a character.
+inline void check_utf8(std::string_view content, const std::string& name) {
+  const std::string_view rest = content.substr(detail::valid_utf8_bytes(content));
   const bool invalid = !rest.empty() && detail::first_character(rest).state == detail::Utf8Character::State::invalid;
   if (const std::size_t at = std::min(content.find('\0'), invalid ? content.size() - rest.size() : std::string::npos);
       at != std::string::npos) {
-    throw FormatError{detail::concat(file.string(), ": is not UTF-8 text at byte ", at, "; save it as UTF-8")};
+    throw FormatError{detail::concat(name, ": is not UTF-8 text at byte ", at, "; save it as UTF-8")};
   }
+}
+
+/// Without the line break that editors add, since a model should continue that line rather than start another.
+inline std::string read_prompt(const std::filesystem::path& file) {
+  std::string content = read_text(file);
+  check_utf8(content, file.string());
   if (content.ends_with('\n')) content.resize(content.size() - (content.ends_with("\r\n") ? 2 : 1));
   return content;
 }

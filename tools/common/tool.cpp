@@ -1,5 +1,6 @@
 #include "common/tool.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <charconv>
 #include <csignal>
@@ -31,6 +32,27 @@ std::vector<std::string> arguments_for(const CLI::App& app, int argc, char** arg
   return {arguments.rbegin(), arguments.rend()};
 }
 
+/// CLI11 would read an empty number as 0, 010 as octal, and wrap a negative count round.
+void read_numbers_strictly(CLI::App& app) {
+  for (CLI::Option* const option : app.get_options()) {
+    const std::string type = option->get_type_name();
+    const bool is_signed = type.starts_with("INT");
+    const bool is_whole = is_signed || type.starts_with("UINT");
+    if (option->get_expected_min() == 0 || (!is_whole && !type.starts_with("FLOAT"))) continue;
+    const auto check = [=](std::string& text) -> std::string {
+      if (text.empty()) return "needs a number";
+      const std::size_t sign = is_signed && text.starts_with('-') ? 1 : 0;
+      if (!is_whole) return {};
+      if (text.size() == sign || text.find_first_not_of("0123456789", sign) != std::string::npos)
+        return detail::concat("'", text, "' is not a whole number", is_signed ? "" : " from 0");
+      text.erase(sign, std::min(text.find_first_not_of('0', sign), text.size() - 1) - sign);
+      return {};
+    };
+    option->transform(CLI::Validator{check, ""});
+  }
+  for (CLI::App* const part : app.get_subcommands({})) read_numbers_strictly(*part);
+}
+
 }  // namespace
 
 int run(CLI::App& app, int argc, char** argv, const std::function<void()>& body) {
@@ -44,6 +66,7 @@ int run(CLI::App& app, int argc, char** argv, const std::function<void()>& body)
       if (std::signal(signal, SIG_IGN) == SIG_ERR) throw Error{"cannot ignore signals: " + detail::errno_text(errno)};
     }
     app.set_version_flag("--version", std::string{version});
+    read_numbers_strictly(app);
     app.parse(arguments_for(app, argc, argv));
     body();
     if (!std::cout.flush()) return fail("cannot write the output: " + detail::errno_text(errno), 1);
@@ -64,13 +87,12 @@ int run(CLI::App& app, int argc, char** argv, const std::function<void()>& body)
 }
 
 CLI::Validator at_least(int least) {
-  const auto check = [least](std::string& text) {
+  const auto check = [least](const std::string& text) {
     int value = 0;
     const auto [rest, status] = std::from_chars(text.data(), text.data() + text.size(), value);
     if (status != std::errc{} || *rest != '\0' || value < least) {
       return detail::concat("'", text, "' is not a whole number from ", least, " to ", std::numeric_limits<int>::max());
     }
-    text = std::to_string(value);
     return std::string{};
   };
   return {check, ""};

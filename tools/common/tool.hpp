@@ -17,7 +17,7 @@ using Json = nlohmann::ordered_json;
 /// (UsageError included), and 1 for any other failure, whose message goes to stderr.
 int run(CLI::App& app, int argc, char** argv, const std::function<void()>& body);
 
-/// For flags that count: CLI11 would wrap a negative number round, and read 0512 as octal.
+/// For flags that count.
 CLI::Validator at_least(int least);
 
 /// Prints one JSON value on stdout. Invalid UTF-8 becomes U+FFFD.

@@ -17,8 +17,8 @@
 #include "hub/note.hpp"
 #include "hub/remote_file.hpp"
 #include "ntx/convert/json_file.hpp"
-#include "ntx/gguf/output_file.hpp"
-#include "ntx/model/measurement_cache.hpp"
+#include "ntx/core/measurement_cache.hpp"
+#include "ntx/core/output_file.hpp"
 
 namespace ntx::tool::hub {
 

@@ -45,14 +45,8 @@ class PartialFile {
 
   void append(std::string_view bytes) {
     checksum_.add(bytes);
-    while (!bytes.empty()) {
-      const ssize_t count = ::write(fd_.get(), bytes.data(), bytes.size());
-      if (count < 0 && errno == EINTR) continue;
-      if (count == 0) errno = ENOSPC;
-      if (count <= 0) fail("cannot write");
-      size_ += static_cast<std::uint64_t>(count);
-      bytes.remove_prefix(static_cast<std::size_t>(count));
-    }
+    if (!detail::write_all(fd_, std::as_bytes(std::span{bytes}))) fail("cannot write");
+    size_ += bytes.size();
   }
 
   /// False if the checksum is wrong, and then the file is gone.

@@ -50,6 +50,8 @@ class Repository {
 
  private:
   static constexpr std::size_t most_pages = 1000;
+  static constexpr std::size_t most_files = 1 << 17;
+  static constexpr std::size_t longest_path = 1024;
   static constexpr int most_redirects = 10;
 
   static Url endpoint() {
@@ -151,6 +153,9 @@ class Repository {
         const bool is_hexadecimal = checksum.find_first_not_of("0123456789abcdef") == std::string::npos;
         if (!is_hexadecimal || checksum.size() != (is_large ? sha256_digits : sha1_digits)) checksum.clear();
         files.push_back({entry.at("path").get<std::string>(), entry.at("size").get<std::uint64_t>(), checksum});
+        if (files.size() > most_files) throw bad_listing(detail::concat("has more than ", most_files, " files"));
+        if (files.back().path.size() > longest_path)
+          throw bad_listing(detail::concat("has a path of more than ", longest_path, " bytes"));
       }
     } catch (const nlohmann::json::exception&) {
       throw bad_listing("has an entry without a proper path, size or checksum");

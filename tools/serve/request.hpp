@@ -43,7 +43,7 @@ class ApiRequest {
     if (!fields.is_object()) throw ApiError{400, "the body is not a JSON object"};
     blaming("max_tokens", "", [&] { detail::check_one_limit(fields); });
     for (auto entry = fields.begin(); entry != fields.end(); ++entry) {
-      if (!entry->is_null()) blaming(entry.key(), "", [&] { read({entry.key(), *entry}); });
+      if (!entry->is_null()) blaming(entry.key(), "", [&] { read({entry.key(), *entry}, body); });
     }
     const std::string key = endpoint == Endpoint::chat ? "messages" : "prompt";
     const auto given = fields.find(key);
@@ -78,7 +78,7 @@ class ApiRequest {
       throw ApiError{413, detail::concat("the body has more than ", most, " JSON values"), "request_too_large"};
   }
 
-  void read(const Field& field) {
+  void read(const Field& field, std::string_view body) {
     const std::string& key = field.key;
     if (key == (endpoint_ == Endpoint::chat ? "messages" : "prompt")) return;
     if (key == "model") {
@@ -89,9 +89,8 @@ class ApiRequest {
     } else if (key == "stream_options") {
       read_stream_options(field);
     } else if (detail::apply_sampling_field(field, work.options)) {
-      if (key == "stop") check_stops(field);
       static_cast<void>(Sampler{work.options.sampling});  // While it is known which field is out of range.
-    } else if (endpoint_ != Endpoint::chat || !detail::apply_chat_field(field, chat_options_)) {
+    } else if (endpoint_ != Endpoint::chat || !detail::apply_chat_field(field, body, chat_options_)) {
       check_idle(field);
     }
   }
@@ -106,15 +105,6 @@ class ApiRequest {
         option.fail("is not supported");
       }
     }
-  }
-
-  /// Searching for them holds up every other request.
-  void check_stops(const Field& field) const {
-    constexpr std::size_t most = 64;
-    constexpr std::size_t longest = 1024;
-    const std::vector<std::string>& stops = work.options.stop;
-    if (stops.size() > most || std::ranges::any_of(stops, [](const auto& stop) { return stop.size() > longest; }))
-      field.fail(detail::concat("can have ", most, " strings of ", longest, " bytes at most"));
   }
 
   /// Lets a field pass that asks for nothing, as clients send them.

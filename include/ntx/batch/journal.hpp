@@ -81,11 +81,7 @@ class Journal {
   IoError failure(const char* what) const { return IoError{concat(name_, ": ", what, ": ", errno_text(errno))}; }
 
   void write(const Descriptor& file, std::string_view bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t count = ::write(file.get(), bytes.data(), bytes.size());
-      if (count < 0 && errno != EINTR) throw failure("cannot write");
-      if (count > 0) bytes.remove_prefix(static_cast<std::size_t>(count));
-    }
+    if (!write_all(file, std::as_bytes(std::span{bytes}))) throw failure("cannot write");
     if (regular_ && ::fdatasync(file.get()) != 0 && errno != EINVAL) throw failure("cannot write");
   }
 

@@ -68,17 +68,34 @@ inline std::vector<Message> read_messages(const JsonField& field) {
   return messages;
 }
 
-/// Returns false for a field that has nothing to do with the chat template.
-inline bool apply_chat_field(const JsonField& field, ChatOptions& options) {
+/// Reads a field again from the text of its `request`, with its keys in their order, which a template may print. That
+/// is quadratic, so it has a limit, and the other fields are spared it.
+inline nlohmann::ordered_json read_in_order(const JsonField& field, std::string_view request) {
+  using Json = nlohmann::ordered_json;
+  using Event = Json::parse_event_t;
+  constexpr std::size_t most_values = 1 << 14;
+  std::size_t values = 0;
+  bool inside = false;
+  const auto keep = [&](int depth, Event event, const Json& parsed) {
+    if (depth == 1 && event == Event::key) inside = parsed.get_ref<const std::string&>() == field.key;
+    const bool is_value = event == Event::value || event == Event::array_start || event == Event::object_start;
+    if (inside && is_value && ++values > most_values) field.fail(concat("has more than ", most_values, " values"));
+    return depth == 0 || inside;
+  };
+  return std::move(Json::parse(request, keep)[field.key]);
+}
+
+/// Returns false for a field that has nothing to do with the chat template. `request` is the text that it came from.
+inline bool apply_chat_field(const JsonField& field, std::string_view request, ChatOptions& options) {
   if (field.key == "add_generation_prompt") {
     options.add_generation_prompt = field.boolean();
   } else if (field.key == "chat_template_kwargs") {
+    options.variables = read_in_order(field, request);
     try {
-      checked_chat_variables(field.value);  // Before the copy, which recurses.
+      checked_chat_variables(options.variables);
     } catch (const UsageError& error) {
       field.fail(concat("is refused: ", error.what()));
     }
-    options.variables = field.value;
   } else {
     return false;
   }

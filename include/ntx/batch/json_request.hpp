@@ -103,6 +103,16 @@ inline void check_one_limit(const nlohmann::json& request) {
     throw UsageError{"'max_tokens' and 'max_completion_tokens' differ; give only one"};
 }
 
+/// They are few and short, since searching for them holds up every other request.
+inline std::vector<std::string> read_stops(const JsonField& field) {
+  constexpr std::size_t most = 64;
+  constexpr std::size_t longest = 1024;
+  std::vector<std::string> stops = field.strings();
+  if (stops.size() > most || std::ranges::any_of(stops, [](const auto& stop) { return stop.size() > longest; }))
+    field.fail(concat("can have ", most, " strings of ", longest, " bytes at most"));
+  return stops;
+}
+
 /// Returns false for a field that has nothing to do with sampling. Throws for one that cannot be honoured.
 inline bool apply_sampling_field(const JsonField& field, GenerateOptions& options) {
   Sampling& sampling = options.sampling;
@@ -131,7 +141,7 @@ inline bool apply_sampling_field(const JsonField& field, GenerateOptions& option
     // As on the command line, -1 asks for no seed in particular. The library would find 2^64 - 1 equal to it.
     if (value.is_number_unsigned() || value != -1) sampling.seed = field.bits();
   } else if (key == "stop") {
-    options.stop = field.strings();
+    options.stop = read_stops(field);
   } else if (key == "ignore_eos") {
     options.ignore_end = field.boolean();
   } else if (key == "n" || key == "best_of") {

@@ -77,7 +77,7 @@ inline void read_request(std::string_view text, const BatchDefaults& defaults, R
     if (field.value.is_null() || field.key == "id") continue;
     if (chat != nullptr && field.key == "messages") {
       chat->messages = read_messages(field);
-    } else if (ChatOptions unused; apply_chat_field(field, chat != nullptr ? chat->options : unused)) {
+    } else if (ChatOptions unused; apply_chat_field(field, text, chat != nullptr ? chat->options : unused)) {
       if (chat == nullptr) field.fail("goes with 'messages', not with 'prompt'");
     } else if (field.key != "prompt") {
       if (!apply_sampling_field(field, line.options))

@@ -12,7 +12,7 @@ namespace ntx::detail {
 
 using Piece = std::vector<Token>;
 
-/// Up to 16 pieces, from all over the text. Every fourth is held out.
+/// Pieces of up to 4,096 tokens in all, from all over the text. Every fourth is held out.
 struct Pieces {
   static constexpr std::size_t longest = 256;
   static constexpr std::size_t shortest = 32;

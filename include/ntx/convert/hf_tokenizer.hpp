@@ -96,10 +96,13 @@ class HfTokenizer {
     if (is_sentence_piece_ && unknown != tokens_.end() && !unknown->empty()) {
       types_[unknown - tokens_.begin()] = GgufTokenType::unknown;
     }
+    std::size_t bytes = 0;
     // Embedding tables are often padded to a round size.
     for (std::size_t id = 0; id < tokens_.size(); ++id) {
       if (types_[id] == GgufTokenType::unused) tokens_[id] = concat("[PAD", id, "]");
+      bytes += tokens_[id].size();
     }
+    if (bytes > Vocabulary::most_bytes) vocabulary.fail("takes more than " + format_size(Vocabulary::most_bytes));
   }
 
   void place_added(const JsonValue& token, std::uint32_t id) {
@@ -110,6 +113,9 @@ class HfTokenizer {
 
   void place(const JsonValue& source, std::uint32_t id, const std::string& text, std::int32_t type) {
     check_id(source, id);
+    if (const std::string fault = Vocabulary::token_fault(text, is_special(static_cast<TokenKind>(type)));
+        !fault.empty())
+      source.fail(concat("token ", id, fault));
     if (types_[id] != GgufTokenType::unused && tokens_[id] != text) {
       source.fail(concat("token ", id, " is both '", printable(tokens_[id]), "' and '", printable(text), "'"));
     }

@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "ntx/convert/json_file.hpp"
@@ -47,6 +48,7 @@ class Safetensor {
                   file_->size() - data_start));
     }
     offset_ = data_start + begin;
+    end_ = data_start + end;
   }
 
   const std::filesystem::path& path() const { return file_->path(); }
@@ -58,6 +60,15 @@ class Safetensor {
     std::vector<std::byte> stored(values.size() * value_bytes_);
     file_->read(offset_ + first * value_bytes_, stored);
     decode_(stored.data(), values);
+  }
+
+  /// Otherwise a wrong offset would give wrong weights, and a small file could fill a disk.
+  static void check_apart(std::vector<const Safetensor*> of_a_file) {
+    std::ranges::sort(of_a_file, {}, [](const Safetensor* one) { return std::pair{one->offset_, one->end_}; });
+    for (std::size_t i = 1; i < of_a_file.size(); ++i) {
+      if (const Safetensor& before = *of_a_file[i - 1]; of_a_file[i]->offset_ < before.end_)
+        of_a_file[i]->fail(concat("overlaps '", printable(before.name_), "'; the file is damaged"));
+    }
   }
 
   [[noreturn]] void fail(std::string_view cause) const {
@@ -79,6 +90,7 @@ class Safetensor {
   std::string name_;
   std::vector<std::uint64_t> shape_;
   std::uint64_t offset_ = 0;
+  std::uint64_t end_ = 0;
   std::uint64_t value_bytes_ = 0;
   void (*decode_)(const std::byte*, std::span<float>) = nullptr;
 };
@@ -105,11 +117,14 @@ inline void add_safetensors_file(Safetensors& tensors, const std::filesystem::pa
   std::string text(length, '\0');
   file->read(sizeof length, std::as_writable_bytes(std::span{text}));
   const JsonValue header = JsonValue::parse(path, text);
+  std::vector<const Safetensor*> added;
   for (const std::string& name : header.keys()) {
     if (name == "__metadata__") continue;
     const auto [place, is_new] = tensors.try_emplace(name, file, name, header[name], data_start);
     if (!is_new) place->second.fail(concat("is in ", path.filename().string(), " too"));
+    added.push_back(&place->second);
   }
+  Safetensor::check_apart(std::move(added));
 }
 
 /// Opens `model.safetensors`, or else the shards that `model.safetensors.index.json` lists.

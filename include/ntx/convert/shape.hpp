@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "ntx/model/architecture.hpp"
+#include "ntx/model/shape_limits.hpp"
 
 namespace ntx {
 namespace convert {
@@ -70,6 +71,9 @@ inline std::string experts_fault(const convert::Shape& shape) {
   if (shape.experts > Routing::most_experts) {
     return concat("the number of experts is ", shape.experts, "; it must be at most ", Routing::most_experts);
   }
+  if (shape.layers * shape.experts > shape_limits::experts) {
+    return concat(shape.layers, " layers of ", shape.experts, " make more than ", shape_limits::experts, " experts");
+  }
   if (const std::uint32_t limit = std::min(shape.experts, Routing::most_used);
       shape.experts_used == 0 || shape.experts_used > limit) {
     return concat("the number of experts used is ", shape.experts_used, "; it must be from 1 to ", limit);
@@ -92,13 +96,17 @@ inline std::string shape_fault(const convert::Shape& shape) {
   struct Size {
     std::string_view name;
     std::uint32_t value;
-    std::uint32_t limit = 1 << 20;
+    std::uint32_t limit;
   };
+  namespace most = shape_limits;
   for (const auto& [name, value, limit] :
-       {Size{"number of layers", shape.layers, 1 << 10}, Size{"width", shape.width}, Size{"FFN width", shape.ffn},
-        Size{"number of heads", shape.heads, 1 << 10}, Size{"number of KV heads", shape.kv_heads},
-        Size{"head size", shape.head_size.value_or(1), 256}, Size{"vocabulary size", shape.vocabulary},
-        Size{"context", shape.context, 1 << 30}}) {
+       {Size{"number of layers", shape.layers, most::layers}, Size{"width", shape.width, most::width},
+        Size{"FFN width", shape.ffn, most::width}, Size{"number of heads", shape.heads, most::heads},
+        Size{"number of KV heads", shape.kv_heads, most::heads},
+        Size{"head size", shape.head_size.value_or(std::max(shape.width / std::max(shape.heads, 1U), 1U)),
+             most::head_size},
+        Size{"vocabulary size", shape.vocabulary, most::vocabulary},
+        Size{"context", shape.context, most::trained_context}}) {
     if (value == 0 || value > limit) return concat("the ", name, " is ", value, "; it must be from 1 to ", limit);
   }
   if (shape.heads % shape.kv_heads != 0) {

@@ -65,6 +65,8 @@ class Synthesizer {
         roles_{tensor_roles(options.shape)},
         pool_{options.threads},
         buffers_(pool_.size()) {
+    if (options.shards > gguf_limits::shards)
+      throw UsageError{concat("the number of shards must be at most ", gguf_limits::shards)};
     if (options.shards == 0 || options.shards > tensors_.size()) {
       throw UsageError{concat("the number of shards must be from 1 to ", tensors_.size(), ", the number of tensors")};
     }

@@ -9,6 +9,7 @@
 
 #include "ntx/convert/contents.hpp"
 #include "ntx/gguf/metadata.hpp"
+#include "ntx/text/spelling.hpp"
 
 namespace ntx::detail {
 
@@ -24,7 +25,7 @@ inline void add_synth_vocabulary(gguf::Metadata& metadata, std::uint32_t size) {
   for (int byte = 0; byte < 256; ++byte) tokens.push_back({'<', '0', 'x', hex[byte / 16], hex[byte % 16], '>'});
   types.resize(tokens.size(), GgufTokenType::byte);
 
-  const std::string space = "\u2581";
+  const std::string space{space_mark};
   tokens.push_back(space);
   for (char c = '!'; c <= '~'; ++c) tokens.emplace_back(1, c);
   for (std::uint32_t number = 1; tokens.size() < size; ++number) {

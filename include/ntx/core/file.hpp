@@ -1,4 +1,4 @@
-// An open file, read by offset.
+// Open files: reading by offset, and writing.
 #pragma once
 
 #include <fcntl.h>
@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -39,6 +40,21 @@ class Descriptor {
  private:
   int fd_;
 };
+
+/// Writes at `offset`, or else at the file's position. On failure it returns false, and errno has the cause.
+[[nodiscard]] inline bool write_all(const Descriptor& file, std::span<const std::byte> bytes,
+                                    std::optional<std::uint64_t> offset = {}) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const std::span<const std::byte> rest = bytes.subspan(done);
+    const ssize_t count = offset ? ::pwrite(file.get(), rest.data(), rest.size(), static_cast<off_t>(*offset + done))
+                                 : ::write(file.get(), rest.data(), rest.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count == 0) errno = ENOSPC;
+    if (count <= 0) return false;
+    done += static_cast<std::size_t>(count);
+  }
+  return true;
+}
 
 /// How much to keep of a read that gave `count` of the `missing` bytes. The rest of a short one is read again, since
 /// O_DIRECT cannot go on from the middle of a block.

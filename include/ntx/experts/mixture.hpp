@@ -164,18 +164,20 @@ class Mixture {
   std::span<const Choice> fetch_choices(const Normalization& norm, std::uint32_t routed_rows) {
     const std::uint32_t count = routed_rows * shape_.used;
     const std::size_t bytes = count * sizeof(Choice);
+    std::array<Handover, 3> all{};
+    std::size_t parts = 0;
     if (memory_.host.reachable()) {
       const auto floats = static_cast<std::uint32_t>(bytes / sizeof(float));
-      std::array<Handover, 3> all{
-          {{{on_device<float>(at_.choices), 1, floats}, {on_host<float>(at_.choices), 1, floats}}}};
-      if (cpu_share_ > 0) {
-        all[1] = {norm.in, rows_of(partner_->results(at_.cpu_inputs), norm.in.rows)};
-        all[2] = {rows_of(const_cast<float*>(norm.weight), 1), rows_of(partner_->results(at_.cpu_norm), 1)};
-      }
-      device_.hand_over(std::span{all}.first(cpu_share_ > 0 ? 3 : 1));
+      all[parts++] = {{on_device<float>(at_.choices), 1, floats}, {on_host<float>(at_.choices), 1, floats}};
     } else {
       device_.download(on_host<std::byte>(at_.choices), bytes, on_device<std::byte>(at_.choices), bytes, bytes, 1);
     }
+    // A partner's memory is always reachable, whatever became of the other pins.
+    if (cpu_share_ > 0) {
+      all[parts++] = {norm.in, rows_of(partner_->results(at_.cpu_inputs), norm.in.rows)};
+      all[parts++] = {rows_of(const_cast<float*>(norm.weight), 1), rows_of(partner_->results(at_.cpu_norm), 1)};
+    }
+    if (parts > 0) device_.hand_over(std::span{all}.first(parts));
     device_.finish(Queue::compute);
     return {on_host<Choice>(at_.choices), count};
   }

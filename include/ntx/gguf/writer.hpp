@@ -12,9 +12,9 @@
 #include <variant>
 #include <vector>
 
+#include "ntx/core/output_file.hpp"
 #include "ntx/gguf/header.hpp"
 #include "ntx/gguf/limits.hpp"
-#include "ntx/gguf/output_file.hpp"
 
 namespace ntx {
 namespace detail {

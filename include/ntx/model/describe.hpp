@@ -112,7 +112,7 @@ inline Description describe_model(const gguf::Header& header, std::span<const Fo
   const Settings settings{header.metadata, architecture.name};
   TensorPool tensors{header, formats};
   const gguf::TensorInfo& embedding = tensors.peek("token_embd.weight");
-  if (constexpr std::uint64_t most = 1 << 20; embedding.rows() == 0 || embedding.rows() > most) {
+  if (constexpr std::uint64_t most = shape_limits::vocabulary; embedding.rows() == 0 || embedding.rows() > most) {
     header.fail(embedding, concat("a vocabulary of ", embedding.rows(), " is not between 1 and ", most));
   }
 

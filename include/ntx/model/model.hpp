@@ -51,19 +51,18 @@ inline std::size_t common_prefix(std::span<const Token> a, std::span<const Token
   return static_cast<std::size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
 }
 
-/// Appends tokens to a sequence, by calling `pass` for a batch at a time. Only the last token wants logits. Returns the
-/// passes it took. If it throws, the sequence is as it was.
-inline std::size_t feed(Model& model, std::span<const Token> tokens, SequenceId sequence,
-                        const std::function<void(std::span<const Row>)>& pass) {
+/// Appends tokens to a sequence, by calling `pass` for a batch at a time. Only the last token wants logits. If it
+/// throws, the sequence is as it was.
+inline void feed(Model& model, std::span<const Token> tokens, SequenceId sequence,
+                 const std::function<void(std::span<const Row>)>& pass) {
   KvCache& cache = model.cache();
   if (tokens.size() > cache.free_cells()) {
     throw UsageError{concat("the context has room for ", cache.free_cells(), " more tokens, not ", tokens.size())};
   }
   const std::uint32_t start = cache.length(sequence);
   std::vector<Row> rows;
-  std::size_t passes = 0;
   try {
-    for (std::uint32_t done = 0; done < tokens.size(); ++passes) {
+    for (std::uint32_t done = 0; done < tokens.size();) {
       for (rows.clear(); done < tokens.size() && rows.size() < model.placement().batch; ++done) {
         rows.push_back({tokens[done], start + done, sequence, Row::no_parent, done + 1 == tokens.size()});
       }
@@ -73,7 +72,6 @@ inline std::size_t feed(Model& model, std::span<const Token> tokens, SequenceId 
     cache.truncate(sequence, start);
     throw;
   }
-  return passes;
 }
 
 }  // namespace ntx::detail

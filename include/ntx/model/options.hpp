@@ -74,8 +74,8 @@ inline Options checked(Options options) {
   if (const double share = options.cpu_share.value_or(0); !(share >= 0 && share <= 1)) {
     throw UsageError{concat("the CPU's share must be from 0 to 1, not ", share)};
   }
-  const tier::Speeds& s = options.speeds;
-  for (const double speed : {s.gpu, s.link, s.host, s.disk, s.link_shared, s.host_shared, s.host_row}) {
+  for (const auto field : speed_fields) {
+    const double speed = options.speeds.*field;
     if (!std::isfinite(speed) || speed < 0) throw UsageError{concat(speed, " is not a speed")};
   }
   check(options.speculation, options.batch);

@@ -8,6 +8,7 @@
 #include "ntx/model/architecture.hpp"
 #include "ntx/model/description.hpp"
 #include "ntx/model/settings.hpp"
+#include "ntx/model/shape_limits.hpp"
 
 namespace ntx::detail {
 
@@ -18,8 +19,7 @@ inline void read_experts(const Settings& settings, const Architecture& architect
     settings.fail("expert_count", concat("the ", architecture.name, " architecture has no experts"));
   }
   shape.experts = settings.count("expert_count", Routing::most_experts);
-  // Each one costs some bookkeeping, however few bytes it has.
-  if (constexpr std::uint32_t most = 1 << 17; shape.layers * shape.experts > most) {
+  if (constexpr std::uint32_t most = shape_limits::experts; shape.layers * shape.experts > most) {
     settings.fail("expert_count",
                   concat(shape.layers, " layers of ", shape.experts, " make more than ", most, " experts"));
   }
@@ -28,18 +28,18 @@ inline void read_experts(const Settings& settings, const Architecture& architect
 
 /// All but the name and the vocabulary.
 inline ModelShape read_shape(const Settings& settings, const Architecture& architecture) {
-  constexpr std::uint32_t widest = 1 << 18;
   ModelShape shape;
   shape.architecture = architecture.name;
-  shape.layers = settings.count("block_count", 4096);
-  shape.width = settings.count("embedding_length", widest);
+  shape.layers = settings.count("block_count", shape_limits::layers);
+  shape.width = settings.count("embedding_length", shape_limits::width);
   read_experts(settings, architecture, shape);
   const bool has_own_width = shape.experts > 0 && settings.find<std::uint32_t>("expert_feed_forward_length") > 0U;
-  shape.ffn_width = settings.count(has_own_width ? "expert_feed_forward_length" : "feed_forward_length", widest);
-  shape.trained_context = settings.count("context_length", 1U << 30);
-  shape.heads = settings.count("attention.head_count", 1024);
+  shape.ffn_width =
+      settings.count(has_own_width ? "expert_feed_forward_length" : "feed_forward_length", shape_limits::width);
+  shape.trained_context = settings.count("context_length", shape_limits::trained_context);
+  shape.heads = settings.count("attention.head_count", shape_limits::heads);
   shape.kv_heads = settings.count("attention.head_count_kv", shape.heads, shape.heads);
-  shape.head_size = settings.count("attention.key_length", 256, shape.width / shape.heads);
+  shape.head_size = settings.count("attention.key_length", shape_limits::head_size, shape.width / shape.heads);
   if (shape.heads % shape.kv_heads != 0) {
     settings.fail("attention.head_count_kv", concat(shape.kv_heads, " does not divide the ", shape.heads, " heads"));
   }

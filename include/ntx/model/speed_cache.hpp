@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "ntx/model/measurement_cache.hpp"
+#include "ntx/core/measurement_cache.hpp"
 #include "ntx/tier/speeds.hpp"
 
 namespace ntx::detail {
@@ -19,24 +19,20 @@ class SpeedCache {
       : cache_{std::move(folder), "ntx speeds 1"} {}
 
   std::optional<tier::Speeds> load(const std::string& key) const {
-    const auto numbers = cache_.load(key, fields.size());
+    const auto numbers = cache_.load(key, speed_fields.size());
     if (!numbers || std::ranges::min(*numbers) < 0) return std::nullopt;
     tier::Speeds speeds;
-    for (std::size_t index = 0; index < fields.size(); ++index) speeds.*fields[index] = (*numbers)[index];
+    for (std::size_t index = 0; index < speed_fields.size(); ++index) speeds.*speed_fields[index] = (*numbers)[index];
     return speeds;
   }
 
   void store(const std::string& key, const tier::Speeds& speeds) const {
-    std::array<double, fields.size()> numbers{};
-    std::ranges::transform(fields, numbers.begin(), [&](auto field) { return speeds.*field; });
+    std::array<double, speed_fields.size()> numbers{};
+    std::ranges::transform(speed_fields, numbers.begin(), [&](auto field) { return speeds.*field; });
     cache_.store(key, numbers);
   }
 
  private:
-  static constexpr std::array fields{&tier::Speeds::gpu,     &tier::Speeds::link,        &tier::Speeds::host,
-                                     &tier::Speeds::disk,    &tier::Speeds::link_shared, &tier::Speeds::host_shared,
-                                     &tier::Speeds::host_row};
-
   MeasurementCache cache_;
 };
 

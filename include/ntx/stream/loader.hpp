@@ -24,7 +24,8 @@ struct Transfer {
   Target target = Target::host;
 };
 
-/// Reads pieces into slots of `staging` and passes them on, with many in flight.
+/// Reads pieces into slots of `staging` and passes them on, with many in flight. If it throws, copies may still be
+/// under way: quiesce the device before their memory goes.
 template <io::IoBackend Io>
 void load(std::vector<Transfer> transfers, Io& io, Device& device, std::span<std::byte> staging,
           const Advance& advance) {

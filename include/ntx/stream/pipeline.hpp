@@ -46,9 +46,10 @@ class Pipeline {
         rings_{lay_out_rings(sizes.device)},
         schedule_{used_, 0, rings_} {
     if (partner_ != nullptr) partner_->reserve(used_.size());
-    if constexpr (io::RegistersBuffers<Io>) io.register_buffer(rings_.staging, rings_.staging_memory);
     if (!staging_.pinned() && std::ranges::count(used_, Path::staged, &Segment::path) > 0)
       report.note("cannot pin the staging ring, so copies to the GPU are slower");
+    // Last, since only the destructor undoes it.
+    if constexpr (io::RegistersBuffers<Io>) io.register_buffer(rings_.staging, rings_.staging_memory);
   }
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;

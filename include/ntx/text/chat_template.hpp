@@ -33,8 +33,7 @@ struct ChatOptions {
 namespace detail {
 
 /// The size of a caller's variables as input. Throws a UsageError if a template cannot be given them.
-template <class Json>
-std::uint64_t checked_chat_variables(const Json& variables) {
+inline std::uint64_t checked_chat_variables(const nlohmann::ordered_json& variables) {
   constexpr std::size_t most = 256;
   if (variables.is_null()) return 0;
   if (!variables.is_object() || variables.size() > most) {

@@ -13,10 +13,6 @@
 
 namespace ntx::detail {
 
-inline bool is_special(TokenKind kind) {
-  return kind == TokenKind::control || kind == TokenKind::unknown || kind == TokenKind::user_defined;
-}
-
 /// A set of tokens to search for. One pass over a text serves them all, for models that have thousands.
 class SpecialTokens {
  public:

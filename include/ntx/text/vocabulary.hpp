@@ -25,6 +25,10 @@ inline constexpr Token no_token = HashIndex::absent;
 /// Numbered as in `tokenizer.ggml.token_type`.
 enum class TokenKind : std::uint8_t { undefined, normal, unknown, control, user_defined, unused, byte };
 
+inline bool is_special(TokenKind kind) {
+  return kind == TokenKind::control || kind == TokenKind::unknown || kind == TokenKind::user_defined;
+}
+
 enum class TokenizerModel { spm, bpe };
 
 /// Tokens that end a text, or a turn, in every model that has them, whatever its metadata says.
@@ -57,6 +61,8 @@ class Vocabulary {
   static constexpr std::size_t most_tokens = std::size_t{1} << 20;
   static constexpr std::size_t most_merges = std::size_t{1} << 21;
   static constexpr std::size_t most_token_bytes = 4096;
+  /// The search for these may compare that many bytes at each byte of a text.
+  static constexpr std::size_t most_special_bytes = 256;
   static constexpr std::size_t most_bytes = mib(64);
 
   explicit Vocabulary(const gguf::Metadata& metadata)
@@ -68,17 +74,23 @@ class Vocabulary {
     kinds_.reserve(texts.size());
     for (std::size_t id = 0; id < texts.size(); ++id) {
       const std::string& text = texts[id];
-      if (text.empty()) metadata.fail(tokens_key, concat("token ", id, " is empty"));
-      if (text.size() > most_token_bytes) {
-        metadata.fail(tokens_key, concat("token ", id, " is longer than ", most_token_bytes, " bytes"));
-      }
       if (bytes_.size() > most_bytes) metadata.fail(tokens_key, "takes more than " + format_size(most_bytes));
       if (!types.empty() && (types[id] < 0 || types[id] > static_cast<int>(TokenKind::byte))) {
         metadata.fail(types_key, concat("token ", id, " has the unknown type ", types[id]));
       }
-      add(text, types.empty() ? TokenKind::normal : static_cast<TokenKind>(types[id]));
+      const TokenKind kind = types.empty() ? TokenKind::normal : static_cast<TokenKind>(types[id]);
+      if (const std::string fault = token_fault(text, is_special(kind)); !fault.empty())
+        metadata.fail(tokens_key, concat("token ", id, fault));
+      add(text, kind);
     }
     bytes_.shrink_to_fit();
+  }
+
+  /// Why there can be no such token, or nothing.
+  static std::string token_fault(std::string_view text, bool special) {
+    if (text.empty()) return " is empty";
+    const std::size_t most = special ? most_special_bytes : most_token_bytes;
+    return text.size() > most ? concat(special ? " is special, and" : "", " is longer than ", most, " bytes") : "";
   }
 
   TokenizerModel model() const { return model_; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 namespace ntx::tier {
 
@@ -40,3 +41,12 @@ inline Speeds complete(Speeds given, const Speeds& known) {
 inline constexpr Speeds typical_speeds{.gpu = 800e9, .link = 24e9, .host = 40e9, .disk = 3.3e9};
 
 }  // namespace ntx::tier
+
+namespace ntx::detail {
+
+/// In the order in which they are stored.
+inline constexpr std::array speed_fields{&tier::Speeds::gpu,     &tier::Speeds::link,        &tier::Speeds::host,
+                                         &tier::Speeds::disk,    &tier::Speeds::link_shared, &tier::Speeds::host_shared,
+                                         &tier::Speeds::host_row};
+
+}  // namespace ntx::detail

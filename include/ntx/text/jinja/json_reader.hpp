@@ -14,15 +14,14 @@ namespace ntx::detail::jinja {
 inline constexpr std::uint64_t value_weight = 128;
 
 /// The size of `json` as input. Throws a UsageError if a template cannot take it.
-template <class Json>
-std::uint64_t checked_size(const Json& json, int depth = 0) {
+inline std::uint64_t checked_size(const nlohmann::ordered_json& json, int depth = 0) {
   constexpr int deepest = most_nesting / 2;
   if (depth > deepest) throw UsageError{concat("a chat template's variables nest more than ", deepest, " levels deep")};
-  if (json.is_binary() || (json.is_number_unsigned() &&
-                           json.template get<std::uint64_t>() > std::uint64_t{std::numeric_limits<Integer>::max()})) {
+  if (json.is_binary() ||
+      (json.is_number_unsigned() && json.get<std::uint64_t>() > std::uint64_t{std::numeric_limits<Integer>::max()})) {
     throw UsageError{"a chat template's variables cannot hold binary data or integers from 2^63"};
   }
-  if (json.is_string()) return value_weight + json.template get_ref<const std::string&>().size();
+  if (json.is_string()) return value_weight + json.get_ref<const std::string&>().size();
   std::uint64_t size = value_weight;
   if (!json.is_structured()) return size;
   for (auto entry = json.begin(); entry != json.end(); ++entry) {

@@ -61,14 +61,7 @@ class OutputFile {
   /// Several threads may write at once.
   void write(std::uint64_t offset, std::span<const std::byte> data) const {
     if (mapping_.size() > 0 && write_mapped(offset, data)) return;
-    while (!data.empty()) {
-      const ssize_t count = ::pwrite(fd_.get(), data.data(), data.size(), static_cast<off_t>(offset));
-      if (count < 0 && errno == EINTR) continue;
-      if (count == 0) errno = ENOSPC;
-      if (count <= 0) fail("cannot write");
-      offset += static_cast<std::uint64_t>(count);
-      data = data.subspan(static_cast<std::size_t>(count));
-    }
+    if (!write_all(fd_, data, offset)) fail("cannot write");
   }
 
   /// Flushes the data, then replaces whatever had the name in one step.
