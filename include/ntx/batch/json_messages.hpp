@@ -72,13 +72,13 @@ inline std::vector<Message> read_messages(const JsonField& field) {
 /// is quadratic, so it has a limit, and the other fields are spared it.
 inline nlohmann::ordered_json read_in_order(const JsonField& field, std::string_view request) {
   using Json = nlohmann::ordered_json;
-  using Event = Json::parse_event_t;
+  using Step = Json::parse_event_t;
   constexpr std::size_t most_values = 1 << 14;
   std::size_t values = 0;
   bool inside = false;
-  const auto keep = [&](int depth, Event event, const Json& parsed) {
-    if (depth == 1 && event == Event::key) inside = parsed.get_ref<const std::string&>() == field.key;
-    const bool is_value = event == Event::value || event == Event::array_start || event == Event::object_start;
+  const auto keep = [&](int depth, Step step, const Json& parsed) {
+    if (depth == 1 && step == Step::key) inside = parsed.get_ref<const std::string&>() == field.key;
+    const bool is_value = step == Step::value || step == Step::array_start || step == Step::object_start;
     if (inside && is_value && ++values > most_values) field.fail(concat("has more than ", most_values, " values"));
     return depth == 0 || inside;
   };
