@@ -388,7 +388,8 @@ def test_impossible_sizes_are_refused(lib, engine, tiny, size):
 
 @pytest.mark.parametrize("drafts", [False, True])
 def test_cancelling_keeps_what_was_made(lib, load, tiny, drafts):
-    engine = load(draft_model=bytes(tiny) if drafts else None)
+    # Guesses follow the clock, so only the CPU repeats their tokens.
+    engine = load(draft_model=bytes(tiny), device=c.DEVICES.index("cpu")) if drafts else load()
     whole = lib.generate(engine, b"hello", **GREEDY)
     found = []
     for cancel in [

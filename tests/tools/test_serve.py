@@ -196,7 +196,7 @@ def test_the_queue_is_bounded_and_a_client_that_leaves_frees_its_place(ntx, smol
         assert (status, body["error"]["code"]) == (503, "queue_full")
         waiting.close()
         server.wait_for(1, 0)
-        next_one = server.send(TEXT, {"prompt": "Once", "max_tokens": 2})
+        next_one = server.send(TEXT, ENDLESS | {"max_tokens": 2})
         running.close()
         assert json.load(next_one.getresponse())["usage"]["completion_tokens"] == 2
         assert server.health()["passes"] < 4000
