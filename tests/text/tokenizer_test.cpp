@@ -185,7 +185,8 @@ TEST_CASE("a damaged or unsupported vocabulary is refused, with the file, the ke
   CHECK_CONTAINS(bpe().with("tokens", Ints{1}).error(), "tokens': should be an array of string");
   CHECK_CONTAINS(spm().with("tokens", Strings{}).error(), "has 0 tokens");
   CHECK_CONTAINS(spm().with("tokens", Strings(12)).error(), "token 0 is empty");
-  CHECK_CONTAINS(spm().with("tokens", Strings(12, std::string(5000, 'a'))).error(), "token 0 is longer than");
+  CHECK_CONTAINS(spm().with("tokens", Strings(12, std::string(5000, 'a'))).error(),
+                 "token 0 is special, and is longer than 256");
   CHECK_CONTAINS(spm().with("token_type", Ints(11, 1)).error(), "token_type': has 11 entries for 12 tokens");
   CHECK_CONTAINS(spm().with("token_type", Ints(12, 7)).error(), "unknown type 7");
   CHECK_CONTAINS(spm().with("scores", std::vector<float>(13)).error(), "scores': has 13 entries");

@@ -97,7 +97,7 @@ def test_a_file_in_memory_equals_one_on_disk(ntx, tmp_path):
         ("405b", 2, "choose from llama-3.1-8b"),
         ("tiny --type TQ2_0", 2, "choose from Q4_K_M"),
         ("tiny --layers -1", 2, "--layers"),
-        ("70b --type F32 --layers 4000 --width 65536 --ffn 262144", 1, "its disk has only"),
+        ("70b --type F32 --layers 4000 --width 16384 --ffn 262144", 1, "its disk has only"),
     ],
 )
 def test_mistakes_are_explained(ntx, tmp_path, flags, status, message):

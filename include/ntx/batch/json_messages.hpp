@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "ntx/batch/json_request.hpp"
@@ -90,12 +91,13 @@ inline bool apply_chat_field(const JsonField& field, std::string_view request, C
   if (field.key == "add_generation_prompt") {
     options.add_generation_prompt = field.boolean();
   } else if (field.key == "chat_template_kwargs") {
-    options.variables = read_in_order(field, request);
+    nlohmann::ordered_json variables = read_in_order(field, request);
     try {
-      checked_chat_variables(options.variables);
+      checked_chat_variables(variables);
     } catch (const UsageError& error) {
       field.fail(concat("is refused: ", error.what()));
     }
+    options.variables = std::move(variables);
   } else {
     return false;
   }
