@@ -50,5 +50,5 @@ endif
 if with_tests
   subdir('tests')
 elif not specialised and not meson.is_subproject()
-  message('The tests take longer to build than all the rest, and are left out; tools/check or -Dtests=true adds them')
+  message('The tests nearly double the time of a build, and are left out; tools/check or -Dtests=true adds them')
 endif
