@@ -1,6 +1,7 @@
 #include "ntx/decode/grammar.hpp"
 
 #include "call_rules.hpp"
+#include "latest.hpp"
 #include "ntx/core/json_size.hpp"
 #include "ntx/core/json_width.hpp"
 #include "turn_filter.hpp"
@@ -70,6 +71,8 @@ std::string from_gbnf(std::string_view grammar) {
 }  // namespace
 
 Grammar Grammar::json_schema(std::string_view schema) try {
+  static Latest<Grammar> latest;
+  if (const std::optional<Grammar> known = latest.find(schema)) return *known;
   const Json root = parse_schema(schema);
   Rules rules{"a"};
   ScalarRules scalars{rules, {}};
@@ -78,16 +81,18 @@ Grammar Grammar::json_schema(std::string_view schema) try {
   // SentencePiece models start with a space.
   const std::string value = R"(" "? )" + name;
   rules.define("root", value);
-  return Grammar{std::make_shared<RuleConstraint>(TurnRules{rules.text()}, value)};
+  return latest.keep(schema, Grammar{std::make_shared<RuleConstraint>(TurnRules{rules.text()}, value)});
 } catch (const UsageError& error) {
   throw UsageError{util::concat("the JSON schema ", error.what())};
 }
 
 Grammar Grammar::gbnf(std::string_view grammar) try {
+  static Latest<Grammar> latest;
+  if (const std::optional<Grammar> known = latest.find(grammar)) return *known;
   check_size(grammar);
   TurnRules rules{from_gbnf(grammar)};
   check_rules(rules.answer);
-  return Grammar{std::make_shared<RuleConstraint>(std::move(rules))};
+  return latest.keep(grammar, Grammar{std::make_shared<RuleConstraint>(std::move(rules))});
 } catch (const UsageError& error) {
   throw UsageError{util::concat("the grammar ", error.what())};
 }

@@ -67,7 +67,7 @@ class TurnFilter final : public TokenFilter {
   std::vector<Token> forced(std::size_t most) override {
     xgrammar::GrammarMatcher* const matcher = is_bound_ ? call_.get() : splitter_.in_answer() ? answer_.get() : nullptr;
     std::vector<Token> tokens;
-    if (must_end_ || matcher == nullptr) return tokens;
+    if (must_end_ || matcher == nullptr || has_choice(*matcher)) return tokens;
     try {
       std::vector<std::uint32_t> ahead;
       for (std::span<const std::uint32_t> mask = allowed(); tokens.size() < most; mask = ahead) {
@@ -134,6 +134,17 @@ class TurnFilter final : public TokenFilter {
 
   void set(std::span<const Token> tokens, bool value) {
     for (const Token token : tokens) set_bit(mask_, token, value);
+  }
+
+  /// Whether two of some common bytes may both come next. That spares a mask here, where the device would wait for it.
+  static bool has_choice(xgrammar::GrammarMatcher& matcher) {
+    int found = 0;
+    for (const char byte : std::string_view{" \"\n,01et"}) {
+      if (!matcher.AcceptString({byte})) continue;
+      matcher.Rollback(1);
+      if (++found == 2) return true;
+    }
+    return false;
   }
 
   /// The longest token of a mask whose others all spell a start of it.

@@ -100,7 +100,10 @@ GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer)
 }
 
 xgrammar::CompiledGrammar GrammarCompiler::compile(const std::string& rules) try {
-  return refusing([&] { return compiler_.CompileGrammar(rules); });
+  // xgrammar keeps none whose masks come on demand, since those grow.
+  const std::optional<xgrammar::CompiledGrammar> known = latest_.find(rules);
+  if (known && known->MemorySizeBytes() <= mib(8)) return *known;
+  return latest_.keep(rules, refusing([&] { return compiler_.CompileGrammar(rules); }));
 } catch (const UsageError& error) {
   throw UsageError{concat("the grammar ", error.what())};
 }

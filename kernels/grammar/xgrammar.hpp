@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "latest.hpp"
 #include "ntx/text/tokenizer.hpp"
 
 namespace ntx::detail {
@@ -31,6 +32,7 @@ class GrammarCompiler {
 
  private:
   xgrammar::GrammarCompiler compiler_;
+  grammar::Latest<xgrammar::CompiledGrammar> latest_;
   std::vector<std::uint32_t> text_tokens_;
   std::vector<Token> line_feeds_;
   std::vector<Token> surrogate_tails_;
