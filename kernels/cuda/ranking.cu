@@ -13,13 +13,22 @@ constexpr unsigned ranking_threads = 512;
 constexpr unsigned items = Ranking::run / ranking_threads;
 using Sort = cub::BlockRadixSort<unsigned, ranking_threads, items, Token>;
 
+/// In this block's row.
+__device__ float logit_of(const Ranking& op, Token token) {
+  const std::size_t row = blockIdx.x;
+  const float logit = op.logits.data[row * op.logits.stride + token];
+  if (op.allowed == nullptr) return logit;
+  const std::uint32_t word = op.allowed[row * ((op.logits.width + 31) / 32) + token / 32];
+  return (word >> (token % 32)) % 2 != 0 ? logit : -INFINITY;
+}
+
 /// Thread t holds the items from t * `items` on.
 struct Contest {
   unsigned keys[items];
   Token tokens[items];
 
-  __device__ void enter(unsigned item, const float* logits, Token token) {
-    keys[item] = token >= 0 ? rank_key(logits[token]) : 0;
+  __device__ void enter(unsigned item, const Ranking& op, Token token) {
+    keys[item] = token >= 0 ? rank_key(logit_of(op, token)) : 0;
     tokens[item] = token;
   }
   __device__ void sort() { Sort{shared_memory<Sort::TempStorage>()}.SortDescending(keys, tokens); }
@@ -27,17 +36,13 @@ struct Contest {
 
 constexpr Token no_token = -1;
 
-__device__ const float* logits_of(const Ranking& op) {
-  return op.logits.data + std::size_t{blockIdx.x} * op.logits.stride;
-}
-
 __global__ void __launch_bounds__(ranking_threads) rank_runs(const __grid_constant__ Ranking op) {
   await_turn();
   Contest contest;
 #pragma unroll
   for (unsigned item = 0; item < items; ++item) {
     const unsigned token = blockIdx.y * Ranking::run + threadIdx.x * items + item;
-    contest.enter(item, logits_of(op), token < op.logits.width ? static_cast<Token>(token) : no_token);
+    contest.enter(item, op, token < op.logits.width ? static_cast<Token>(token) : no_token);
   }
   contest.sort();
   Token* const winners = op.scratch + (std::size_t{blockIdx.x} * gridDim.y + blockIdx.y) * op.count;
@@ -58,7 +63,7 @@ __global__ void __launch_bounds__(ranking_threads) rank_winners(const __grid_con
     for (unsigned item = 0; item < items; ++item) {
       const unsigned place = threadIdx.x * items + item;
       if (place >= kept)
-        contest.enter(item, logits_of(op), taken + place - kept < total ? winners[taken + place - kept] : no_token);
+        contest.enter(item, op, taken + place - kept < total ? winners[taken + place - kept] : no_token);
     }
     contest.sort();
     __syncthreads();
@@ -66,7 +71,7 @@ __global__ void __launch_bounds__(ranking_threads) rank_winners(const __grid_con
 #pragma unroll
   for (unsigned item = 0; item < items; ++item) {
     if (const unsigned place = threadIdx.x * items + item; place < op.count)
-      op.best[std::size_t{blockIdx.x} * op.count + place] = {logits_of(op)[contest.tokens[item]], contest.tokens[item]};
+      op.best[std::size_t{blockIdx.x} * op.count + place] = {logit_of(op, contest.tokens[item]), contest.tokens[item]};
   }
 }
 

@@ -6,12 +6,15 @@ namespace ntx::test {
 namespace {
 
 std::vector<ScoredToken> best_of(Rig& rig, const std::vector<float>& logits, std::uint32_t rows, std::uint32_t width,
-                                 std::uint32_t count) {
+                                 std::uint32_t count, const std::uint32_t* allowed = nullptr) {
   const std::size_t scratch_bytes = rows * detail::Ranking::scratch_size(width, count) * sizeof(Token);
   auto* const best = reinterpret_cast<ScoredToken*>(rig.poisoned(sizeof(ScoredToken) * rows * count));
   const auto stride = static_cast<std::uint32_t>(logits.size() / rows);
-  rig->rank(
-      {{rig.upload(logits), rows, width, stride}, count, best, reinterpret_cast<Token*>(rig.poisoned(scratch_bytes))});
+  rig->rank({{rig.upload(logits), rows, width, stride},
+             count,
+             best,
+             reinterpret_cast<Token*>(rig.poisoned(scratch_bytes)),
+             allowed});
   return rig.download(best, std::size_t{rows} * count);
 }
 
@@ -37,6 +40,30 @@ DEVICE_TEST(ranking_is_right, "the best logits are those that a stable sort puts
         expected.insert(expected.end(), all.begin(), all.begin() + count);
       }
       CHECK(best_of(rig, logits, rows, width, count) == expected);
+    }
+  }
+}
+
+DEVICE_TEST(masks_apply, "a token that its row's mask leaves out ranks as -infinity") {
+  constexpr std::uint32_t rows = 4;
+  Random random{2};
+  for (const std::uint32_t width : {45, 4097, 49152}) {
+    // The rows allow every token, every third, fewer than are asked for, and none.
+    const std::array<std::uint32_t, rows> steps{1, 3, width / 4, width + 1};
+    const std::uint32_t words = detail::Ranking::mask_size(width);
+    std::vector<std::uint32_t> allowed(std::size_t{rows} * words);
+    std::vector logits = random_floats(random, std::size_t{rows} * width, 20);
+    logits[width] = std::numeric_limits<float>::quiet_NaN();
+    std::vector masked(logits.size(), -std::numeric_limits<float>::infinity());
+    for (std::size_t row = 0; row < rows; ++row) {
+      for (std::uint32_t token = steps[row] - 1; token < width; token += steps[row]) {
+        allowed[row * words + token / 32] |= 1U << token % 32;
+        masked[row * width + token] = logits[row * width + token];
+      }
+    }
+    for (const std::uint32_t count : {1, 40}) {
+      INFO("the best ", count, " of ", width);
+      CHECK(best_of(rig, logits, rows, width, count, rig.upload(allowed)) == best_of(rig, masked, rows, width, count));
     }
   }
 }

@@ -50,6 +50,72 @@ void check_every_way(const MakeDevice& device) {
   }
 }
 
+/// Allows two tokens, and at every fourth place a third of the vocabulary.
+class Sieve final : public detail::TokenFilter, public detail::Constraint {
+ public:
+  bool restricts() const override { return true; }
+  std::span<const std::uint32_t> allowed() override {
+    mask_.assign(157, 0);
+    for (int token = step_at(taken_); token < 5003; token += step_at(taken_)) mask_[token / 32] |= 1U << token % 32;
+    return mask_;
+  }
+  void take(Token /*token*/) override { ++taken_; }
+  std::vector<Token> forced(std::size_t /*most*/) override { return {}; }
+  std::unique_ptr<TokenFilter> start(const Tokenizer& /*tokenizer*/, std::span<const Token> /*prompt*/,
+                                     bool /*may_reason*/) const override {
+    return std::make_unique<Sieve>();
+  }
+  std::string_view rules() const override { return "sieve"; }
+
+  static int step_at(std::size_t place) { return place % 4 == 3 ? 3 : 2500; }
+
+ private:
+  std::vector<std::uint32_t> mask_;
+  std::size_t taken_ = 0;
+};
+
+/// Every third request is free. Returns how many guesses were accepted under the sieve.
+std::size_t check_masked(Engine<>& engine, std::size_t count) {
+  const auto answers = [&](std::optional<std::size_t> logprobs) {
+    std::vector<BatchRequest> requests;
+    for (unsigned index = 0; index < count; ++index) {
+      requests.push_back({some_tokens(3, index),
+                          {.max_tokens = 24,
+                           .sampling = {.repeat_penalty = 1.1F, .seed = index},
+                           .ignore_end = true,
+                           .logprobs = logprobs,
+                           .grammar = index % 3 == 2 ? Grammar{} : Grammar{std::make_shared<Sieve>()}}});
+    }
+    std::vector<Generation> made(count);
+    engine.generate_batch(requests, [&](std::span<const BatchResult> results) {
+      for (const BatchResult& result : results) made[result.index] = result.generation;
+    });
+    return made;
+  };
+  const std::vector<Generation> ranked = answers(std::nullopt);
+  const std::vector<Generation> from_all_logits = answers(0);
+  std::size_t accepted = 0;
+  for (std::size_t index = 0; index < count; ++index) {
+    REQUIRE(ranked[index].tokens.size() == 24);
+    CHECK(ranked[index].tokens == from_all_logits[index].tokens);
+    if (index % 3 == 2) continue;
+    for (std::size_t place = 0; place < 24; ++place) CHECK(ranked[index].tokens[place] % Sieve::step_at(place) == 0);
+    accepted += ranked[index].accepted;
+  }
+  return accepted;
+}
+
+/// The device ranks the masked rows of the first batch, and the host those of the second.
+template <class MakeDevice>
+void check_masks(const MakeDevice& device) {
+  Engine<> engine{model_file("Q8_0", {.vocabulary = 5003}),
+                  {.context = 256, .batch = 24, .speeds = given_speeds, .logit_rows = 8},
+                  {},
+                  {},
+                  device()};
+  for (const std::size_t count : {1, 8}) check_masked(engine, count);
+}
+
 }  // namespace
 
 TEST_CASE("cpu: the best logits are the highest of all") {
@@ -59,6 +125,23 @@ TEST_CASE("cpu: the best logits are the highest of all") {
 
 TEST_CASE("a device that works late picks the best logits from every tier") {
   check_every_way([] { return std::make_unique<LateDevice>(1); });
+}
+
+TEST_CASE("a mask applies before the best logits are picked") {
+  check_masks([] { return std::make_unique<LateDevice>(1); });
+}
+
+TEST_CASE("an accepted guess is sampled under its own mask") {
+  for (const std::uint32_t nodes : {3, 23}) {  // The device has room to rank that many.
+    Options options{.context = 256, .batch = 24, .speeds = given_speeds, .logit_rows = 8};
+    options.speculation = {.lookup = true, .nodes = nodes};
+    Engine<> engine{model_file("Q8_0", {.vocabulary = 5003}), options, {}, {}, std::make_unique<LateDevice>(1)};
+    for (const std::size_t count : {1, 6}) CHECK(check_masked(engine, count) > 0);
+  }
+}
+
+TEST_CASE("cuda: a mask applies before the best logits are picked") {
+  if (has_gpu()) check_masks(cuda);
 }
 
 TEST_CASE("cuda: the best logits are the highest of all from every tier") {

@@ -63,19 +63,19 @@ class Continuation {
     return is_constrained() ? filter_->forced(most) : std::vector<Token>{};
   }
 
-  /// Whether the next token takes every logit, whatever the sampler's settings.
-  bool needs_all_logits() const { return logprobs_ || is_constrained(); }
+  /// TokenFilter::allowed(), or empty if any token is.
+  std::span<const std::uint32_t> allowed() {
+    return is_constrained() ? filter_->allowed() : std::span<const std::uint32_t>{};
+  }
 
-  /// Sampler::best_needed() for the next token, and for those after up to `guesses` more.
+  /// Sampler::best_needed() for the next token, and for those after up to `guesses` more, among those allowed.
   std::size_t best_needed(std::size_t guesses = 0) const {
-    return needs_all_logits() ? std::numeric_limits<std::size_t>::max()
-                              : sampler_.best_needed(history_.size() + guesses);
+    return logprobs_ ? std::numeric_limits<std::size_t>::max() : sampler_.best_needed(history_.size() + guesses);
   }
 
   /// The next token, for take().
   Token sample(std::span<const float> logits) {
-    const Token token =
-        sampler_.sample(logits, history_, is_constrained() ? filter_->allowed() : std::span<const std::uint32_t>{});
+    const Token token = sampler_.sample(logits, history_, allowed());
     if (logprobs_) result_.logprobs.push_back(logprobs_of(logits, token, *logprobs_));
     return token;
   }

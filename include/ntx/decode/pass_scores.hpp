@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <exception>
+#include <future>
 #include <span>
 #include <vector>
 
@@ -29,13 +31,19 @@ class PassScores {
     return has_spare_ram && model_.logit_rows() == 1 ? unplanned_guesses_ : model_.logit_rows();
   }
 
-  /// `needed` is the greatest Sampler::best_needed() of the rows.
-  void run(std::span<const Row> rows, std::size_t needed) {
-    const auto wanted = static_cast<std::size_t>(std::ranges::count(rows, true, &Row::wants_logits));
+  /// `texts` has, for each row that wants logits, the text whose next token it gives, or null for a guess. `needed` is
+  /// the greatest Continuation::best_needed() of the rows.
+  void run(std::span<const Row> rows, std::span<Continuation* const> texts, std::size_t needed) {
+    const std::size_t wanted = texts.size();
+    const std::future<void> masking = start_masks(texts);
     const bool planned = wanted <= model_.logit_rows();
     count_ = planned && needed <= std::min<std::size_t>(tokens_, Ranking::most_on_device) ? needed : 0;
     if (count_ > 0) {
-      best_ = model_.forward_best(rows, count_, tokens_, {});
+      const auto allowed = [&](std::size_t row) {
+        masking.wait();
+        return masks_[row].allowed;
+      };
+      best_ = model_.forward_best(rows, count_, tokens_, {.allowed = masking.valid() ? allowed : RowMasks{}});
       return;
     }
     if (!planned) {
@@ -49,18 +57,55 @@ class PassScores {
 
   /// `row` counts those that wanted logits.
   Token sample(std::size_t row, Continuation& text) const {
-    if (count_ > 0) return text.sampler().sample_best(std::span{best_}.subspan(row * count_, count_), text.history());
-    return text.sample(logits(row));
+    if (masks_[row].error) std::rethrow_exception(masks_[row].error);
+    if (count_ == 0) return text.sample(logits(row));
+    if (lacks_mask(row, text)) return text.sample(recalled_.first(tokens_));
+    return text.sampler().sample_best(std::span{best_}.subspan(row * count_, count_), text.history());
   }
 
-  /// False if a grammar has taken over since the pass, which then kept too few logits.
-  bool can_sample(const Continuation& text) const { return count_ == 0 || !text.needs_all_logits(); }
+  /// Must come right before a guess's row is sampled. False if it cannot be.
+  bool prepare(std::size_t row, const Continuation& text) {
+    if (count_ == 0 || !lacks_mask(row, text)) return true;
+    recalled_ = model_.recall_logits(row);
+    return !recalled_.empty();
+  }
 
   /// Only if run() needed all.
   std::span<const float> logits(std::size_t row) const { return logits_.subspan(row * vocabulary(), tokens_); }
 
  private:
+  struct Mask {
+    std::span<const std::uint32_t> allowed;
+    std::exception_ptr error;  ///< It fails only this row's request.
+  };
+
   static constexpr std::uint64_t most_unplanned_guesses = 16;
+  /// Starting a thread costs about as much as two masks.
+  static constexpr std::ptrdiff_t least_masks_for_thread = 4;
+
+  /// Fills masks_ while the device works. A pass of many rows keeps this thread busy with kernel launches, so theirs
+  /// get another. Not valid if no text has a mask.
+  std::future<void> start_masks(std::span<Continuation* const> texts) {
+    masks_.assign(texts.size(), {});
+    const auto count = std::ranges::count_if(texts, [](const auto* text) { return text && text->is_constrained(); });
+    if (count == 0) return {};
+    // With both, it is deferred only if no thread can be started.
+    const auto policy = std::launch::deferred | (count < least_masks_for_thread ? std::launch{} : std::launch::async);
+    return std::async(policy, [this, texts] {
+      for (std::size_t row = 0; row < texts.size(); ++row) {
+        try {
+          if (texts[row] != nullptr) masks_[row].allowed = texts[row]->allowed();
+        } catch (...) {
+          masks_[row].error = std::current_exception();
+        }
+      }
+    });
+  }
+
+  /// A guess's mask is known only once the guess is accepted.
+  bool lacks_mask(std::size_t row, const Continuation& text) const {
+    return text.is_constrained() && masks_[row].allowed.empty();
+  }
 
   std::size_t vocabulary() const { return model_.placement().model.vocabulary; }
 
@@ -70,6 +115,8 @@ class PassScores {
   std::size_t unplanned_guesses_ = 0;
   std::size_t count_ = 0;  // Of each row in best_, or 0 if logits_ has them all.
   std::vector<ScoredToken> best_;
+  std::vector<Mask> masks_;
+  std::span<const float> recalled_;
   std::span<float> logits_;
   std::vector<float> unplanned_;
 };

@@ -23,11 +23,16 @@ struct LayerSelection {
   bool drafts = false;
 };
 
+/// The tokens that count in a row that wants logits, as for Sampler::sample(). Rows are asked for once the device has
+/// its work, so time spent here is not lost.
+using RowMasks = std::function<std::span<const std::uint32_t>(std::size_t row)>;
+
 struct PassOptions {
   LayerSelection selection;
   Branches branches = Branches::dropped;
   /// Sees the rows' residual before the first layer and after each, and may change it.
   std::function<void(std::uint32_t layers_done, std::span<float> residual)> tap;
+  RowMasks allowed;  ///< For forward_best(), which takes the other tokens' logits for -infinity.
 };
 
 /// If a pass throws, the sequences are as they were.
@@ -40,6 +45,9 @@ class Model {
   /// As forward(), but returns only the `count` best of the first `tokens` logits.
   virtual std::vector<ScoredToken> forward_best(std::span<const Row> rows, std::uint32_t count, std::uint32_t tokens,
                                                 const PassOptions& options) = 0;
+  /// All the logits of a row that wanted them in the last forward_best(), without a mask. They last until the next
+  /// call. Empty if they are gone.
+  virtual std::span<const float> recall_logits(std::size_t /*row*/) { return {}; }
   /// As forward_best(), but through the MTP block alone. Every row wants logits, and follows a token whose hidden state
   /// is known: from the last batch, or from a draft whose branches are kept. The rows must leave their sequence again.
   virtual std::vector<ScoredToken> draft_best(std::span<const Row> /*rows*/, std::uint32_t /*count*/,

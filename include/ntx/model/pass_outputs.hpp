@@ -1,8 +1,10 @@
 // The last product of a pass, and the way of its logits to the host.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
+#include "ntx/model/model.hpp"
 #include "ntx/model/pass_memory.hpp"
 
 namespace ntx::detail {
@@ -10,8 +12,9 @@ namespace ntx::detail {
 /// Ranks the first `tokens` of each row of logits, which lie at the start of a pass's results, in the room after them.
 class DeviceRanking {
  public:
-  DeviceRanking(const PassMemory& memory, const Activations& logits, std::uint32_t tokens, std::span<ScoredToken> best)
-      : logits_{logits}, best_{best} {
+  DeviceRanking(const PassMemory& memory, const Activations& logits, std::uint32_t tokens, std::span<ScoredToken> best,
+                bool masked = false)
+      : memory_{memory}, logits_{logits}, best_{best} {
     const auto count = static_cast<std::uint32_t>(best.size() / logits.rows);
     const WorkspaceLayout& layout = memory.layout();
     Carver room{segment_alignment};
@@ -19,14 +22,30 @@ class DeviceRanking {
     const std::uint64_t ranked = layout.results + room.take(best.size_bytes());
     const std::uint64_t scratch =
         layout.results + room.take(sizeof(Token) * logits.rows * Ranking::scratch_size(tokens, count));
+    const std::uint64_t masks =
+        masked ? layout.results + room.take(sizeof(std::uint32_t) * logits.rows * Ranking::mask_size(tokens)) : 0;
     fits_ = count <= Ranking::most_on_device && room.end() <= layout.result_floats * sizeof(float);
-    if (fits_)
-      ranking_ = {logits.columns(0, tokens), count, memory.on_device<ScoredToken>(ranked),
-                  memory.on_device<Token>(scratch)};
+    if (!fits_) return;
+    if (masked) masks_ = memory.on_device<std::uint32_t>(masks);
+    ranking_ = {logits.columns(0, tokens), count, memory.on_device<ScoredToken>(ranked),
+                memory.on_device<Token>(scratch), masks_};
   }
 
   bool fits() const { return fits_; }
   const Activations& logits() const { return logits_; }
+
+  /// If it is `masked`, this comes before send(). The masks go through PassMemory::logits().
+  void send_masks(Device& device, const RowMasks& allowed) const {
+    const std::size_t words = Ranking::mask_size(ranking_.logits.width);
+    const std::uint64_t offset = memory_.layout().logits;
+    for (std::size_t row = 0; row < logits_.rows; ++row) {
+      const std::span<const std::uint32_t> mask = allowed(row);
+      std::uint32_t* const to = memory_.on_host<std::uint32_t>(offset) + row * words;
+      mask.empty() ? std::fill_n(to, words, ~0U) : std::copy_n(mask.data(), words, to);
+    }
+    memory_.host().send(device, offset, reinterpret_cast<std::byte*>(masks_),
+                        logits_.rows * words * sizeof(std::uint32_t));
+  }
 
   void send(Device& device) const {
     device.rank(ranking_);
@@ -36,10 +55,31 @@ class DeviceRanking {
   }
 
  private:
+  const PassMemory& memory_;
   Activations logits_;
   std::span<ScoredToken> best_;
   Ranking ranking_;
+  std::uint32_t* masks_ = nullptr;
   bool fits_ = false;
+};
+
+/// Where the logits that were ranked lie, until the next pass.
+struct RankedLogits {
+  /// Model::recall_logits()
+  std::span<const float> recall(std::size_t row, Device& device, const PassMemory& memory) const {
+    if (row < first || row - first >= all.rows) return {};
+    const float* const from = all.data + (row - first) * all.stride;
+    if (!on_device) return {from, all.width};
+    const std::span to = memory.logits().first(all.width);
+    device.download(reinterpret_cast<std::byte*>(to.data()), to.size_bytes(), reinterpret_cast<const std::byte*>(from),
+                    to.size_bytes(), to.size_bytes(), 1);
+    device.finish(Queue::compute);
+    return to;
+  }
+
+  Activations all;
+  std::size_t first = 0;  ///< How many rows wanted logits in the batch's earlier passes.
+  bool on_device = false;
 };
 
 /// `final` is the normed rows that want logits.
@@ -54,20 +94,30 @@ struct PassOutputs {
   }
 
   /// Fills `best` from each row's first `tokens` logits. The device ranks them if it has them all at once; otherwise
-  /// they go through PassMemory::logits().
-  void send_best(const Operand& final, std::uint32_t tokens, std::span<ScoredToken> best) const {
+  /// they go through PassMemory::logits(). `masks` counts `first` rows before these.
+  RankedLogits send_best(const Operand& final, std::uint32_t tokens, std::span<ScoredToken> best, const RowMasks& masks,
+                         std::size_t first) const {
+    const auto allowed = [&](std::size_t row) { return masks ? masks(first + row) : std::span<const std::uint32_t>{}; };
     Matrices& matrices = pass.weights.matrices();
     const auto count = static_cast<std::uint32_t>(best.size() / final.rows);
     const Activations all = pass.results(final.rows, pass.model.shape.vocabulary);
-    const DeviceRanking ranking{memory, all, tokens, best};
+    const DeviceRanking ranking{memory, all, tokens, best, static_cast<bool>(masks)};
     if (!ranking.fits() || matrices.cpu_has_part_of(pass.model.output.matrix)) {
       send_all(final, memory.logits());
+      allowed(0);  // While the device works.
       pass.device.finish(Queue::compute);
-      return rank_on_host({{memory.logits().data(), all.rows, tokens, all.stride}, count, best.data()});
+      for (std::size_t row = 0; row < all.rows; ++row) {
+        const std::span<const std::uint32_t> mask = allowed(row);
+        rank_row(memory.logits().subspan(row * all.stride, tokens), mask.empty() ? nullptr : mask.data(),
+                 best.subspan(row * count, count));
+      }
+      return {{memory.logits().data(), all.rows, all.width, all.stride}, first, false};
     }
     matrices.multiply(final, std::array{pass.into(all, pass.model.output)});
     if (pass.model.logit_cap > 0) pass.device.apply({Capping{all, pass.model.logit_cap}});
+    if (masks) ranking.send_masks(pass.device, std::cref(allowed));
     ranking.send(pass.device);
+    return {all, first, true};
   }
 
   const Pass& pass;

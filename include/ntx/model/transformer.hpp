@@ -72,10 +72,13 @@ class Transformer final : public Model {
       throw UsageError{concat(wanted, " rows want logits, but Options::logit_rows is ", logit_rows())};
     std::vector<ScoredToken> best(wanted * count);
     run(rows, options, [&](const PassOutputs& outputs, const Operand& final, std::size_t first) {
-      outputs.send_best(final, tokens, std::span{best}.subspan(first * count, std::size_t{final.rows} * count));
+      const std::span own = std::span{best}.subspan(first * count, std::size_t{final.rows} * count);
+      ranked_ = outputs.send_best(final, tokens, own, options.allowed, first);
     });
     return best;
   }
+
+  std::span<const float> recall_logits(std::size_t row) override { return ranked_.recall(row, device_, memory_); }
 
   std::vector<ScoredToken> draft_best(std::span<const Row> rows, std::uint32_t count, std::uint32_t tokens,
                                       Branches branches) override {
@@ -178,6 +181,7 @@ class Transformer final : public Model {
   }
 
   Pass send(std::span<const PassRow> rows, bool for_mtp) {
+    ranked_ = {};
     const WorkspaceLayout& layout = memory_.layout();
     const PassInputs inputs = sender_.send(rows, cache_, weights_, for_mtp);
     if (keeps_hidden()) {
@@ -276,6 +280,7 @@ class Transformer final : public Model {
   HiddenStates hidden_;
   std::unique_ptr<MtpHead> mtp_;
   StateCopier copier_;
+  RankedLogits ranked_;
   std::map<std::uint32_t, std::function<void()>> recordings_;
   Weights weights_;
 };

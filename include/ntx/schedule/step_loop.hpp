@@ -155,8 +155,12 @@ class StepLoop {
   void share_pass() {
     const std::vector<Scored> scored = lay_out();
     std::size_t needed = 1;
-    for (const Scored& one : scored) needed = std::max(needed, one.job->text.best_needed());
-    scores_.run(rows_, needed);
+    std::vector<Continuation*> texts;
+    for (const auto [job, position] : scored) {
+      needed = std::max(needed, job->text.best_needed());
+      texts.push_back(position + 1 == job->text.history().size() && !job->text.finished() ? &job->text : nullptr);
+    }
+    scores_.run(rows_, texts, needed);
     count_pass();
     last_rows_ = rows_.size();
     for (std::size_t row = 0; row < scored.size(); ++row) {

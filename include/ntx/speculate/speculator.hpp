@@ -92,14 +92,16 @@ class Speculator {
     const std::vector<std::size_t> roots = lay_out(texts, guess(texts, room));
     std::size_t needed = 1;
     std::vector<std::size_t> known;
+    std::vector<Continuation*> continued(rows_.size());
     for (std::size_t index = 0; index < texts.size(); ++index) {
       const std::span<const Row> own = std::span{rows_}.subspan(roots[index], roots[index + 1] - roots[index]);
       const std::size_t deepest = std::ranges::max(own, {}, &Row::position).position - own.front().position;
       needed = std::max(needed, texts[index].text.best_needed(deepest));
       known.push_back(texts[index].text.history().size());
+      continued[roots[index]] = &texts[index].text;
     }
     const double draft_seconds = clock.seconds();
-    scores.run(rows_, needed);
+    scores.run(rows_, continued, needed);
     const double pass_seconds = clock.seconds() - draft_seconds;
 
     accept_all(texts, roots, scores, advance);
@@ -234,7 +236,7 @@ class Speculator {
   }
 
   /// Even if sampling or a callback throws, no wrong guess stays in a sequence.
-  void accept_all(std::span<const RoundText> texts, std::span<const std::size_t> roots, const PassScores& scores,
+  void accept_all(std::span<const RoundText> texts, std::span<const std::size_t> roots, PassScores& scores,
                   const Advance& advance) {
     for (std::size_t index = 0; index < texts.size(); ++index) {
       std::size_t row = roots[index];
@@ -252,7 +254,7 @@ class Speculator {
 
   /// Moves `row` from a text's root along the guesses that are right.
   template <class Next>
-  void accept(const RoundText& one, std::size_t& row, std::size_t end, const PassScores& scores, const Next& next) {
+  void accept(const RoundText& one, std::size_t& row, std::size_t end, PassScores& scores, const Next& next) {
     Generation& result = one.text.result();
     result.drafted += end - row - 1;
     const Guesses* const simulated = acceptance_ && one.drafting != nullptr ? &drafting_of(one).guesses : nullptr;
@@ -265,7 +267,7 @@ class Speculator {
       while (child < end && (std::cmp_not_equal(rows_[child].parent, row) || rows_[child].token != token)) ++child;
       if (child == end || (simulated != nullptr && !imposed)) return;
       ++result.accepted;
-      if (one.text.finished() || !scores.can_sample(one.text)) return;
+      if (one.text.finished() || !scores.prepare(child, one.text)) return;
       row = child;
       if (simulated != nullptr) node = simulated->best_child(node);
     }
