@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Extracts JSON from 100 sentences, with a schema and without, and prints how many answers are valid and how fast they came.
+"""Extracts JSON from 100 sentences, with a schema and without, and prints how many answers are valid and what the schema costs.
 
-It needs the jsonschema package. Flags that this script does not know go to ntx-batch.
+For the cost, each request is run again without the schema for exactly as many tokens as it took with it, and the time of
+the prefill alone is taken off both. Flags that this script does not know go to ntx-batch.
 """
 
 import argparse
@@ -10,10 +11,12 @@ import random
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
+from typing import Any
 
-import jsonschema
-
+REQUESTS = 100
 SCHEMA = {
     "type": "object",
     "properties": {
@@ -38,24 +41,36 @@ def question(index: int) -> str:
 
 def is_valid(text: str) -> bool:
     try:
-        jsonschema.validate(json.loads(text), SCHEMA)
-    except (ValueError, jsonschema.ValidationError):
+        order = json.loads(text)
+    except ValueError:
         return False
-    return True
+    types = {key: type(value) for key, value in order.items()} if isinstance(order, dict) else {}
+    return types == {"product": str, "quantity": int, "city": str, "urgent": bool}
 
 
-def run(program: Path, flags: list[str], fields: dict[str, object]) -> str:
+@dataclass
+class Run:
+    records: list[dict[str, Any]]  # In the order of the requests.
+    report: dict[str, Any]
+
+    def describe(self) -> str:
+        texts = [record["text"] for record in self.records if record["finish_reason"] == "stop"]
+        return f"{sum(map(is_valid, texts))} valid of {len(texts)} that finished; {json.dumps(self.report)}"
+
+
+def run(command: list[str], fields: list[dict[str, Any]]) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         requests, results = Path(folder, "requests.jsonl"), Path(folder, "results.jsonl")
-        lines = [{"id": n, "messages": [{"role": "user", "content": question(n)}]} | fields for n in range(100)]
+        lines = [
+            {"id": n, "messages": [{"role": "user", "content": question(n)}]} | own for n, own in enumerate(fields)
+        ]
         requests.write_text("".join(json.dumps(line) + "\n" for line in lines))
-        command = [str(program), "-f", str(requests), "-o", str(results), "-n", "96", "--json", *flags]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
+        files = ["-f", str(requests), "-o", str(results)]
+        done = subprocess.run([*command, *files], capture_output=True, text=True, check=False)
+        if done.returncode != 0 or json.loads(done.stdout)["errors"] > 0:
             sys.exit(done.stderr)
         records = [json.loads(line) for line in results.read_text().splitlines()]
-    texts = [record["text"] for record in records if record["finish_reason"] == "stop"]
-    return f"{sum(map(is_valid, texts))} valid of {len(texts)} that finished; {done.stdout.strip()}"
+    return Run(sorted(records, key=lambda record: record["id"]), json.loads(done.stdout))
 
 
 def main() -> None:
@@ -63,9 +78,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False, add_help=False)
     parser.add_argument("--help", action="help")
     parser.add_argument("--program", type=Path, default=Path(__file__).parent.parent / "build/tools/ntx-batch")
+    parser.add_argument("--repeats", type=int, default=1, help="times are the median of this many runs")
     arguments, flags = parser.parse_known_args()
-    print("With the schema:", run(arguments.program, flags, {"json_schema": SCHEMA}), flush=True)
-    print("Without:", run(arguments.program, flags, {}))
+    command = [str(arguments.program), "-n", "96", "--json", *flags]
+
+    with_schema = [{"json_schema": SCHEMA}] * REQUESTS
+    first = run(command, with_schema)
+    print("With the schema:", first.describe(), flush=True)
+    print("Without:", run(command, [{}] * REQUESTS).describe(), flush=True)
+
+    # An end token is not counted, but takes a row of a pass like any other.
+    lengths = [record["completion_tokens"] + (record["finish_reason"] == "stop") for record in first.records]
+    kinds = [with_schema, [{"max_tokens": n, "ignore_eos": True} for n in lengths], [{"max_tokens": 1}] * REQUESTS]
+    rounds = [[run(command, fields).report["seconds"] for fields in kinds] for _ in range(max(arguments.repeats, 1))]
+    constrained, plain, prefill = map(median, zip(*rounds, strict=True))
+    decoded = sum(lengths) - REQUESTS  # The first of each comes from the prefill.
+    fast, slow = decoded / (plain - prefill), decoded / (constrained - prefill)
+    print(
+        f"Decode of {decoded} tokens: {slow:.1f} tok/s with the schema, {fast:.1f} without; cost {1 - slow / fast:.1%}"
+    )
 
 
 if __name__ == "__main__":
