@@ -13,6 +13,7 @@
 #include "ntx/core/host_limits.hpp"
 #include "ntx/text/tokenizer.hpp"
 
+namespace ntx_batch {
 namespace {
 
 using namespace ntx;
@@ -132,3 +133,5 @@ int main(int argc, char** argv) {
   flags.add_parallel(app, 64, 8);
   return tool::run(app, argc, argv, [&] { run(flags, sampling, chat, files); });
 }
+
+}  // namespace ntx_batch

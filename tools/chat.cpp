@@ -21,6 +21,7 @@
 #include "ntx/decode/prompt.hpp"
 #include "ntx/text/tokenizer.hpp"
 
+namespace ntx_chat {
 namespace {
 
 using namespace ntx;
@@ -37,9 +38,9 @@ class Chat {
     options_.on_reasoning = [this](std::string_view text) { show_reasoning(text); };
   }
 
-  void run() {
+  void run(tool::OpenEditor open_editor) {
     try {
-      converse();
+      converse(open_editor);
     } catch (const Error&) {
       if (!turns_.empty()) report();  // Or the answers so far would be lost.
       throw;
@@ -48,14 +49,14 @@ class Chat {
   }
 
  private:
-  void converse() {
+  void converse(tool::OpenEditor open_editor) {
     // With no one at the keys, Ctrl-C ends the program as usual.
     std::optional<tool::Interrupt> interrupt;
     if (interactive_) {
       interrupt.emplace(SIGINT);
       std::cerr << help << '\n';
     }
-    const tool::LineReader read_line = tool::open_input();
+    const tool::LineReader read_line = tool::open_input(open_editor);
     while (const std::optional<std::string> message = tool::read_message(read_line)) {
       try {
         if (!take(*message)) break;
@@ -233,7 +234,7 @@ Conversation start_conversation(const tool::ChatFlags& flags, const std::string&
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv, tool::OpenEditor open_editor) {
   CLI::App app{"Holds a conversation. Each line of the input is a message.", "ntx-chat"};
   tool::EngineFlags flags{app};
   flags.add_speculation(app);
@@ -253,6 +254,8 @@ int main(int argc, char** argv) {
       conversation = start_conversation(chat_flags, system, chat_flags.options(), planned);
     });
     sampling.adopt(engine.sampling());
-    Chat{flags, engine, std::move(conversation.value()), sampling}.run();
+    Chat{flags, engine, std::move(conversation.value()), sampling}.run(open_editor);
   });
 }
+
+}  // namespace ntx_chat

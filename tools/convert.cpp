@@ -7,6 +7,7 @@
 #include "common/written_model.hpp"
 #include "ntx/core/stopwatch.hpp"
 
+namespace ntx_convert {
 namespace {
 
 /// A conversion is named after its folder.
@@ -50,3 +51,5 @@ int main(int argc, char** argv) {
     (json ? tool::print_json : tool::print_summary)(tool::summarise(written, clock.seconds()));
   });
 }
+
+}  // namespace ntx_convert

@@ -14,6 +14,7 @@
 
 #include "common/tool.hpp"
 
+namespace ntx_fetch {
 namespace {
 
 /// From then on the reader may leave: it may want no more than the first line.
@@ -57,3 +58,5 @@ int main(int argc, char** argv) {
     std::cout << path << '\n';
   });
 }
+
+}  // namespace ntx_fetch

@@ -8,6 +8,7 @@
 #include "common/report.hpp"
 #include "ntx/text/tokenizer.hpp"
 
+namespace ntx_perplexity {
 namespace {
 
 using namespace ntx;
@@ -46,3 +47,5 @@ int main(int argc, char** argv) {
   app.add_option("--chunks", chunks, "The most chunks to score (default: all)")->transform(tool::at_least(-1));
   return tool::run(app, argc, argv, [&] { measure(flags, file, chunks); });
 }
+
+}  // namespace ntx_perplexity

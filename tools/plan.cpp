@@ -5,8 +5,7 @@
 #include <string>
 
 #include "common/fetch_program.hpp"
-#include "ntx/convert/named_shapes.hpp"
-#include "ntx/convert/synth_header.hpp"
+#include "common/shape_header.hpp"
 #include "plan/comparison.hpp"
 
 namespace {
@@ -16,18 +15,15 @@ using namespace ntx;
 /// The flags that stand in for a model's file.
 struct ShapeFlags {
   explicit ShapeFlags(CLI::App& app) {
-    flag = app.add_option("--shape", name, "Plan without a file, for one of " + convert::shape_names())
+    flag = app.add_option("--shape", name, "Plan without a file, for one of " + tool::shape_names())
                ->excludes("--model", "--hf-repo");
-    app.add_option("--type", type, "With --shape, one of " + convert::type_names() + " (default: the popular file's)")
+    app.add_option("--type", type, "With --shape, one of " + tool::type_names() + " (default: the popular file's)")
         ->needs(flag);
   }
 
   tool::PlannedModel model() const {
-    const convert::NamedShape& named = convert::find_shape(name);
-    convert::SynthOptions options{.shape = named.shape, .type = type.value_or(std::string{named.type})};
-    options.name = util::concat(named.name, ' ', options.type);
-    auto [bytes, size] = convert::synth_header(options);
-    return {options.name, {{options.name, size, std::move(bytes)}}};
+    const tool::HeaderFile file = tool::header_of_shape(name, type);
+    return {file.name, {file}};
   }
 
   CLI::Option* flag = nullptr;

@@ -10,6 +10,7 @@
 #include "ntx/decode/prompt.hpp"
 #include "ntx/text/tokenizer.hpp"
 
+namespace ntx_run {
 namespace {
 
 using namespace ntx;
@@ -94,3 +95,5 @@ int main(int argc, char** argv) {
   tool::SamplingFlags sampling{app};
   return tool::run(app, argc, argv, [&] { run(flags, prompt, sampling); });
 }
+
+}  // namespace ntx_run

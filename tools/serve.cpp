@@ -18,6 +18,7 @@
 #include "serve/page.hpp"
 #include "serve/status.hpp"
 
+namespace ntx_serve {
 namespace {
 
 using namespace ntx;
@@ -221,3 +222,5 @@ int main(int argc, char** argv) {
   ServerFlags server{app, flags};
   return tool::run(app, argc, argv, [&] { run(flags, chat, sampling, server); });
 }
+
+}  // namespace ntx_serve

@@ -11,6 +11,7 @@
 #include "ntx/core/host_limits.hpp"
 #include "ntx/core/stopwatch.hpp"
 
+namespace ntx_synth {
 namespace {
 
 using ntx::convert::Shape;
@@ -138,3 +139,5 @@ int main(int argc, char** argv) {
     (json ? tool::print_json : tool::print_summary)(tool::summarise(written, clock.seconds()));
   });
 }
+
+}  // namespace ntx_synth

@@ -5,14 +5,9 @@
 #include <cerrno>
 #include <cstdio>
 #include <iostream>
-#include <memory>
 
 #include "common/interrupt.hpp"
 #include "common/text_io.hpp"
-
-#ifndef NTX_WITHOUT_LIBEDIT
-#include "chat/line_editor.hpp"
-#endif
 
 namespace ntx::tool {
 namespace {
@@ -36,12 +31,9 @@ std::optional<std::string> read_plain_line() {
 
 }  // namespace
 
-LineReader open_input() {
+LineReader open_input(OpenEditor open_editor) {
   const bool on_terminal = ::isatty(STDIN_FILENO) == 1;
-#ifndef NTX_WITHOUT_LIBEDIT
-  if (on_terminal && ::isatty(STDERR_FILENO) == 1)
-    return [editor = std::make_shared<LineEditor>()](const char* prompt) { return editor->read(prompt); };
-#endif
+  if (open_editor != nullptr && on_terminal && ::isatty(STDERR_FILENO) == 1) return open_editor();
   return [on_terminal](const char* prompt) -> std::optional<std::string> {
     if (on_terminal) std::cerr << prompt;
     std::optional<std::string> line = read_plain_line();

@@ -3,9 +3,5 @@ curl_dep = dependency('libcurl', version: '>=7.81', required: get_option('http')
 crypto_dep = dependency('libcrypto', required: get_option('http'))
 fetch_dep = dependency('', required: false)
 if curl_dep.found() and crypto_dep.found()
-  fetch_dep = declare_dependency(
-    link_with: static_library('hub', 'conversion.cpp', 'fetch.cpp', 'http.cpp', include_directories: '..', link_with: converter,
-                              dependencies: [ntx_dep, json_dep, curl_dep, crypto_dep], override_options: light,
-                              build_by_default: false),
-  )
+  fetch_dep = declare_dependency(dependencies: [curl_dep, crypto_dep])
 endif

@@ -15,7 +15,7 @@ if boost_dep.found() and zlib_dep.found()
   )
   subdir('page')
   serve_dep = declare_dependency(
-    sources: [files('page.cpp', 'status.cpp'), page_source],
+    sources: [files('page.cpp'), page_source],
     link_with: http,
     dependencies: zlib_dep,
   )
