@@ -78,6 +78,7 @@ class Sieve final : public detail::TokenFilter, public detail::Constraint {
 std::size_t check_masked(Engine<>& engine, std::size_t count) {
   const auto answers = [&](std::optional<std::size_t> logprobs) {
     std::vector<BatchRequest> requests;
+    requests.reserve(count);
     for (unsigned index = 0; index < count; ++index) {
       requests.push_back({some_tokens(3, index),
                           {.max_tokens = 24,

@@ -90,7 +90,8 @@ class PassScores {
     const auto count = std::ranges::count_if(texts, [](const auto* text) { return text && text->is_constrained(); });
     if (count == 0) return {};
     // With both, it is deferred only if no thread can be started.
-    const auto policy = std::launch::deferred | (count < least_masks_for_thread ? std::launch{} : std::launch::async);
+    const auto policy =
+        count < least_masks_for_thread ? std::launch::deferred : std::launch::deferred | std::launch::async;
     return std::async(policy, [this, texts] {
       for (std::size_t row = 0; row < texts.size(); ++row) {
         try {
