@@ -20,6 +20,11 @@ class LoneTeam {
     for (std::uint32_t i = first; i < end; ++i) task(i);
   }
 
+  template <class Value>
+  static void fill(float* to, std::uint32_t count, const Value& value) {
+    for (std::uint32_t i = 0; i < count; ++i) to[i] = value(i);
+  }
+
   template <class Term>
   static float sum(std::uint32_t count, const Term& term) {
     double even = 0;

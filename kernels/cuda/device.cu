@@ -9,6 +9,7 @@
 
 #include "launchers.hpp"
 #include "ntx/device/cuda/operand.cuh"
+#include "ntx/device/cuda/products.cuh"
 #include "ntx/device/display.hpp"
 #include "ntx/device/format_kernels.hpp"
 #include "ntx/device/pinned_addresses.hpp"
@@ -85,11 +86,13 @@ DeviceInfo open_gpu(unsigned wanted) {
   }
   check(cudaSetDevice(ordinal), "open the GPU");
   load_row_kernels();
+  load_half_row_kernels();
   load_attention_kernels();
   load_delta_net_kernels();
   load_row_operation_kernels();
   load_ranking_kernels();
   load_routing_kernels();
+  load_exchange_kernels();
   std::size_t free = 0;
   std::size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "read the free memory");
@@ -116,8 +119,9 @@ Stream describe_stream(cudaStream_t handle) {
       .ordinal = current_gpu(),
       .multiprocessors = gpu_attribute(cudaDevAttrMultiProcessorCount),
       .shared_bytes = gpu_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+      .largest_window = gpu_attribute(cudaDevAttrMaxAccessPolicyWindowSize),
       .overlaps_launches = wanted.empty() && graphs_overlap && gpu_attribute(cudaDevAttrComputeCapabilityMajor) >= 9,
-      .hopper_products = wanted.empty() && load_hopper_kernels()};
+      .hopper_products = wanted.empty() && is_built_for_hopper()};
 }
 
 /// What `work` launches, as a graph.
@@ -175,6 +179,8 @@ class CudaDevice final : public Device {
     return pinned;
   }
 
+  std::byte* reach(std::byte* pinned) const override { return addresses_->for_device(pinned); }
+
   std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(streams_); }
 
   void upload(Queue queue, std::byte* to, std::span<const std::byte> from) override {
@@ -223,6 +229,7 @@ class CudaDevice final : public Device {
   void rank(const Ranking& ranking) override { cuda::rank(ranking, stream_); }
   void route(const Routing& routing) override { cuda::route(routing, stream_); }
   void mix(const Mixing& mixing) override { cuda::mix(mixing, stream_); }
+  void exchange(const ExpertExchange& exchange) override { cuda::exchange(exchange, stream_); }
 
   void multiply(const Operand& operand, std::span<const Product> products) override {
     const auto follows_recipe = [&](const Product& product) {
@@ -232,8 +239,14 @@ class CudaDevice final : public Device {
     while (!products.empty()) {
       const FormatKernels* format = products.front().format;
       const auto other = std::ranges::find_if(products, [&](const Product& next) { return next.format != format; });
+      if (products.end() - other == 1 && multiply_beside(operand, {products.begin(), other}, *other)) return;
       // The two round differently, so the choice must not depend on the other products.
-      format->cuda.multiply(follows_recipe(products.front()) ? operand : filled, {products.begin(), other}, stream_);
+      const Operand& own = follows_recipe(products.front()) ? operand : filled;
+      // Halves take the place of the panels, which a later product may need again.
+      const bool borrows = format->cuda.form == OperandForm::halves && suits_halves(own) && !has_halves(own, stream_);
+      if (borrows) fill_halves(own, stream_);
+      format->cuda.multiply(own, {products.begin(), other}, stream_);
+      if (borrows) complete(own, stream_);
       products = {other, products.end()};
     }
   }
@@ -242,13 +255,23 @@ class CudaDevice final : public Device {
                       const Operand& out) override {
     const CudaKernel& kernel = gate.format->cuda;
     // The result goes where an operand's floats do, so it must need nothing more, and must not overwrite the input.
-    if (gate.format != up.format || kernel.multiply_gated == nullptr || has_panels(operand) || has_panels(out) ||
+    if (gate.format != up.format || !kernel.takes_integers() || has_panels(operand) || has_panels(out) ||
         out.width != out.padded_width() || operand.recipe.kind == Recipe::Kind::none) {
       return false;
     }
     gate.out = out.floats();
     kernel.multiply_gated(operand, gate, up, glu, stream_);
     return true;
+  }
+
+  bool multiply_mixed(const Operand& operand, const Product& down, const Mixing& mixing) override {
+    const CudaKernel& kernel = down.format->cuda;
+    return kernel.takes_integers() && !has_panels(operand) && operand.recipe.kind == Recipe::Kind::none &&
+           kernel.multiply_mixed(operand, down, mixing, stream_);
+  }
+
+  bool multiply_routed(const Normalization& input, std::span<const Product> products, const Routing& routing) override {
+    return cuda::multiply_routed(input, products, routing, stream_);
   }
 
   std::function<void()> record(std::function<void()> work) override {
@@ -269,6 +292,13 @@ class CudaDevice final : public Device {
 
  private:
   cudaStream_t compute() const { return streams_[Queue::compute]; }
+
+  bool multiply_beside(const Operand& operand, std::span<const Product> products, const Product& other) {
+    const CudaKernel& kernel = products.front().format->cuda;
+    return kernel.takes_integers() && other.format->cuda.takes_integers() && !has_panels(operand) &&
+           !operand.grouped() && products.size() <= ProductList::capacity &&
+           kernel.multiply_beside(operand, products, other, stream_);
+  }
 
   DeviceInfo info_;
   std::shared_ptr<PinnedAddresses> addresses_ = std::make_shared<PinnedAddresses>();  // A pin may outlive the device.

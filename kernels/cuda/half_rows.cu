@@ -1,4 +1,4 @@
-// Fills an operand for Hopper's products. A row's halves share one scale, so a block has a whole row and goes over it
+// Fills an operand's half panels. A row's halves share one scale, so a block has a whole row and goes over it
 // twice.
 #include <cub/block/block_reduce.cuh>
 
@@ -83,8 +83,9 @@ void fill_halves(const Operand& operand, const Stream& stream) {
   launch<fill_half_rows>(stream, {operand.rows, row_threads}, operand);
 }
 
-bool load_hopper_kernels() {
-  load_kernel<fill_half_rows>();
+void load_half_row_kernels() { load_kernel<fill_half_rows>(); }
+
+bool is_built_for_hopper() {
   bool built = false;
   check(cudaMemcpyFromSymbol(&built, built_for_hopper, sizeof built), "load its kernels");
   return built;

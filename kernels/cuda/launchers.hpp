@@ -20,7 +20,10 @@ void run_delta_net(const DeltaNet& net, const Operand& out, const Stream& stream
 void apply(const RowOperation& operation, const Stream& stream);
 void rank(const Ranking& ranking, const Stream& stream);
 void route(const Routing& routing, const Stream& stream);
+bool multiply_routed(const Normalization& input, std::span<const Product> products, const Routing& routing,
+                     const Stream& stream);
 void mix(const Mixing& mixing, const Stream& stream);
+void exchange(const ExpertExchange& exchange, const Stream& stream);
 
 void hand_over(std::span<const Handover> handovers, const Stream& stream);
 
@@ -33,7 +36,9 @@ void load_delta_net_kernels();
 void load_row_operation_kernels();
 void load_ranking_kernels();
 void load_routing_kernels();
-/// Returns whether the GPU runs code that was built for sm_90a.
-bool load_hopper_kernels();
+void load_exchange_kernels();
+void load_half_row_kernels();
+/// Whether the GPU runs code that was built for sm_90a.
+bool is_built_for_hopper();
 
 }  // namespace ntx::detail::cuda

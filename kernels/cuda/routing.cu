@@ -1,45 +1,108 @@
 // Choosing experts, and adding up their results.
+#include <algorithm>
+
+#include "choose_experts.cuh"
 #include "launchers.hpp"
-#include "ntx/device/cuda/launch.cuh"
-#include "rank_key.cuh"
+#include "ntx/device/format_kernels.hpp"
+#include "ntx/quant/f32.hpp"
 
 namespace ntx::detail::cuda {
 namespace {
 
 constexpr unsigned mix_threads = 256;
-static_assert(Routing::most_used <= warp_size && Routing::most_experts <= 32 * warp_size);
+constexpr unsigned router_threads = 256;
+constexpr unsigned router_rows = 2;  // Of its matrix, in a block.
 
-// A block has a row, and a thread counts the experts that beat its own. The first warp's lanes then take a rank each.
-__global__ void __launch_bounds__(Routing::most_experts) route_rows(const __grid_constant__ Routing op) {
-  __shared__ unsigned keys[Routing::most_experts];
-  __shared__ unsigned best[warp_size];
-  __shared__ float best_logits[warp_size];
+__global__ void __launch_bounds__(warp_size) route_rows(const __grid_constant__ Routing op) {
   await_turn();
-  const unsigned expert = threadIdx.x;
-  const bool exists = expert < op.logits.width;
-  const float logit = exists ? op.logits.data[std::size_t{blockIdx.x} * op.logits.stride + expert] : 0;
-  const unsigned key = keys[expert] = exists ? rank_key(logit) : 0;
-  __syncthreads();
+  if (op.post.input_copies != nullptr) post_input(op.post, blockIdx.x);
+  choose_experts(op, blockIdx.x);
+}
 
-  unsigned rank = 0;
-  for (unsigned first = 0; first < blockDim.x; first += warp_size) {
+struct RouterWork {
+  Normalization input;
+  Product scores;
+  Product gate;  // It may have no width.
+  Routing routing;
+};
+
+/// The whole block calls it, for some rows of a product's F32 weights. Its first warp stores the results.
+__device__ void score(const Normalization& input, const Product& product, unsigned first_row) {
+  constexpr unsigned in_flight = 4;
+  constexpr unsigned warps = router_threads / warp_size;
+  const unsigned fours = input.in.width / 4;
+  const unsigned own_row = first_row + threadIdx.x;
+  const bool stores = threadIdx.x < router_rows && own_row < product.out.width;
+  const float bias = stores && product.bias != nullptr ? product.bias[own_row] : 0;
+  const auto* const values = reinterpret_cast<const float4*>(input.source(blockIdx.y));
+  const auto* const factors = reinterpret_cast<const float4*>(input.weight);
+  const auto* const matrix = reinterpret_cast<const float4*>(product.weights);
+  const auto add = [](float sum, const float4& a, const float4& b) {
+    return fmaf(a.x, b.x, fmaf(a.y, b.y, fmaf(a.z, b.z, fmaf(a.w, b.w, sum))));
+  };
+
+  float sums[router_rows + 1] = {};  // The last is of the input's squares.
+  for (unsigned first = threadIdx.x; first < fours; first += in_flight * router_threads) {
+    float4 own[in_flight], weights[in_flight][router_rows], by[in_flight];
 #pragma unroll
-    for (unsigned i = 0; i < warp_size; ++i) rank += keys[first + i] >= key + (first + i < expert ? 0U : 1U) ? 1 : 0;
+    for (unsigned i = 0; i < in_flight; ++i) {
+      const unsigned at = first + i * router_threads;
+      for (unsigned r = 0; r < router_rows; ++r)
+        weights[i][r] = at < fours ? __ldcs(matrix + min(first_row + r, product.out.width - 1) * fours + at) : float4{};
+      own[i] = at < fours ? values[at] : float4{};
+      by[i] = at < fours && factors != nullptr ? factors[at] : float4{1, 1, 1, 1};
+    }
+#pragma unroll
+    for (unsigned i = 0; i < in_flight; ++i) {
+      const float4 weighted{own[i].x * by[i].x, own[i].y * by[i].y, own[i].z * by[i].z, own[i].w * by[i].w};
+      for (unsigned r = 0; r < router_rows; ++r) sums[r] = add(sums[r], weights[i][r], weighted);
+      sums[router_rows] = add(sums[router_rows], own[i], own[i]);
+    }
   }
-  if (rank < op.used) {
-    best[rank] = expert;
-    best_logits[rank] = logit;
+
+  __shared__ float partials[router_rows + 1][warps];
+#pragma unroll
+  for (unsigned r = 0; r <= router_rows; ++r) {
+    const float sum = sum_over_lanes(sums[r]);
+    if (lane_index() == 0) partials[r][threadIdx.x / warp_size] = sum;
   }
   __syncthreads();
+  if (!stores) return;
+  float sum = 0;
+  float squares = 0;
+  for (unsigned warp = 0; warp < warps; ++warp) {
+    sum += partials[threadIdx.x][warp];
+    squares += partials[router_rows][warp];
+  }
+  const float norm = factors != nullptr ? rsqrtf(squares / static_cast<float>(input.in.width) + input.epsilon) : 1;
+  product.out.row(blockIdx.y)[own_row] = fmaf(sum, norm, bias) * product.scale;
+}
 
-  const unsigned lane = threadIdx.x;
-  if (lane >= warp_size) return;
-  const float share = lane < op.used ? expf(best_logits[lane] - best_logits[0]) : 0;
-  const float total = sum_over_lanes(share);
-  if (lane >= op.used) return;
-  const unsigned index = blockIdx.x * op.used + lane;
-  op.choices[index] = op.choice(best[lane], share / total);
-  if (op.experts != nullptr) op.groups[index] = op.experts[best[lane]].of_rows(index, 1);
+// The grid is (parts, rows of the batch). The parts are the post of the input, the gate if there is one, and the
+// router's rows. Whichever of them ends last chooses the experts, so no block waits for another.
+__global__ void __launch_bounds__(router_threads) score_and_route(const __grid_constant__ RouterWork work) {
+  await_turn();
+  const Routing& op = work.routing;
+  if (const unsigned first_scores = 1 + work.gate.out.width; blockIdx.x == 0) {
+    // The choices will be looked up in a moment.
+    for (unsigned expert = threadIdx.x; op.experts != nullptr && expert < op.logits.width; expert += router_threads)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(op.experts + expert));
+    if (op.post.input_copies != nullptr) post_input(op.post, blockIdx.y);
+  } else {
+    const bool is_gate = blockIdx.x < first_scores;
+    score(work.input, is_gate ? work.gate : work.scores, is_gate ? 0 : (blockIdx.x - first_scores) * router_rows);
+  }
+  if (threadIdx.x >= warp_size) return;
+  __syncwarp();
+  unsigned before = 0;
+  if (threadIdx.x == 0) {
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(op.counters + blockIdx.y), "r"(gridDim.x - 1)
+                 : "memory");
+  }
+  __syncwarp();
+  if (__shfl_sync(whole_warp, before, 0) == gridDim.x - 1) choose_experts(op, blockIdx.y);
 }
 
 __global__ void __launch_bounds__(mix_threads) mix_rows(const __grid_constant__ Mixing op) {
@@ -58,7 +121,17 @@ __global__ void __launch_bounds__(mix_threads) mix_rows(const __grid_constant__ 
 }  // namespace
 
 void route(const Routing& routing, const Stream& stream) {
-  launch<route_rows>(stream, {routing.logits.rows, blocks_for(routing.logits.width, warp_size) * warp_size}, routing);
+  launch<route_rows>(stream, {routing.logits.rows, warp_size}, routing);
+}
+
+bool multiply_routed(const Normalization& input, std::span<const Product> products, const Routing& routing,
+                     const Stream& stream) {
+  const auto is_f32 = [](const Product& product) { return product.format->layout.id == quant::F32::id; };
+  if (!std::ranges::all_of(products, is_f32) || input.in.width % Operand::group != 0) return false;
+  const RouterWork work{input, products[0], products.size() > 1 ? products[1] : Product{}, routing};
+  const unsigned parts = 1 + work.gate.out.width + blocks_for(work.scores.out.width, router_rows);
+  launch<score_and_route>(stream, {{parts, input.in.rows}, router_threads}, work);
+  return true;
 }
 
 void mix(const Mixing& mixing, const Stream& stream) {
@@ -68,6 +141,7 @@ void mix(const Mixing& mixing, const Stream& stream) {
 
 void load_routing_kernels() {
   load_kernel<route_rows>();
+  load_kernel<score_and_route>();
   load_kernel<mix_rows>();
 }
 

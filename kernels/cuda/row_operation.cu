@@ -20,13 +20,17 @@ struct BlockTeam {
     for (unsigned i = first + threadIdx.x; i < end; i += Threads) task(i);
   }
 
+  template <class Value>
+  static __device__ void fill(float* to, unsigned count, const Value& value) {
+    in_batches(count, value, [&](unsigned i, float own) { to[i] = own; });
+  }
+
   template <class Term>
   static __device__ float sum(unsigned count, const Term& term) {
     constexpr unsigned warps = Threads / warp_size;
     __shared__ float sums[warps];
     float own = 0;
-#pragma unroll 4
-    for (unsigned i = threadIdx.x; i < count; i += Threads) own += term(i);
+    in_batches(count, term, [&](unsigned /*i*/, float one) { own += one; });
     own = sum_over_lanes(own);
     __syncthreads();
     if (lane_index() == 0) sums[threadIdx.x / warp_size] = own;
@@ -53,6 +57,23 @@ struct BlockTeam {
     __syncthreads();
     Scan{storage}.ExclusiveSum(number, number);
     return number;
+  }
+
+ private:
+  /// A plain loop would wait for memory in each of its few turns. Past the end, a thread's first value stands in, so
+  /// that no load is behind a branch.
+  template <class Value, class Use>
+  static __device__ void in_batches(unsigned count, const Value& value, const Use& use) {
+    constexpr unsigned batch = 4;
+    for (unsigned first = threadIdx.x; first < count; first += batch * Threads) {
+      float values[batch];
+#pragma unroll
+      for (unsigned n = 0; n < batch; ++n) values[n] = value(first + n * Threads < count ? first + n * Threads : first);
+#pragma unroll
+      for (unsigned n = 0; n < batch; ++n) {
+        if (first + n * Threads < count) use(first + n * Threads, values[n]);
+      }
+    }
   }
 };
 

@@ -182,5 +182,107 @@ DEVICE_TEST(groups_have_their_own_matrices, "each group of rows goes through its
                   });
 }
 
+GPU_TEST(routers_are_fused, "a norm, a router, a shared gate and the choice in one step agree with float64") {
+  Random random{5};
+  for (const auto [rows, width, experts, used] :
+       {std::array{1U, 2048U, 128U, 8U}, {3U, 96U, 5U, 2U}, {8U, 4352U, 513U, 10U}}) {
+    INFO(rows, " rows, ", experts, " experts");
+    static const detail::FormatKernels f32 = detail::bind_format<quant::F32>();
+    const std::vector values = random_floats(random, rows * width);
+    const std::vector norm = random_floats(random, width);
+    const std::vector weights = random_floats(random, (experts + 1) * width);
+    const std::vector biases = random_floats(random, experts);
+    std::vector<Expected> expected;
+    for (std::size_t row = 0; row < rows; ++row) {
+      for (std::size_t expert = 0; expert <= experts; ++expert) {
+        double sum = 0;
+        double squares = 0;
+        for (std::size_t i = 0; i < width; ++i) {
+          sum += double{values[row * width + i]} * norm[i] * weights[expert * width + i];
+          squares += double{values[row * width + i]} * values[row * width + i];
+        }
+        sum /= std::sqrt(squares / width + 0.01);
+        expected.push_back({expert < experts ? (sum + biases[expert]) / 2 : sum, 1e-4});
+      }
+    }
+
+    const detail::Activations out{reinterpret_cast<float*>(rig.poisoned(expected.size() * sizeof(float))), rows,
+                                  experts + 1, experts + 1};
+    const auto* const matrix = reinterpret_cast<const std::byte*>(rig.upload(weights));
+    const std::array<detail::Product, 2> products{
+        {{.format = &f32, .weights = matrix, .bias = rig.upload(biases), .out = out.columns(0, experts), .scale = 0.5F},
+         {.format = &f32, .weights = matrix + sizeof(float) * experts * width, .out = out.columns(experts, 1)}}};
+    detail::Routing routing{products[0].out, used};
+    routing.counters = rig.upload(std::vector<std::uint32_t>(rows));
+    const detail::Normalization input{{rig.upload(values), rows, width, width}, nullptr, rig.upload(norm), 0.01F};
+    // The second launch depends on the counters that the first has left.
+    for (int launch = 0; launch < 2; ++launch) {
+      routing.choices = rig.upload(std::vector<Choice>(rows * used));
+      REQUIRE(rig->multiply_routed(input, products, routing));
+    }
+    std::vector logits = rig.download(out.data, expected.size());
+    check_close(logits, expected);
+    for (std::size_t row = rows; row-- > 0;) logits.erase(logits.begin() + row * (experts + 1) + experts);
+    CHECK(same_bits(rig.download(routing.choices, rows * used), route(rig, logits, experts, used)));
+  }
+}
+
+/// For `rows` rows with `used` choices each. The second choice has no weights, and its results are given.
+void check_fused_experts(Rig& rig, Random& random, const Matrix& square, std::uint32_t rows, std::uint32_t used) {
+  const std::uint32_t choices = rows * used;
+  const std::uint32_t hidden = square.width;
+  const std::uint32_t width = square.rows;
+  const detail::FormatKernels* const format = &square.format->kernels;
+  const std::array downs{rig.upload(square.bytes), rig.upload(Matrix{random, *square.format, width, hidden}.bytes)};
+  const std::array gates{rig.upload(Matrix{random, *square.format, hidden, 256}.bytes),
+                         rig.upload(Matrix{random, *square.format, hidden, 256}.bytes)};
+  std::vector<RowGroup> groups;
+  std::vector<Choice> weights;
+  for (std::uint32_t choice = 0; choice < choices; ++choice) {
+    const RowGroup whole{{gates[choice % 2], gates[1 - choice % 2], downs[choice / 2 % 2]},
+                         0,
+                         0,
+                         static_cast<std::uint16_t>(choice % 3)};
+    groups.push_back((choice == 1 ? RowGroup{} : whole).of_rows(choice, 1));
+    weights.push_back({0, random_floats(random, 1)[0]});
+  }
+  const detail::Grouping grouping{rig.upload(groups), choices, 1};
+  const auto some = [&](std::uint32_t count, std::uint32_t columns) {
+    return detail::Activations{rig.upload(random_floats(random, count * columns)), count, columns, columns};
+  };
+  Operand input = rig.blank_operand(choices, 256);
+  input.recipe = detail::Recipe::of(detail::Normalization{some(choices, 256), nullptr, some(1, 256).data, 1});
+  input.grouping = grouping;
+  const std::array<detail::Product, 2> expansion{
+      {{.format = format, .bias = some(3, hidden).data, .out = some(choices, hidden), .slice = 0},
+       {.format = format, .bias = some(3, hidden).data, .out = some(choices, hidden), .slice = 1}}};
+  const detail::Product down{.format = format, .bias = some(3, width).data, .out = some(choices, width), .slice = 2};
+  const std::vector residual = random_floats(random, rows * width);
+  detail::Mixing mixing{{rig.upload(residual), rows, width, width}, used, rig.upload(weights), down.out.data};
+  mixing.shared = some(rows, width + 1);
+
+  Operand gated = rig.blank_operand(choices, hidden);
+  gated.grouping = grouping;
+  REQUIRE(rig->multiply_gated(input, expansion[0], expansion[1], {}, gated));
+  REQUIRE(rig->multiply_mixed(gated, down, mixing));
+  const std::vector fused = rig.download(mixing.residual.data, residual.size());
+
+  rig->multiply(input, expansion);
+  gated.recipe = detail::Recipe::of(detail::Gating{expansion[0].out, expansion[1].out});
+  rig->multiply(gated, {&down, 1});
+  mixing.residual.data = rig.upload(residual);
+  rig->mix(mixing);
+  CHECK(std::ranges::none_of(fused, [](float value) { return std::isnan(value); }));
+  CHECK(same_bits(fused, rig.download(mixing.residual.data, residual.size())));
+}
+
+GPU_TEST(experts_are_fused, "a row's experts in two launches give the bits of separate steps") {
+  for_each_matrix(rig, {{8, 2050, 768}, {10, 300, 640}, {4, 700, 2880}, {2, 9, 14336}, {16, 40, 256}},
+                  [&](Random& random, const Matrix& down, std::uint32_t used) {
+                    if (down.format->rounds_activations())
+                      check_fused_experts(rig, random, down, used == 8 ? 1 : 3, used);
+                  });
+}
+
 }  // namespace
 }  // namespace ntx::test

@@ -72,6 +72,34 @@ GPU_TEST(recipes_are_followed, "a product follows its operand's recipe") {
                   [&](Random& random, const Matrix& matrix, std::uint32_t) { check_recipe(rig, random, matrix); });
 }
 
+GPU_TEST(formats_share_an_operand, "products of two formats give the bits that each gives alone") {
+  Random random{2};
+  const std::vector formats = all_formats();
+  const auto named = [&](std::string_view name) -> const TestFormat& {
+    return *std::ranges::find(formats, name, [](const TestFormat& format) { return format.kernels.layout.name; });
+  };
+  for (const auto& [first, second] : {std::pair{"Q4_K", "Q6_K"},
+                                      {"Q4_K", "Q5_K"},
+                                      {"Q5_K", "Q6_K"},
+                                      {"Q6_K", "Q4_K"},
+                                      {"F16", "Q8_0"},
+                                      {"BF16", "F32"}}) {
+    for (const auto [rows, own_rows, other_rows] : {std::array{1U, 4100U, 515U}, {1U, 1U, 900U}, {130U, 300U, 70U}}) {
+      INFO(std::string{first}, " and ", std::string{second}, ", ", rows, " rows by ", own_rows);
+      const std::array matrices{Matrix{random, named(first), own_rows, 2304}, Matrix{random, named(first), 40, 2304},
+                                Matrix{random, named(second), other_rows, 2304}};
+      const std::vector values = random_floats(random, rows * 2304);
+      std::vector<Product> products;
+      products.reserve(matrices.size());
+      for (const Matrix& matrix : matrices) products.push_back(product_of(rig, matrix, rows));
+      rig->multiply(rig.operand_of(values, 2304), products);
+      for (std::size_t i = 0; i < matrices.size(); ++i)
+        CHECK(same_bits(outputs_of(rig, products[i]), multiply(rig, matrices[i], rig.operand_of(values, 2304))));
+      rig.free_memory();
+    }
+  }
+}
+
 GPU_TEST(gating_is_fused, "gate and up in one step give the bits of two products and a recipe") {
   for_each_matrix(
       rig, {{1, 256, 96}, {1, 768, 2304}, {1, 256, 20480}, {1, 8192, 640}, {1, 2304, 2560}},

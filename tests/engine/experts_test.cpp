@@ -1,5 +1,9 @@
 // Mixtures of experts: what they compute, and that their caches change nothing but the speed.
+#include <chrono>
+#include <thread>
+
 #include "io/faults.hpp"
+#include "ntx/convert/named_shapes.hpp"
 #include "ntx/io/read_range.hpp"
 #include "setups.hpp"
 
@@ -51,7 +55,7 @@ std::vector<float> chunks(Engine& engine) {
   std::vector<float> logits;
   for (unsigned chunk = 0; chunk < 3; ++chunk) {
     engine.truncate(0, 0);
-    for (const std::size_t batch : {std::size_t{engine.batch()}, std::size_t{3}, std::size_t{1}})
+    for (const std::size_t batch : {std::size_t{engine.batch()}, std::size_t{3}, std::size_t{2}, std::size_t{1}})
       std::ranges::copy(all_logits(engine, some_tokens(batch + 8, chunk * 7 + batch), batch),
                         std::back_inserter(logits));
   }
@@ -102,6 +106,44 @@ void check_cache_sizes(const std::filesystem::path& path, const MakeDevice& devi
   CHECK((all.on_cpu > 0) == (cpu_share > 0));
 }
 
+/// Keeps the host from answering for longer than a GPU waits, once it is armed.
+struct Drowsy : tier::Adaptive {
+  struct Rule : Restless::LeastRecent {
+    static double after_use(double /*worth*/, double /*uses*/, double now) {
+      if (uses_until_sleep-- == 1)
+        std::this_thread::sleep_for(std::chrono::nanoseconds{detail::ExpertExchange::patience_ns * 3 / 2});
+      return now;
+    }
+  };
+  static Rule cache_rule() { return {}; }
+  static inline long uses_until_sleep = 0;
+};
+
+/// Long prompts, which take back the scratch that the cache has borrowed, and decoding after each.
+std::vector<float> long_and_short(Engine<>& engine) {
+  std::vector<float> logits;
+  for (const std::size_t length : {40, 700, 600, 512, 1024}) {
+    engine.truncate(0, 0);
+    std::ranges::copy(engine.feed(some_tokens(length, length)), std::back_inserter(logits));
+    for (const Token token : some_tokens(12, length))
+      std::ranges::copy(engine.feed({&token, 1}), std::back_inserter(logits));
+  }
+  return logits;
+}
+
+void check_long_prompts(const std::filesystem::path& path, const MakeDevice& device) {
+  Options options = roomy(1024);
+  options.context = 1100;
+  Engine<> resident{path, options, tier::Resident{}, {}, device()};
+  const std::vector<float> expected = long_and_short(resident);
+  for (const double ram : {2.0, 0.75, 0.3}) {
+    CAPTURE(ram);
+    Engine<> engine{path, with_caches(path, device, options, 0.6, ram), {}, {}, device()};
+    CHECK(same_bits(long_and_short(engine), expected));
+    if (engine.placement().pass_bytes.disk == 0) CHECK(engine.expert_traffic().found.disk == 0);
+  }
+}
+
 /// From the least budgets, where every matrix but the routers is on disk, up to those that hold them all.
 void check_streamed_matrices(const std::filesystem::path& path, const MakeDevice& device, double cpu_share = 0) {
   Options options = roomy();
@@ -142,7 +184,7 @@ void check_against_reference(Engine<>& engine, const std::filesystem::path& path
   const std::vector<Token> tokens = some_tokens(300);
   const std::vector<float> expected = reference_logits(path, tokens);
   const std::size_t vocabulary = engine.placement().model.vocabulary;
-  for (const std::size_t batch : {1, 5, 40, 100, 300}) {
+  for (const std::size_t batch : {1, 2, 5, 40, 100, 300}) {
     CAPTURE(batch);
     engine.truncate(0, 0);
     const std::vector<float> logits = all_logits(engine, tokens, batch);
@@ -202,6 +244,22 @@ TEST_CASE("cuda: a mixture matches a float64 reference, resident and with the CP
   for (const double share : {0.0, 0.6, 1.0}) check_formats(cuda, share);
 }
 
+TEST_CASE("cuda: the CPU's share of an exchange changes only the rounding") {
+  if (!has_gpu()) return;
+  for (const char* type : {"Q4_K_M", "F16"}) {
+    const auto path =
+        model_file(type, {.layers = 2, .ffn = 256, .experts = 32, .experts_used = 2, .tensor_per_expert = true});
+    for (const double share : {0.3, 0.65, 1.0}) {
+      INFO(std::string{type}, " with a share of ", share);
+      Options options = roomy(300);
+      options.cpu_share = share;
+      Engine<> engine{path, with_caches(path, cuda, options, 0.5, 2), {}, {}, cuda()};
+      check_against_reference(engine, path, 0.04);
+      CHECK(engine.expert_traffic().on_cpu > 0);
+    }
+  }
+}
+
 TEST_CASE("cpu: a mixture's logits are bit-identical for every size of cache") {
   check_cache_sizes(model_file("Q4_K_M", qwen, 2), cpu, 16, host_backends());
   check_cache_sizes(model_file("mixed", scattered), cpu, 16, host_backends());
@@ -225,6 +283,98 @@ TEST_CASE("cuda: a mixture's logits are bit-identical for every size of cache") 
   check_cache_sizes(model_file("Q4_K_M", qwen, 2), cuda, 200, host_backends());
   check_cache_sizes(model_file("Q4_K_M", mixtral), cuda, 300, host_backends());
   check_cache_sizes(model_file("mixed", scattered), cuda, 40, host_backends());
+}
+
+TEST_CASE("decoding exchanges its misses with the host, and a stall changes no bit and loses no expert") {
+  const auto path = model_file("Q4_K_M", qwen);
+  Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
+  const std::vector<float> expected = chunks(resident);
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    CAPTURE(seed);
+    auto device = std::make_unique<LateDevice>(seed);
+    const LateDevice& observed = *device;
+    device->stall_once_in(seed < 2 ? 0 : 12);
+    Options options = roomy();
+    options.cpu_share = seed % 3 * 0.4;
+    // With less RAM, some experts are only in VRAM, and are written back.
+    options = with_caches(path, late(), options, 0.6, seed % 2 == 0 ? 2 : 0.85);
+    Engine<quant::All, Restless> engine{path, options, {}, {}, std::move(device)};
+    CHECK(same_bits(chunks(engine), expected));
+    CHECK(engine.expert_traffic().found.disk == 0);
+    CHECK((observed.stalls() > 0) == (seed >= 2));
+    if (seed < 2) CHECK(observed.exchanges() == 3 * (1 + 5 + 9) * qwen.layers);  // Each pass of one or two rows.
+  }
+}
+
+TEST_CASE("a stall changes no bit of a model whose state cannot be rewound") {
+  for (const std::string name : {"tiny-qwen35moe", "tiny-qwen4exp", "tiny-gpt-oss"}) {
+    INFO(name);
+    convert::Shape shape = convert::find_shape(name).shape;
+    shape.experts = 48;
+    const auto path = model_file("Q8_0", shape);
+    Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
+    auto device = std::make_unique<LateDevice>(1);
+    const LateDevice& observed = *device;
+    device->stall_once_in(20);
+    Options options = roomy();
+    options.cpu_share = 0.5;
+    Engine<> engine{path, with_caches(path, late(), options, 0.6, 2), {}, {}, std::move(device)};
+    CHECK(same_bits(chunks(engine), chunks(resident)));
+    CHECK(observed.stalls() > 1);
+  }
+}
+
+TEST_CASE("cuda: the GPU stops waiting for a host that sleeps, and the pass is run again") {
+  if (!has_gpu()) return;
+  const auto path = model_file("Q4_K_M", qwen);
+  Engine<> resident{path, roomy(), tier::Resident{}, {}, cuda()};
+  const std::vector<Token> tokens = some_tokens(40);
+  const std::vector<float> expected = all_logits(resident, tokens, 1);
+  Engine<quant::All, Drowsy> engine{path, with_caches(path, cuda, roomy(), 0.6, 0.85), {}, {}, cuda()};
+  for (const long uses : {200, 309}) {
+    Drowsy::uses_until_sleep = uses;
+    engine.truncate(0, 0);
+    CHECK(same_bits(all_logits(engine, tokens, 1), expected));
+    CHECK(Drowsy::uses_until_sleep < 0);
+  }
+  CHECK(engine.expert_traffic().found.disk == 0);
+}
+
+TEST_CASE("long prompts look ahead and lend their scratch to the cache, and no bit changes") {
+  check_long_prompts(model_file("Q4_K_M", qwen), late());
+}
+
+TEST_CASE("the scratch of a large batch holds experts, until a long prompt needs it") {
+  const auto path = model_file("Q4_K_M", qwen);
+  Options options = roomy(2048);
+  options.context = 2048;
+  // The plan has room for fewer experts than a token uses.
+  Engine<> engine{path, with_caches(path, late(), options, 0.3, 2), {}, {}, late()()};
+  REQUIRE(engine.placement().plan.ranges.front().rows < qwen.experts_used);
+  const auto hit_rate = [&] {
+    const ExpertTraffic before = engine.expert_traffic();
+    engine.truncate(0, 0);
+    engine.feed(std::vector{5});
+    return (engine.expert_traffic() - before).hit_rate(Tier::vram);
+  };
+  hit_rate();
+  CHECK(hit_rate() == 1);
+  engine.feed(some_tokens(512));
+  CHECK(hit_rate() == 1);
+  engine.feed(some_tokens(513));
+  CHECK(hit_rate() < 1);
+  CHECK(hit_rate() == 1);
+}
+
+TEST_CASE("cuda: long prompts look ahead and lend their scratch to the cache, and no bit changes") {
+  if (!has_gpu()) return;
+  check_long_prompts(model_file("Q4_K_M", qwen), cuda);
+  for (const char* name : {"tiny-qwen4exp", "tiny-gpt-oss", "tiny-gemma4moe"}) {
+    INFO(std::string{name});
+    convert::Shape shape = convert::find_shape(name).shape;
+    shape.experts = 64;
+    check_long_prompts(model_file("Q8_0", shape), cuda);
+  }
 }
 
 TEST_CASE("a mixture's logits are bit-identical with its other matrices streamed too") {

@@ -7,10 +7,13 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
+#include "late_exchange.hpp"
 #include "ntx/device/delta_net.hpp"
 #include "ntx/device/device.hpp"
 #include "ntx/device/row_operation.hpp"
@@ -37,6 +40,10 @@ class LateDevice final : public detail::Device {
   /// Counts from 0.
   void refuse_pin(int number) { refused_pin_ = number; }
   int pins() const { return pins_; }
+  int exchanges() const { return exchanges_; }
+  int stalls() const { return stalls_; }
+  /// One in so many of its waits for the host then runs out, before the host has answered or just after.
+  void stall_once_in(unsigned waits) { stall_odds_ = waits; }
 
   const detail::DeviceInfo& info() const override { return info_; }
   void attach() override {}
@@ -101,8 +108,16 @@ class LateDevice final : public detail::Device {
   }
   void multiply(const Operand& operand, std::span<const detail::Product> products) override {
     push(Queue::compute, [=, this, kept = std::vector(products.begin(), products.end())] {
-      for (const detail::Product& product : kept) require_own_weights(operand, product);
-      cpu_->multiply(cpu_->fill(operand), kept);
+      Operand own = operand;
+      std::vector groups(operand.grouping.groups, operand.grouping.groups + operand.grouping.count);
+      std::erase_if(groups, [&](const detail::RowGroup& group) { return group.weights[kept[0].slice] == nullptr; });
+      if (operand.grouped()) {
+        require_own(reinterpret_cast<const std::byte*>(operand.grouping.groups), sizeof(detail::RowGroup));
+        if (groups.empty()) return;
+        own.grouping = {groups.data(), static_cast<std::uint32_t>(groups.size()), operand.grouping.tile_rows};
+      }
+      for (const detail::Product& product : kept) require_own_weights(own, product);
+      cpu_->multiply(cpu_->fill(own), kept);
     });
   }
   void route(const detail::Routing& routing) override {
@@ -110,6 +125,27 @@ class LateDevice final : public detail::Device {
   }
   void mix(const detail::Mixing& mixing) override {
     push(Queue::compute, [=, this] { cpu_->mix(mixing); });
+  }
+  void exchange(const detail::ExpertExchange& exchange) override {
+    const auto wait = [this, stall = exchange.stall](auto has_come, auto stage) {
+      const auto run = [=, this] {
+        const bool had_stalled = *stall != 0;
+        stage(has_come() && !runs_out());
+        stalls_ += !had_stalled && *stall != 0 ? 1 : 0;
+      };
+      push(Queue::compute, run, [=, this] { return has_come() || runs_out(); });
+    };
+    const auto late = std::make_shared<LateExchange>(exchange);
+    push(Queue::compute, [this] { ++exchanges_; });
+    wait([late] { return late->has_orders(); }, [late](bool in_time) { late->take_orders(in_time); });
+    wait([late] { return late->has_results(); }, [late](bool in_time) { late->collect(in_time); });
+  }
+  std::function<void()> record(std::function<void()> work) override {
+    recording_.emplace();
+    work();
+    return [this, all = *std::exchange(recording_, std::nullopt)] {
+      for (const Task& task : all) push(Queue::compute, task.run, task.can_start);
+    };
   }
   void hand_over(std::span<const detail::Handover> handovers) override {
     push(Queue::compute, [this, kept = std::vector(handovers.begin(), handovers.end())] { cpu_->hand_over(kept); });
@@ -124,8 +160,13 @@ class LateDevice final : public detail::Device {
     std::uint64_t tasks = 0;
   };
 
+  struct Task {
+    std::function<void()> run;
+    std::function<bool()> can_start;  // Null for one that does not wait for the host.
+  };
+
   struct Tasks {
-    std::deque<std::function<void()>> waiting;
+    std::deque<Task> waiting;
     std::uint64_t done = 0;
   };
 
@@ -145,7 +186,7 @@ class LateDevice final : public detail::Device {
     }
     bool reached() override {
       const std::scoped_lock lock{device_.mutex_};
-      if (device_.random_() % 16 == 0) device_.run_to(point_);
+      if (device_.random_() % 16 == 0) device_.run_to(point_, true);
       return device_.tasks(point_.queue).done >= point_.tasks;
     }
 
@@ -157,17 +198,23 @@ class LateDevice final : public detail::Device {
   Tasks& tasks(Queue queue) { return queues_[static_cast<std::size_t>(queue)]; }
   Point end_of(Queue queue) { return {queue, tasks(queue).done + tasks(queue).waiting.size()}; }
 
-  void push(Queue queue, std::function<void()> task) {
+  bool runs_out() { return stall_odds_ > 0 && random_() % stall_odds_ == 0; }
+
+  void push(Queue queue, std::function<void()> run, std::function<bool()> can_start = {}) {
     const std::scoped_lock lock{mutex_};
-    tasks(queue).waiting.push_back(std::move(task));
+    if (recording_) return recording_->push_back({std::move(run), std::move(can_start)});
+    tasks(queue).waiting.push_back({std::move(run), std::move(can_start)});
     if (random_() % 8 != 0) return;
     const Queue chosen = random_() % 2 == 0 ? Queue::compute : Queue::copy;
-    run_to({chosen, tasks(chosen).done + random_() % (tasks(chosen).waiting.size() + 1)});
+    run_to({chosen, tasks(chosen).done + random_() % (tasks(chosen).waiting.size() + 1)}, true);
   }
 
-  void run_to(Point point) {
+  /// A host that blocks cannot answer, so unless it is `patient` the device's waits run out.
+  void run_to(Point point, bool patient = false) {
     for (Tasks& queue = tasks(point.queue); queue.done < point.tasks; ++queue.done) {
-      queue.waiting.front()();
+      const Task& task = queue.waiting.front();
+      if (patient && task.can_start && !task.can_start()) return;
+      task.run();
       queue.waiting.pop_front();
     }
   }
@@ -182,7 +229,6 @@ class LateDevice final : public detail::Device {
   void require_own_weights(const Operand& operand, const detail::Product& product) const {
     if (!operand.grouped()) return require_own(product.weights, 1);
     const auto [groups, count, tile_rows] = operand.grouping;
-    require_own(reinterpret_cast<const std::byte*>(groups), count * sizeof(detail::RowGroup));
     for (const detail::RowGroup& group : std::span{groups, count}) {
       require_own(group.weights[product.slice], 1);
       if (group.rows > 1 && group.first_row % detail::RowGroup::tile_alignment + group.rows > tile_rows)
@@ -195,6 +241,10 @@ class LateDevice final : public detail::Device {
   Pinning pinning_;
   int refused_pin_ = -1;
   int pins_ = 0;
+  int exchanges_ = 0;
+  int stalls_ = 0;
+  unsigned stall_odds_ = 0;
+  std::optional<std::vector<Task>> recording_;
   std::map<const std::byte*, std::size_t> regions_;
   std::uint64_t allocated_ = 0;
   std::mutex mutex_;

@@ -181,11 +181,19 @@ TEST_CASE("cuda: the MTP block drafts as on the CPU, and the tokens are those of
     Engine<> engine{file(name), options};
     for (const std::size_t length : {300, 1, 1})
       CHECK(relative_error(drafts_after(engine, some_tokens(length)), drafts_after(cpu, some_tokens(length))) < 0.05);
+    // Rounding can swap two experts or blocks that are nearly tied, which moves the logits by far more than rounding.
+    // So this model uses them all.
+    convert::Shape shape = convert::find_shape(name).shape;
+    shape.mtp = true;
+    shape.experts_used = shape.experts;
+    shape.indexer.budget = 512;
+    const auto smooth = model_file(std::string{convert::find_shape(name).type}, shape);
+    Engine<> drafting{smooth, options};
     options.speculation = {.mtp = false};
-    Engine<> plain{file(name), options};
+    Engine<> plain{smooth, options};
     for (unsigned seed = 0; seed < 4; ++seed) {
       const GenerateOptions making{.max_tokens = 20, .sampling = some_sampling(seed)};
-      near_ties(plain, some_tokens(20, seed), making.sampling, engine.generate(some_tokens(20, seed), making).tokens);
+      near_ties(plain, some_tokens(20, seed), making.sampling, drafting.generate(some_tokens(20, seed), making).tokens);
     }
   }
 }

@@ -39,10 +39,10 @@ class DeltaNetBlock final : public Block {
     tensors.kinds().recurrent = true;
   }
 
-  Scratch scratch(const DeviceInfo& device, const Capacity& /*capacity*/, std::uint32_t rows) const override {
+  Scratch scratch(const DeviceInfo& device, const Capacity& capacity, std::uint32_t rows) const override {
     const DeltaShape& shape = spec_.shape;
     const std::uint64_t records =
-        device.kernels == KernelFamily::cuda ? Recurrence::most_steps(rows) * shape.value_heads : 0;
+        device.kernels == KernelFamily::cuda ? Recurrence::most_steps(capacity.batch) * shape.value_heads : 0;
     return {device.operand_bytes(rows, std::max(width_, shape.value_width())), std::uint64_t{rows} * projected_width(),
             (std::uint64_t{rows} * shape.channels() + records * DeltaNet::record_floats) * sizeof(float)};
   }

@@ -45,6 +45,7 @@ struct Router {
   std::uint32_t layer = 0;
   Norm norm;
   Linear scores;
+  std::optional<Linear> shared_gate;
 };
 
 struct RopeTable {

@@ -29,14 +29,16 @@ class ExpertsBlock final : public Block {
         each_{spec.each},
         norm_{tensors.input_norm(spec.each.norm, spec.each.epsilon)} {
     const std::uint32_t width = shape_.width;
+    if (norm_.weight) tensors.for_cpu(*norm_.weight);
+    Router router{.norm = norm_};
     if (spec.shared_hidden > 0) {
       const FfnSpec ffn{.hidden = spec.shared_hidden,
                         .glu = each_.glu,
                         .matrices = {"ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"}};
       shared_.emplace(tensors, ffn, norm_);
-      shared_gate_ = tensors.router("ffn_gate_inp_shexp", 1, false);
+      router.shared_gate = tensors.router("ffn_gate_inp_shexp", 1, false);
     }
-    Router router{.norm = norm_, .scores = tensors.router("ffn_gate_inp", spec.experts, spec.biases)};
+    router.scores = tensors.router("ffn_gate_inp", spec.experts, spec.biases);
     if (spec.scales) {
       router.norm.weight = tensors.parameter("ffn_gate_inp", ".scale", {width});
       router.scores.scale = 1 / std::sqrt(static_cast<float>(width));
@@ -61,41 +63,48 @@ class ExpertsBlock final : public Block {
     Mixture& experts = pass.weights.experts();
     Matrices& matrices = pass.weights.matrices();
     const std::span<const Router> routers = pass.model.routers;
+    Pass inner = pass;
+    const MixtureSpec spec = arithmetic(pass, shared_ ? inner.hold(shape_.width + 1) : Activations{});
     const bool guess = pass.rows() == 1 && experts.prefetches() && pass.every_layer && bank_ + 1 < routers.size();
     const Activations logits = pass.results(guess ? 2 : pass.rows(), shape_.experts);
-    const Projection scores = pass.into(logits.of_rows(0, pass.rows()), routers[bank_].scores);
-    MixtureSpec arithmetic{.glu = each_.glu,
-                           .scale = each_.output_scale,
-                           .expert_scales = pass.vector(scales_),
-                           .out = pass.output,
-                           .store = pass.store};
-    if (shared_) {
-      Pass inner = pass;
-      arithmetic.shared = inner.hold(shape_.width + 1);
-      shared_->run(inner.writing(arithmetic.shared.columns(0, shape_.width)), nullptr);
-      matrices.multiply(pass.normed(norm_),
-                        std::array{pass.into(arithmetic.shared.columns(shape_.width, 1), shared_gate_), scores});
-    } else {
-      matrices.multiply(pass.normed(routers[bank_].norm), std::array{scores});
-    }
-    if (guess) {
-      // A layer changes the residual little, so the next router already gives nearly its final answer.
-      const Router& next = routers[bank_ + 1];
-      matrices.multiply(pass.normed(next.norm), std::array{pass.into(logits.of_rows(1, 1), next.scores)});
-    }
-    for (std::size_t slice = 0; slice < biases_.size(); ++slice) {
-      arithmetic.biases[slice] = pass.vector(biases_[slice]);
-      arithmetic.host_biases[slice] = pass.host_vector(biases_[slice]);
-    }
-    experts.add(bank_, pass.normed(norm_).recipe.normalization, logits, arithmetic);
+    const Routing routing = experts.routing(bank_, logits, spec);
+    const auto route = [&](const Router& router, std::uint32_t first_row, bool has_gate) {
+      Routing own = routing;
+      own.logits = logits.of_rows(first_row, pass.rows());
+      own.choices += std::size_t{first_row} * shape_.used;
+      std::array<Projection, 2> both{pass.into(own.logits, router.scores)};
+      if (has_gate) both[1] = pass.into(spec.shared.columns(shape_.width, 1), *router.shared_gate);
+      matrices.multiply_routed(pass.normed(router.norm), std::span{both}.first(has_gate ? 2 : 1), own);
+    };
+    // The router goes first, so that the host can fetch any misses during the shared expert.
+    route(routers[bank_], 0, shared_.has_value());
+    // A layer changes the residual little, so the next router already gives nearly its final answer.
+    if (guess) route(routers[bank_ + 1], 1, false);
+    if (shared_) shared_->run(inner.writing(spec.shared.columns(0, shape_.width)), nullptr);
+    experts.add(bank_, routing, spec);
   }
 
  private:
+  MixtureSpec arithmetic(const Pass& pass, const Activations& shared) const {
+    MixtureSpec spec{.input = pass.normed(norm_).recipe.normalization,
+                     .glu = each_.glu,
+                     .scale = each_.output_scale,
+                     .expert_scales = pass.vector(scales_),
+                     .host_norm = pass.host_vector(norm_.weight),
+                     .shared = shared,
+                     .out = pass.output,
+                     .store = pass.store};
+    for (std::size_t slice = 0; slice < biases_.size(); ++slice) {
+      spec.biases[slice] = pass.vector(biases_[slice]);
+      spec.host_biases[slice] = pass.host_vector(biases_[slice]);
+    }
+    return spec;
+  }
+
   ExpertShape shape_;
   FfnSpec each_;
   Norm norm_;
   std::optional<DenseFfnBlock> shared_;
-  Linear shared_gate_;
   std::optional<VectorId> scales_;
   std::array<std::optional<VectorId>, 3> biases_;
   std::uint32_t bank_ = 0;

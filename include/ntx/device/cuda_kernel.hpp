@@ -9,6 +9,10 @@
 struct CUstream_st;
 
 namespace ntx {
+namespace detail {
+struct Mixing;
+}  // namespace detail
+
 namespace detail::cuda {
 
 /// Where kernels are launched.
@@ -16,7 +20,8 @@ struct Stream {
   CUstream_st* handle = nullptr;
   int ordinal = 0;  ///< Of its GPU.
   unsigned multiprocessors = 0;
-  unsigned shared_bytes = 0;  ///< Of each.
+  unsigned shared_bytes = 0;    ///< Of each.
+  unsigned largest_window = 0;  ///< Of an access policy, in bytes.
   // The extras beyond sm_80.
   bool overlaps_launches = false;  ///< A kernel may start before the last one ends.
   bool hopper_products = false;
@@ -34,7 +39,16 @@ struct CudaKernel {
   /// For one row: gate.out = glu(gate's product, up's). May be null.
   void (*multiply_gated)(const detail::Operand& operand, const detail::Product& gate, const detail::Product& up,
                          const detail::Glu& glu, const detail::cuda::Stream& stream) = nullptr;
+  /// As Device::multiply_mixed(). May be null.
+  bool (*multiply_mixed)(const detail::Operand& operand, const detail::Product& down, const detail::Mixing& mixing,
+                         const detail::cuda::Stream& stream) = nullptr;
+  /// For one row: its own products and one of another format, if it has a single launch for the two. May be null.
+  bool (*multiply_beside)(const detail::Operand& operand, std::span<const detail::Product> products,
+                          const detail::Product& other, const detail::cuda::Stream& stream) = nullptr;
   unsigned widest_recipe = 0;  ///< It follows the recipe of an operand up to this wide.
+  detail::OperandForm form = detail::OperandForm::floats;
+
+  bool takes_integers() const { return form == detail::OperandForm::integers; }
 };
 
 /// A custom format instantiates this in one `.cu` file:

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <string>
 
 #include "ntx/device/operations.hpp"
@@ -14,6 +15,7 @@
 namespace ntx::detail {
 
 struct DeltaNet;
+struct ExpertExchange;
 struct RowOperation;
 
 /// Memory of a device, aligned to 256 bytes.
@@ -76,6 +78,8 @@ class Device {
   virtual DeviceMemory allocate(std::size_t bytes) = 0;
   /// `memory` is whole pages, none of them pinned yet.
   virtual Pin pin(std::span<const std::byte> memory, HostMemory kind) = 0;
+  /// Where its kernels find pinned memory. A Handover takes the host's addresses.
+  virtual std::byte* reach(std::byte* pinned) const { return pinned; }
   virtual std::unique_ptr<Event> make_event() = 0;
 
   /// `from` must stay unchanged until the queue has passed the copy.
@@ -107,10 +111,23 @@ class Device {
                               const Operand& /*out*/) {
     return false;
   }
+  /// As multiply() by one expert for each choice and then mix(), to the bit. A group without weights has its result in
+  /// place already. Returns false likewise.
+  virtual bool multiply_mixed(const Operand& /*operand*/, const Product& /*down*/, const Mixing& /*mixing*/) {
+    return false;
+  }
+  /// Multiplies a few normed rows by a router, and by a shared expert's gate if there is a second product, and routes
+  /// them. Returns false likewise.
+  virtual bool multiply_routed(const Normalization& /*input*/, std::span<const Product> /*products*/,
+                               const Routing& /*routing*/) {
+    return false;
+  }
   /// The count is at most Ranking::most_on_device.
   virtual void rank(const Ranking& ranking) = 0;
   virtual void route(const Routing& routing) = 0;
   virtual void mix(const Mixing& mixing) = 0;
+  /// Only for a device with memory of its own that reaches pinned memory.
+  virtual void exchange(const ExpertExchange& exchange) = 0;
 
   /// Returns a function with the effect of `work`, at less cost if the device can. `work` may do nothing but add the
   /// same operations to the compute queue at every call.
@@ -121,7 +138,8 @@ class Device {
 
   /// Follows the operand's recipe, and returns it without one.
   Operand fill(const Operand& operand) {
-    const Operand out{operand.storage, operand.rows, operand.width, {}, operand.grouping};
+    Operand out = operand;
+    out.recipe = {};
     if (operand.recipe.kind == Recipe::Kind::normalize) normalize(operand.recipe.normalization, out);
     if (operand.recipe.kind == Recipe::Kind::gate) apply_glu(operand.recipe.gating, out);
     return out;
@@ -135,6 +153,8 @@ class Device {
 /// A device that is done with each operation when it returns, and can work for another.
 class HostDevice : public Device {
  public:
+  void exchange(const ExpertExchange& /*exchange*/) final { throw std::logic_error{"the host misses no experts"}; }
+
   /// As multiply(), for an operand whose floats another device is about to write. The calling thread runs `arrive`,
   /// which returns once they are there, and then `meanwhile`, before it joins in.
   virtual void multiply_for_another(const Operand& operand, std::span<const Product> products,

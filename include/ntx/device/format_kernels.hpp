@@ -1,6 +1,7 @@
 // Binds a format to its kernels. Only the formats that are bound get linked in.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -17,6 +18,13 @@ struct FormatKernels {
   CpuKernel cpu{};
   CudaKernel cuda{};  ///< Null without CUDA, and for a format that is CPU-only.
 };
+
+/// For Operand::only_form.
+inline OperandForm common_form(std::span<const FormatKernels* const> formats) {
+  const OperandForm first = formats.front()->cuda.form;
+  const auto differs = [&](const FormatKernels* format) { return format->cuda.form != first; };
+  return std::ranges::any_of(formats, differs) ? OperandForm::floats : first;
+}
 
 template <quant::Format F>
 FormatKernels bind_format() {

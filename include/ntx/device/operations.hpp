@@ -93,14 +93,18 @@ struct alignas(16) RowGroup {
   }
 };
 
-/// Lets one launch serve many experts. Rows that are in no group get no results.
+/// Lets one launch serve many experts. Rows that are in no group get no results. On a device with memory of its own,
+/// neither do those of a group whose weights are null.
 struct Grouping {
   const RowGroup* groups = nullptr;  ///< Null if all rows go through the same matrices.
   std::uint32_t count = 0;
   /// 1, 16, 32, 64 or 128. Where DeviceInfo::tiles_groups, it chooses the kernels, and each group lies within a tile of
-  /// so many rows.
+  /// so many rows. With 1, the groups then have the operand's rows in order.
   std::uint32_t tile_rows = 0;
 };
+
+/// The form of a batch's operand that a GPU's kernels for a format read.
+enum class OperandForm : std::uint8_t { floats, integers, halves };
 
 /// The activations that weights are multiplied by, in whatever forms the device's kernels want. The storage starts
 /// with the values as floats, each row padded with zeros to a multiple of `group`; the rest is the device's own.
@@ -115,6 +119,8 @@ struct Operand {
   // On the host, an operand can be a part of another.
   std::uint32_t rows_before = 0;
   std::uint32_t rows_after = 0;
+  /// Set with the recipe, if all who will read it take that form. A GPU can then leave out the others.
+  OperandForm only_form = OperandForm::floats;
 
   NTX_HOST_DEVICE bool grouped() const { return grouping.groups != nullptr; }
   /// The rows that go through one matrix together.

@@ -23,13 +23,14 @@ class PinnedAddresses {
   }
 
   /// An address outside the ranges stays as it is.
-  float* for_device(float* address) const {
+  template <class T>
+  T* for_device(T* address) const {
     const auto* const byte = reinterpret_cast<const std::byte*>(address);
     const std::scoped_lock lock{mutex_};
     const auto after = ranges_.upper_bound(byte);
     if (after == ranges_.begin()) return address;
     const auto& [start, range] = *std::prev(after);
-    return std::less{}(byte, range.end) ? reinterpret_cast<float*>(range.on_device + (byte - start)) : address;
+    return std::less{}(byte, range.end) ? reinterpret_cast<T*>(range.on_device + (byte - start)) : address;
   }
 
  private:

@@ -1,6 +1,7 @@
 // Choosing a row's experts, and adding up what they give.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
@@ -16,11 +17,27 @@ struct Choice {
   float weight = 0;
 };
 
+/// Tells the host what was chosen, while the device goes on. An ExpertExchange follows.
+struct RoutingPost {
+  std::uint32_t* experts = nullptr;  ///< In pinned memory: each choice's expert plus 1. Null for no post.
+  Activations inputs;
+  float* input_copies = nullptr;     ///< If not null, pinned memory that gets the inputs first.
+  std::uint32_t* verdict = nullptr;  ///< The exchange's, whose `taken` is cleared.
+};
+
+/// The bits of the word by which all of a device's threads agree on an exchange.
+struct Verdict {
+  static constexpr std::uint32_t taken = 1;    ///< The host's orders came in time.
+  static constexpr std::uint32_t stalled = 2;  ///< The device waits no more, until the host clears this.
+};
+
 /// Takes each row's `used` highest logits, in a Ranking's order, and weights them by their softmax. That equals a
 /// softmax over all experts, cut and renormalised. The weights add up to `scale`.
 struct Routing {
   static constexpr std::uint32_t most_experts = 1024;
   static constexpr std::uint32_t most_used = 32;
+  /// A pass of up to so many rows is decoding, where each launch and each wait for the host counts.
+  static constexpr std::uint32_t few_rows = 8;
 
   Activations logits;
   std::uint32_t used = 0;
@@ -31,6 +48,8 @@ struct Routing {
   RowGroup* groups = nullptr;
   float scale = 1;
   const float* expert_scales = nullptr;  ///< If not null, each weight is then multiplied by its expert's.
+  RoutingPost post{};
+  std::uint32_t* counters = nullptr;  ///< For multiply_routed(): a zero for each row, which it leaves so.
 
   NTX_HOST_DEVICE Choice choice(std::uint32_t expert, float share) const {
     return {expert, expert_scales != nullptr ? share * scale * expert_scales[expert] : share * scale};
@@ -68,10 +87,15 @@ inline void route_on_host(const Routing& routing, std::uint32_t row) {
   rank_on_host({{logits.data + std::size_t{row} * logits.stride, 1, logits.width}, routing.used, best.data()});
   float total = 0;
   for (const ScoredToken& each : best) total += std::exp(each.logit - best.front().logit);
+  const RoutingPost& post = routing.post;
+  if (post.input_copies != nullptr)
+    std::copy_n(post.inputs.row(row), post.inputs.width, post.input_copies + std::size_t{row} * post.inputs.width);
+  if (post.experts != nullptr && row == 0) *post.verdict &= ~Verdict::taken;
   std::uint32_t index = row * routing.used;
   for (const auto& [logit, expert] : best) {
     routing.choices[index] = routing.choice(expert, std::exp(logit - best.front().logit) / total);
     if (routing.experts != nullptr) routing.groups[index] = routing.experts[expert].of_rows(index, 1);
+    if (post.experts != nullptr) post.experts[index] = expert + 1;
     ++index;
   }
 }

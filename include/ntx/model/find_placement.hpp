@@ -78,7 +78,9 @@ class PlacementSearch {
   Placement with(const AnyPolicy& policy) const {
     if (options_.batch > 0) return finish(start(options_.batch), policy);
     const Start usual = start(usual_batch);
-    for (std::uint32_t batch = largest_default_batch; batch > usual_batch; batch /= 2) {
+    // A dense model's arithmetic hides PCIe sooner, and none of its scratch is borrowed.
+    const std::uint32_t largest = model_.routers.empty() ? 4096 : 8192;
+    for (std::uint32_t batch = largest; batch > usual_batch; batch /= 2) {
       const Start larger = start(batch);
       if (!usual.room.gains_by(larger.room)) continue;
       try {
@@ -91,8 +93,6 @@ class PlacementSearch {
   }
 
  private:
-  static constexpr std::uint32_t largest_default_batch = 4096;
-
   /// The stages that need neither speeds nor the policy.
   struct Start {
     Placement outline;

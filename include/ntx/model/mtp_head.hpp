@@ -44,7 +44,7 @@ class MtpHead {
 
   /// `model` has only sent its rows. Fills `best` from the logits of the first `tokens` of the vocabulary.
   void draft(const Pass& model, const HiddenRows& hidden, std::uint32_t tokens, std::span<ScoredToken> best) {
-    weights_.start_pass(model.rows(), true);
+    weights_.start_pass(model.rows(), {.resident_only = true});
     const Pass pass = start(model, hidden, 0, model.rows());
     for (std::size_t index = 0; index < block_.layers.front().blocks.size(); ++index) run_block(pass, index);
     const Norm& norm = block_.output_norm;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "ntx/model/recordings.hpp"
 #include "ntx/model/state_capacity.hpp"
 #include "ntx/model/workspace.hpp"
 #include "ntx/plan/needs.hpp"
@@ -30,8 +31,10 @@ inline void list_weights(const Description& model, Needs& needs) {
   if (model.embedding != model.output.matrix) needs.table = tensor_of(model.embedding);
   for (std::uint32_t bank = 0; bank < model.routers.size(); ++bank) {
     const std::span<const Expert> experts = model.experts.of_layer(bank);
-    BankNeeds& own = needs.banks.emplace_back(BankNeeds{model.routers[bank].layer, model.routers[bank].scores.matrix,
-                                                        model.experts.shape.used, slot_size(experts)});
+    const Router& router = model.routers[bank];
+    BankNeeds& own = needs.banks.emplace_back(
+        BankNeeds{router.layer, {router.scores.matrix}, model.experts.shape.used, slot_size(experts)});
+    if (router.shared_gate) own.routers.push_back(router.shared_gate->matrix);
     for (const Expert& expert : experts) own.file_bytes.push_back(file_bytes(expert));
   }
   for (const Vector& vector : model.vectors) needs.vector_bytes += vector.weight ? vector.weight->tensor.bytes() : 0;
@@ -72,11 +75,15 @@ inline Needs needs_of(const Description& model, const Capacity& capacity, const 
   near.states = bytes_of_slots(model, capacity, capacity.sequences);
   near.checkpoints = workspace.state_bytes() - near.kv_cache - near.states;
   near.scratch += workspace.scratch_bytes;
+  for (const Stretch& idle : workspace.idle) needs.idle_scratch += idle.bytes;
   if (needs.gpu()) {
     // The workspace, the matrices, the rings and any experts are each rounded up to a granule.
     needs.vram.runtime = device.context_bytes + (needs.banks.empty() ? 3 : 4) * device.granule + page_bytes +
                          model.matrices.size() * needs.vram_padding;
   }
+  // An estimate. A dense model has graphs only if it is resident, and then seldom fills the budget.
+  constexpr std::uint64_t graph_bytes_a_layer = Recordings::most_shapes * kib(48);
+  if (device.kernels == KernelFamily::cuda) needs.vram.runtime += needs.banks.size() * graph_bytes_a_layer;
   needs.ram.runtime = program_bytes + overheads.ram + header_copies * overheads.header_bytes + cpu.host_bytes +
                       (needs.gpu() ? device.host_bytes : 0) + model.matrices.size() * needs.ram_padding +
                       bookkeeping_bytes_a_cell * KvCache::most_listed(capacity.context, capacity.batch) + chunk_lists +

@@ -30,7 +30,7 @@ struct Options {
   std::optional<std::uint64_t> vram;
   std::optional<std::uint64_t> ram;
   std::uint32_t context = 0;  ///< Tokens over all sequences. 0 takes 4,096, or the model's own limit if smaller.
-  /// The most rows in one pass; never more than the context. 0 takes 512, or up to 4,096 where a GPU streams weights.
+  /// The most rows in one pass; never more than the context. 0 takes 512, or up to 8,192 where a GPU streams weights.
   std::uint32_t batch = 0;
   unsigned threads = 0;  ///< For arithmetic on the CPU. 0 chooses from the physical cores and RAM's bandwidth.
   DeviceChoice device = DeviceChoice::automatic;

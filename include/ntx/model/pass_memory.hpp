@@ -82,13 +82,16 @@ class PassMemory {
             .most_visible = most_visible};
   }
   MixtureMemory for_experts(std::uint32_t batch) const {
+    IdleScratch idle{WorkspaceLayout::busy_rows};
+    for (const auto& [offset, bytes] : layout_.idle) idle.stretches.emplace_back(on_device<std::byte>(offset), bytes);
     return {layout_.experts,
             batch,
             on_device<std::byte>(layout_.expert_scratch),
             on_device<std::byte>(layout_.operand),
             on_device<float>(layout_.results),
             host_,
-            layout_.host_expert_scratch};
+            layout_.host_expert_scratch,
+            std::move(idle)};
   }
   /// On the host.
   std::span<float> logits() const { return {on_host<float>(layout_.logits), layout_.logit_floats}; }

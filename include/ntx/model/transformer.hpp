@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,6 +14,7 @@
 #include "ntx/model/model.hpp"
 #include "ntx/model/pass_inputs.hpp"
 #include "ntx/model/pass_outputs.hpp"
+#include "ntx/model/recordings.hpp"
 #include "ntx/model/state_copier.hpp"
 
 namespace ntx::detail {
@@ -130,7 +130,17 @@ class Transformer final : public Model {
   /// `project` multiplies the normed rows that want logits by the output matrix, and is told how many came before.
   template <class Project>
   void run(std::span<const Row> given, const PassOptions& options, const Project& project) {
-    if (given.empty()) return;
+    while (!given.empty()) {
+      try {
+        return attempt(given, options, project);
+      } catch (const Stalled&) {
+        continue;  // For a while, the host leads the passes, and the device waits for nobody.
+      }
+    }
+  }
+
+  template <class Project>
+  void attempt(std::span<const Row> given, const PassOptions& options, const Project& project) {
     hidden_.forget();
     run_admitted(given, options.branches, [&] {
       // Tokens are replayed as they were computed, so a draft's pass cannot take them along.
@@ -147,6 +157,7 @@ class Transformer final : public Model {
           weights_.matrices().skip(model_.output.matrix);
         }
         device_.finish(Queue::compute);
+        weights_.end_pass();
       }
     });
   }
@@ -172,11 +183,13 @@ class Transformer final : public Model {
 
   /// All but the output matrix.
   Pass run_pass(std::span<const PassRow> rows, const PassOptions& options) {
-    weights_.start_pass(static_cast<std::uint32_t>(rows.size()), options.selection.drafts);
+    const PassTerms terms{options.selection.drafts, options.selection.layers.empty(), static_cast<bool>(options.tap)};
+    weights_.start_pass(static_cast<std::uint32_t>(rows.size()), terms);
     if (keeps_hidden()) hidden_.link_pass(rows, cache_.schedule(), links());
     Pass pass = send(rows, false);
-    pass.every_layer = options.selection.layers.empty();
-    pass.rows() == 1 && pass.every_layer && !options.tap ? run_one_row(pass) : run_layers(pass, options);
+    pass.every_layer = terms.every_layer;
+    const bool is_decoding = pass.rows() <= Routing::few_rows && terms.every_layer && !terms.pauses;
+    is_decoding ? run_few_rows(pass) : run_layers(pass, options);
     return pass;
   }
 
@@ -202,13 +215,13 @@ class Transformer final : public Model {
             memory_.on_device<HiddenLink>(layout.links), memory_.on_device<float>(layout.hidden)};
   }
 
-  void run_one_row(Pass pass) {
+  void run_few_rows(Pass pass) {
     // Under every plan, since the bound decides how attention is split, and so its rounding.
     pass.most_visible = std::bit_ceil(std::max(pass.most_visible, least_recorded_length));
-    if (!weights_.need_no_host()) return run_layers(pass);
-    std::function<void()>& recording = recordings_[pass.most_visible];
-    if (!recording) recording = device_.record([this, pass] { run_layers(pass); });
-    recording();
+    std::function<void()>* const replay = weights_.can_record() ? recordings_.find(pass) : nullptr;
+    if (replay == nullptr) return run_layers(pass);
+    if (!*replay) *replay = weights_.record(device_, [this, pass] { run_layers(pass); });
+    (*replay)();
   }
 
   void embed(const Pass& pass) {
@@ -281,7 +294,7 @@ class Transformer final : public Model {
   std::unique_ptr<MtpHead> mtp_;
   StateCopier copier_;
   RankedLogits ranked_;
-  std::map<std::uint32_t, std::function<void()>> recordings_;
+  Recordings recordings_;
   Weights weights_;
 };
 

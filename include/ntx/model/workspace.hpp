@@ -53,10 +53,18 @@ inline Scratch most_scratch(const Description& model, const DeviceInfo& device, 
   return most;
 }
 
+struct Stretch {
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+};
+
 /// Offsets into one allocation on the device, and one on the host.
 struct WorkspaceLayout {
   /// States pass to the host and back in slices of up to this size, which holds the largest heads of one transfer.
   static constexpr std::uint64_t transfer_bytes = SequenceTransfer::most_cells * 512 * sizeof(Half);
+
+  /// The scratch for so many rows is never lent to the expert cache.
+  static constexpr std::uint64_t busy_rows = 512;
 
   WorkspaceLayout(const Description& model, const DeviceInfo& info, const DeviceInfo& cpu, const Capacity& capacity)
       : experts{model.experts.shape, capacity.batch, capacity.shared_rows} {
@@ -67,6 +75,7 @@ struct WorkspaceLayout {
     const std::uint64_t ranking = shape.vocabulary + 2 * Ranking::most_on_device +
                                   Ranking::scratch_size(shape.vocabulary, Ranking::most_on_device) + segment_alignment;
     result_floats = std::max(most.result_floats, capacity.ranked_rows * ranking);
+    const std::uint64_t residual_row = std::uint64_t{model.streams} * shape.width * sizeof(float);
 
     Carver device{segment_alignment};
     for (const Layer& layer : model.layers) {
@@ -74,15 +83,27 @@ struct WorkspaceLayout {
       for (const auto& block : layer.blocks) own.push_back(device.take(block->state_bytes(capacity)));
     }
     inputs = device.take(input_bytes);
-    residual = device.take(std::uint64_t{capacity.batch} * model.streams * shape.width * sizeof(float));
+    residual = device.take(capacity.batch * residual_row);
     operand = device.take(most.operand_bytes);
     results = device.take(result_floats * sizeof(float));
     block_scratch = device.take(most.scratch_bytes);
     held = device.take(most.held_floats * sizeof(float));
     // No pass is under way during a transfer, so it has the memory that passes fill afresh.
     transfer = inputs;
-    device.take(left_after(transfer + transfer_bytes + SequenceTransfer::most_cells * sizeof(CellId), device.end()));
+    device.take(left_after(transfer_end(), device.end()));
     expert_scratch = device.take(experts.device_bytes);
+    if (info.own_memory && !model.routers.empty() && capacity.batch > busy_rows) {
+      const Scratch busy = most_scratch(model, info, capacity, busy_rows);
+      const std::uint64_t logit_room = std::max(capacity.logit_rows, capacity.ranked_rows) * ranking;
+      result_floats = std::min(result_floats, std::max(busy.result_floats, logit_room));
+      note_idle(residual + busy_rows * residual_row, operand);
+      note_idle(operand + busy.operand_bytes, results);
+      note_idle(results + result_floats * sizeof(float), block_scratch);
+      note_idle(block_scratch + busy.scratch_bytes, held);
+      note_idle(held + busy.held_floats * sizeof(float), expert_scratch);
+      note_idle(expert_scratch + experts.results + busy_rows * model.experts.shape.used * shape.width * sizeof(float),
+                device.end());
+    }
     const std::uint64_t link_bytes = capacity.hidden_rows > 0 ? capacity.batch * sizeof(HiddenLink) : 0;
     links = device.take(link_bytes);
     hidden = device.take(std::uint64_t{HiddenStates::entries(capacity)} * model.streams * shape.width * sizeof(float));
@@ -124,7 +145,7 @@ struct WorkspaceLayout {
 
   std::vector<std::vector<std::uint64_t>> states;  ///< [layer][block]
   std::uint64_t inputs, residual, operand, block_scratch, held, expert_scratch, scratch_bytes;
-  std::uint64_t results, result_floats;  ///< Each block's in turn, and then a slice of the logits.
+  std::uint64_t results, result_floats;  ///< Each block's in turn, and then a slice of the logits of up to so many.
   std::vector<std::uint64_t> vectors;
   std::uint64_t mean_changes, device_bytes;
 
@@ -135,6 +156,17 @@ struct WorkspaceLayout {
   std::uint64_t hidden, links, host_links;
   CpuPartner::Sizes partner;
   ExpertScratch experts;
+  std::vector<Stretch> idle;  ///< What a pass of up to `busy_rows` leaves alone.
+
+ private:
+  std::uint64_t transfer_end() const {
+    return transfer + transfer_bytes + SequenceTransfer::most_cells * sizeof(CellId);
+  }
+
+  void note_idle(std::uint64_t start, std::uint64_t end) {
+    start = round_up(std::max(start, transfer_end()), segment_alignment);
+    if (start < end) idle.push_back({start, end - start});
+  }
 };
 
 }  // namespace ntx::detail

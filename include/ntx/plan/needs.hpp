@@ -29,8 +29,8 @@ struct SlotSize {
 /// The experts that one router chooses from.
 struct BankNeeds {
   std::uint32_t layer = 0;
-  std::uint32_t router = 0;  ///< An index into the matrices.
-  std::uint32_t used = 0;    ///< By a token.
+  std::vector<std::uint32_t> routers;  ///< Indices into the matrices: its own, and any shared expert's gate.
+  std::uint32_t used = 0;              ///< By a token.
   SlotSize slot;
   std::vector<std::uint64_t> file_bytes;  ///< Of each expert.
 };
@@ -46,7 +46,8 @@ struct Needs {
   std::optional<tier::Tensor> table;  ///< An embedding table that is not tied. It follows the matrices.
   std::uint64_t vector_bytes = 0;     ///< Norms and biases, at their size in the file.
 
-  std::uint64_t least_ring = 0;  ///< For the matrices.
+  std::uint64_t idle_scratch = 0;  ///< What the expert cache can borrow of `vram`, between long passes.
+  std::uint64_t least_ring = 0;    ///< For the matrices.
   // What a range can take beyond its bytes: alignment, or the pages that enclose it in a mapping. The memory above has
   // that for one range of each matrix.
   std::uint64_t vram_padding = 0;

@@ -28,7 +28,8 @@ struct Room {
   MemoryUse vram;  ///< All but the group, its rings and the table.
   MemoryUse ram;
   OtherMatrices others;
-  std::uint64_t kept_ram = 0;  ///< Stays unplanned, unless that alone would put weights on disk.
+  std::uint64_t kept_ram = 0;      ///< Stays unplanned, unless that alone would put weights on disk.
+  std::uint64_t idle_scratch = 0;  ///< As in Needs.
 
   Budgets spare() const { return {spare_of(vram), spare_of(ram)}; }
   tier::Budget budget(bool expects_disk = false) const {
@@ -40,13 +41,15 @@ struct Room {
 
   /// A larger batch takes a prompt across PCIe less often, but its scratch displaces weights. It is worth that while
   /// the weights beyond VRAM, and with them the time for a token, grow by no more than a twentieth. Those on disk may
-  /// grow by an eighth, since a pass that reads them takes seconds.
+  /// grow by an eighth, since a pass that reads them takes seconds. Scratch that the expert cache borrows displaces
+  /// nothing in decoding, but half of it counts against the room, or a long pass would have no slots to look ahead in.
   bool gains_by(const Room& larger_batch) const {
     const auto leaves_most = [](std::uint64_t before, std::uint64_t after) { return after > before / 4 * 3; };
     return nearest == tier::Tier::vram && beyond_vram() > 0 && !larger_batch.others.stream() &&
-           larger_batch.beyond_vram() <= beyond_vram() + beyond_vram() / 20 &&
+           left_after(larger_batch.beyond_vram(), larger_batch.idle_scratch) <= beyond_vram() + beyond_vram() / 20 &&
            larger_batch.beyond_ram() <= beyond_ram() + beyond_ram() / 8 &&
-           leaves_most(spare().vram, larger_batch.spare().vram) && leaves_most(spare().ram, larger_batch.spare().ram);
+           leaves_most(spare().vram, larger_batch.spare().vram + larger_batch.idle_scratch / 2) &&
+           leaves_most(spare().ram, larger_batch.spare().ram);
   }
 
  private:
@@ -61,13 +64,12 @@ inline OtherMatrices resident_matrices(const Needs& needs) {
 }
 
 /// Every token reads all of a mixture's matrices and few of its experts, so the matrices fill each tier first. Routers
-/// stay resident, since prefetching applies them out of turn.
+/// stay resident, since they are applied out of turn.
 inline OtherMatrices place_matrices(const Needs& needs, const WeightGroup& experts) {
   OtherMatrices resident = resident_matrices(needs);
   WeightGroup group{needs.matrices, needs.least_ring};
   std::vector<std::uint32_t> kept;
-  kept.reserve(needs.banks.size() + 1);
-  for (const BankNeeds& bank : needs.banks) kept.push_back(bank.router);
+  for (const BankNeeds& bank : needs.banks) kept.insert(kept.end(), bank.routers.begin(), bank.routers.end());
   if (needs.keeps_output) kept.push_back(static_cast<std::uint32_t>(needs.matrices.size() - 1));
   for (const std::uint32_t matrix : kept) group.tensors[matrix].rows = 0;
   const std::uint64_t near = spare_of(needs.gpu() ? needs.vram : needs.ram);
@@ -117,6 +119,7 @@ inline Room room_for_matrices(const Needs& needs) {
 
 inline Room room_for(const Needs& needs) {
   Room room = needs.banks.empty() ? room_for_matrices(needs) : room_for_experts(needs);
+  room.idle_scratch = needs.idle_scratch;
   room.kept_ram = std::min(needs.wanted_ram, room.spare().ram / 32);
   return room;
 }

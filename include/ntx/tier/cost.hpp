@@ -65,7 +65,8 @@ class PassCost {
   static constexpr double layer_seconds = 25e-6;    // A layer's small kernels, and the gaps between its launches.
   static constexpr double handoff_seconds = 30e-6;  // From the GPU to the CPU and back.
 
-  static constexpr double routing_seconds = 25e-6;  // What a mixture adds to a layer.
+  static constexpr double routing_seconds = 10e-6;  // What a mixture adds to a layer.
+  static constexpr double exchange_seconds = 6e-6;  // What misses add besides their bytes, if the GPU need not stop.
 
   /// The part of the planned weights that a pass uses, and the rows that go through each of those.
   struct Reach {
@@ -96,7 +97,8 @@ class PassCost {
       const double between = layers_ * layer_seconds + (cpu_bytes > 0 ? handoffs_ * handoff_seconds : 0);
       return side_by_side(gpu, between, cpu_bytes, link_bytes, rows_each);
     }
-    const double layer = layer_seconds + routing_seconds + (bytes_.vram < bytes_.total() ? handoff_seconds : 0);
+    const double misses = bytes_.disk > 0 ? handoff_seconds : bytes_.ram > 0 ? exchange_seconds : 0;
+    const double layer = layer_seconds + routing_seconds + misses;
     return in_turn({gpu + (layers_ + 1) * layer, "VRAM"}, side_by_side(0, 0, cpu_bytes, link_bytes, rows_each));
   }
 

@@ -7,7 +7,8 @@
 
 namespace ntx {
 
-/// All zeros unless the model is a mixture. A pass counts an expert once, however many of its rows use it.
+/// All zeros unless the model is a mixture. A pass counts an expert once, however many of its rows use it, except that
+/// a few rows of a model that is all in VRAM each count their own.
 struct ExpertTraffic {
   tier::Bytes found;
   std::uint64_t on_cpu = 0;        ///< What the CPU multiplied at a GPU's side, of the bytes that VRAM missed.

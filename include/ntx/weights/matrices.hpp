@@ -70,7 +70,9 @@ class Matrices {
     const MatrixId first = projections.front().matrix;
     const auto product = [&](const Segment& part) { return product_of(projections[part.matrix - first], part); };
     const auto cpu_parts = of_matrices(split_.cpu_parts, first, Count);
-    const Operand operand = offer(input, cpu_parts);
+    std::array<const FormatKernels*, Count> formats{};
+    std::ranges::transform(matrices_.subspan(first, Count), formats.begin(), &Weight::format);
+    const Operand operand = offer(input, cpu_parts, common_form(formats));
 
     // Resident rows go first and together: they need not wait, and can share a launch.
     std::array<Product, Count> products;
@@ -101,6 +103,19 @@ class Matrices {
       const Product product = product_of(projection, segment.part(0, std::min(segment.rows, rows - segment.first_row)));
       device_.multiply(operand, {&product, 1});
     }
+  }
+
+  /// Projects through a router, and a shared expert's gate if there is a second projection, and routes the rows. Both
+  /// matrices are resident.
+  void multiply_routed(const Operand& input, std::span<const Projection> projections, const Routing& routing) {
+    std::array<Product, 2> room;
+    const std::span products = std::span{room}.first(projections.size());
+    std::ranges::transform(projections, products.begin(),
+                           [&](const Projection& one) { return product_of(one, store_.segments(one.matrix).front()); });
+    if (input.rows <= Routing::few_rows && device_.multiply_routed(input.recipe.normalization, products, routing))
+      return;
+    device_.multiply(device_.prepare(input), products);
+    device_.route(routing);
   }
 
   /// Projects through two consecutive matrices. Returns the GLU of the results, as an operand in the input's
@@ -171,8 +186,11 @@ class Matrices {
   }
 
   /// Makes an operand ready for the device's products, and sends it to the CPU if that has a part.
-  Operand offer(const Operand& input, std::span<const Segment> cpu_parts) {
-    if (cpu_parts.empty()) return device_.prepare(input);
+  Operand offer(Operand input, std::span<const Segment> cpu_parts, OperandForm form = OperandForm::floats) {
+    if (cpu_parts.empty()) {
+      if (input.recipe.kind != Recipe::Kind::none) input.only_form = form;
+      return device_.prepare(input);
+    }
     const Operand filled = device_.fill(input);
     partner_->request(filled);
     return filled;

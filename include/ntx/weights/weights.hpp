@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
@@ -20,6 +21,12 @@ struct WeightSources {
   AnyCacheRule cache_rule = AnyCacheRule::of(tier::RecentAndFrequent{});
   LoadReport report;
   bool only_loads = false;  ///< Nothing streams, so the backend can serve another's passes.
+};
+
+struct PassTerms {
+  bool resident_only = false;  ///< It leaves the stream where it is.
+  bool every_layer = true;
+  bool pauses = false;  ///< The host looks at the rows between layers.
 };
 
 /// Matrices stream in a cycle, ahead of their use, and experts on demand. Each has a part of the rings to itself.
@@ -76,18 +83,34 @@ class Weights {
   std::span<const Segment> segments() const { return matrix_store_->segments(); }
   ExpertTraffic expert_traffic() const { return mixture_ ? mixture_->traffic() : ExpertTraffic{}; }
 
-  /// A pass that is `resident_only` leaves the stream where it is.
-  void start_pass(std::uint32_t rows, bool resident_only) {
-    if (mixture_) mixture_->start_pass(rows, placement_.cpu_share(rows));
-    if (!resident_only) matrices_->start(placement_.cpu_share(rows));
+  void start_pass(std::uint32_t rows, const PassTerms& terms) {
+    const double cpu_share = placement_.cpu_share(rows);
+    if (!terms.resident_only) matrices_->start(cpu_share);
+    if (mixture_)
+      mixture_->start_pass({rows, cpu_share, terms.every_layer, matrices_->all_resident() && !terms.pauses});
+  }
+  /// Follows a pass that the device has finished. Throws Stalled if it is to be run again.
+  void end_pass() {
+    if (mixture_) mixture_->end_pass();
   }
   /// Must follow a pass that failed.
   void abandon_pass() {
     if (mixture_) mixture_->abandon_pass();
     matrices_->reset();
   }
-  /// Whether a pass of one row is only the device's own work on its own memory, which it can record.
-  bool need_no_host() const { return matrices_->all_resident() && (!mixture_ || mixture_->routes_on_device()); }
+  /// Whether the pass under way gives the device the same work as every other of its shape.
+  bool can_record() const { return matrices_->all_resident() && (!mixture_ || mixture_->is_led_by_device()); }
+  /// As Device::record(), for a whole pass.
+  std::function<void()> record(Device& device, std::function<void()> work) {
+    if (!mixture_) return device.record(std::move(work));
+    const auto stop = [](Mixture* mixture) { mixture->set_recording(false); };
+    const std::unique_ptr<Mixture, decltype(stop)> recording{mixture_.get()};
+    recording->set_recording(true);
+    return [replay = device.record(std::move(work)), &mixture = *mixture_] {
+      replay();
+      mixture.serve_recorded_pass();
+    };
+  }
 
  private:
   /// Aligned to a page, for a backend that reads into them.

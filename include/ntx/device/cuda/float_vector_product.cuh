@@ -16,6 +16,7 @@ __global__ void __launch_bounds__(float_vector_threads)
     float_vector_product(const __grid_constant__ ProductList list, const __grid_constant__ Operand operand) {
   await_turn();
   const Tile<F> tile = find_tile<F>(list, blockIdx.x, operand, blockIdx.y);
+  if (tile.weights == nullptr) return;
   float sums[float_vector_rows] = {};
 #pragma unroll 2
   for (unsigned column = threadIdx.x * pack_values; column < operand.width;

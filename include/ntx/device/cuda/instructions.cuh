@@ -12,9 +12,32 @@ inline __device__ unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
+/// `from` is global memory that the kernel does not change.
+inline __device__ float load_if(bool wanted, const float* from, float otherwise) {
+  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.f32 %0, [%1];}"
+      : "+f"(otherwise)
+      : "l"(from), "r"(unsigned{wanted}));
+  return otherwise;
+}
+
+/// `to` is global memory that the kernel does not read.
+inline __device__ void store_or_add(bool stores, bool adds, float* to, float value) {
+  asm volatile(
+      "{.reg .pred p, q; setp.ne.u32 p, %2, 0; setp.ne.u32 q, %3, 0; @p st.global.f32 [%0], %1; "
+      "@q red.global.add.f32 [%0], %1;}" ::"l"(to),
+      "f"(value), "r"(unsigned{stores}), "r"(unsigned{adds}));
+}
+
 /// Starts a copy of 16 aligned bytes into shared memory.
-inline __device__ void copy_async(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+inline __device__ void copy_async(unsigned to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+inline __device__ void copy_async(void* to, const void* from) { copy_async(shared_address(to), from); }
+
+/// As the next, for the start of a long run: the L2 cache fetches 256 bytes.
+inline __device__ void copy_async_ahead(void* to, const void* from, unsigned count) {
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(count)
+               : "memory");
 }
 
 /// Reads only the first `count` bytes, and fills up with zeros.

@@ -7,11 +7,14 @@
 #include "ntx/device/cuda/float_batch_product.cuh"
 #include "ntx/device/cuda/float_narrow_product.cuh"
 #include "ntx/device/cuda/float_vector_product.cuh"
+#include "ntx/device/cuda/half_product.cuh"
 #include "ntx/device/cuda/hopper/product.cuh"
+#include "ntx/device/cuda/mixed_product.cuh"
 #include "ntx/device/cuda/narrow_product.cuh"
 #include "ntx/device/cuda/vector_product.cuh"
 #include "ntx/device/cuda/wide_product.cuh"
 #include "ntx/device/cuda_kernel.hpp"
+#include "ntx/device/format_kernels.hpp"
 
 namespace ntx {
 namespace detail::cuda {
@@ -38,6 +41,26 @@ struct NarrowKernels {
     load_kernel<narrow_product<Tall>>();
   }
 };
+
+/// Launches in which one of `Others` joins F.
+template <Unpacked F, Unpacked... Others>
+struct PairKernels {
+  static bool multiply([[maybe_unused]] const Operand& operand, [[maybe_unused]] std::span<const Product> products,
+                       [[maybe_unused]] const Product& other, [[maybe_unused]] const Stream& stream) {
+    return ((other.format->layout.id == Others::id &&
+             (multiply_vectors<F, Others>(operand, products, other, stream), true)) ||
+            ...);
+  }
+  static void load() { (load_kernel<vector_products<F, Others>>(), ...); }
+};
+
+/// Q4_K_M and Q5_K_M give V a finer format than Q and K.
+template <Unpacked F>
+struct Pairs : PairKernels<F> {};
+template <>
+struct Pairs<quant::Q4_K> : PairKernels<quant::Q4_K, quant::Q5_K, quant::Q6_K> {};
+template <>
+struct Pairs<quant::Q5_K> : PairKernels<quant::Q5_K, quant::Q6_K> {};
 
 /// The kernels differ in their order of summation, so only the operand's shape may choose between them. Their tilings
 /// do not, and follow the size of the work.
@@ -72,6 +95,8 @@ struct IntegerKernels {
   static void load() {
     load_kernel<decode_rows<F>>();
     load_kernel<vector_product<F>>();
+    load_kernel<mixed_product<F>>();
+    Pairs<F>::load();
     NarrowKernels<F, 1>::load();
     NarrowKernels<F, 2>::load();
     NarrowKernels<F, 4>::load();
@@ -104,6 +129,19 @@ struct FloatKernels {
   }
 };
 
+/// F16 and BF16.
+template <HalfFormat F>
+struct HalfKernels {
+  static void multiply(const Operand& operand, std::span<const Product> products, const Stream& stream) {
+    (suits_halves(operand) ? multiply_halves<HalfTiling<F>> : FloatKernels<F>::multiply)(operand, products, stream);
+  }
+
+  static void load() {
+    FloatKernels<F>::load();
+    load_kernel<half_product<HalfTiling<F>>>();
+  }
+};
+
 template <class Kernels>
 void multiply_in_lists(const Operand& operand, std::span<const Product> products, const Stream& stream) {
   for (std::size_t first = 0; first < products.size(); first += ProductList::capacity) {
@@ -118,8 +156,19 @@ template <quant::Format F>
 CudaKernel cuda_kernel() {
   if constexpr (detail::cuda::Unpacked<F>) {
     using Kernels = detail::cuda::IntegerKernels<F>;
-    return {detail::cuda::multiply_in_lists<Kernels>, detail::cuda::decode<F>, Kernels::load, Kernels::multiply_gated,
-            detail::cuda::widest_vector};
+    return {detail::cuda::multiply_in_lists<Kernels>,
+            detail::cuda::decode<F>,
+            Kernels::load,
+            Kernels::multiply_gated,
+            detail::cuda::multiply_mixed<F>,
+            detail::cuda::Pairs<F>::multiply,
+            detail::cuda::widest_vector,
+            detail::OperandForm::integers};
+  } else if constexpr (detail::cuda::HalfFormat<F>) {
+    using Kernels = detail::cuda::HalfKernels<F>;
+    CudaKernel kernel{detail::cuda::multiply_in_lists<Kernels>, detail::cuda::decode<F>, Kernels::load};
+    kernel.form = detail::OperandForm::halves;
+    return kernel;
   } else {
     using Kernels = detail::cuda::FloatKernels<F>;
     return {detail::cuda::multiply_in_lists<Kernels>, detail::cuda::decode<F>, Kernels::load};

@@ -3,6 +3,8 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -80,19 +82,29 @@ struct Grid {
   dim3 blocks;
   unsigned threads;
   std::size_t shared_bytes = 0;
+  /// The L2 cache drops these bytes first, and so keeps what the next layer or token needs again.
+  std::span<const std::byte> read_once{};
 };
 
 template <auto Kernel, class... Arguments>
 void launch(const Stream& stream, const Grid& grid, const Arguments&... arguments) {
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      .gridDim = grid.blocks,
-      .blockDim = grid.threads,
-      .dynamicSmemBytes = grid.shared_bytes,
-      .stream = stream.handle,
-      .attrs = &early,
-      .numAttrs = load_kernel<Kernel>(stream.ordinal) && stream.overlaps_launches ? 1U : 0U};
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (load_kernel<Kernel>(stream.ordinal) && stream.overlaps_launches) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (const std::size_t bytes = std::min<std::size_t>(grid.read_once.size(), stream.largest_window); bytes > 0) {
+    attributes[count].id = cudaLaunchAttributeAccessPolicyWindow;
+    attributes[count++].val.accessPolicyWindow = {const_cast<std::byte*>(grid.read_once.data()), bytes, 1,
+                                                  cudaAccessPropertyStreaming, cudaAccessPropertyStreaming};
+  }
+  const cudaLaunchConfig_t config{.gridDim = grid.blocks,
+                                  .blockDim = grid.threads,
+                                  .dynamicSmemBytes = grid.shared_bytes,
+                                  .stream = stream.handle,
+                                  .attrs = attributes.data(),
+                                  .numAttrs = count};
   check(cudaLaunchKernelEx(&config, Kernel, arguments...), "launch a kernel");
 }
 

@@ -20,7 +20,13 @@ inline constexpr unsigned most_narrow_rows = 64;
 
 /// Whether it has half panels in place of panels.
 inline bool has_halves(const Operand& operand, const Stream& stream) {
-  return stream.hopper_products && operand.rows_a_matrix() > most_narrow_rows;
+  return (stream.hopper_products || operand.only_form == OperandForm::halves) &&
+         operand.rows_a_matrix() > most_narrow_rows;
+}
+
+/// Whether a format that takes halves does so for this operand. Its rows of weights are copied 16 bytes at a time.
+inline bool suits_halves(const Operand& operand) {
+  return operand.rows_a_matrix() > most_narrow_rows && operand.width % 8 == 0;
 }
 
 /// A step is 128 columns, and has a panel for each eight rows.
@@ -101,7 +107,8 @@ inline __device__ int add_levels(int sum, unsigned levels) { return __dp4a(stati
 
 /// Stores four values of a row. A whole warp calls it with one step's columns; those past the width must be zero.
 inline __device__ void store_operand(const Operand& operand, unsigned row, unsigned column, const float4& values) {
-  if (column < operand.padded_width()) *reinterpret_cast<float4*>(operand.values(row) + column) = values;
+  if (column < operand.padded_width() && !(operand.only_form == OperandForm::integers && has_panels(operand)))
+    *reinterpret_cast<float4*>(operand.values(row) + column) = values;
   const Panels all{operand};
   const unsigned step = column / Panel::columns;
   if (!has_panels(operand) || step >= all.steps) return;

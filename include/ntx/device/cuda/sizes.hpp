@@ -27,8 +27,8 @@ struct alignas(16) PanelSums {
   std::uint32_t sums[32];  ///< [row, group]
 };
 
-/// The same eight rows and columns as halves, for Hopper's products. Each 16 columns are two 8 x 8 matrices, which
-/// take pairs of columns in turn: that is where a lane's four levels of a word land.
+/// The same eight rows and columns as halves, for F16 and BF16 weights and Hopper's products. Each 16 columns are two 8
+/// x 8 matrices, which take pairs of columns in turn: that is where a lane's four levels of a word land.
 struct alignas(128) HalfPanel {
   std::uint32_t numbers[16][8][4];  ///< [matrix][row][pair of columns]
 };

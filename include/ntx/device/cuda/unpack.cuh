@@ -87,7 +87,21 @@ struct Unpacker<quant::Q5_0> : NibbleUnpacker<quant::Q5_0::Block> {};
 template <>
 struct Unpacker<quant::Q5_1> : NibbleUnpacker<quant::Q5_1::Block> {};
 template <>
-struct Unpacker<quant::Q4_K> : KUnpacker<quant::Q4_K::Block> {};
+struct Unpacker<quant::Q4_K> : KUnpacker<quant::Q4_K::Block> {
+  static __device__ void arrange(Words<4> (& /*activations*/)[2]) {}
+  /// High nibbles stay where they are, and their sum is shifted instead.
+  static __device__ int dot(SharedBytes block, GroupIndex group, const Words<4> (&activations)[2], int /*sum*/) {
+    int total = 0;
+#pragma unroll
+    for (unsigned half = 0; half < 2; ++half) {
+      const Words<4> both =
+          (block + offsetof(quant::Q4_K::Block, nibbles) + 16 * group.lead + 16 * half).words<4, alignment>(0);
+      for (unsigned i = 0; i < 4; ++i)
+        total = add_unsigned_dot(total, both.word[i] & 0x0f0f0f0fU << 4 * group.twin, activations[half].word[i]);
+    }
+    return total >> 4 * group.twin;
+  }
+};
 template <>
 struct Unpacker<quant::Q5_K> : KUnpacker<quant::Q5_K::Block> {};
 

@@ -84,6 +84,12 @@ inline __device__ int add_dot(int sum, unsigned left, unsigned right) {
   return __dp4a(static_cast<int>(left), static_cast<int>(right), sum);
 }
 
+/// Likewise, but those on the left have no sign.
+inline __device__ int add_unsigned_dot(int sum, unsigned left, unsigned right) {
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));
+  return sum;
+}
+
 /// Levels that count from the middle of their range are moved to the top of their bytes, where flipping these bits
 /// makes them signed. The scale makes up for the move.
 inline constexpr unsigned sign_bits = 0x80808080U;

@@ -13,73 +13,127 @@ inline constexpr unsigned lane_columns = 2 * Operand::group;
 static_assert(vector_threads * lane_columns == widest_vector);
 
 /// In shared memory, on the way from the threads that quantise to those that multiply.
-struct QuantizedRow {
-  static __host__ __device__ unsigned bytes(unsigned width) {
-    return blocks_for(width + width / Operand::group * unsigned{sizeof(float)}, 16) * 16;
-  }
+class QuantizedRow {
+ public:
+  static unsigned bytes(unsigned width) { return levels_bytes(width) + blocks_for(width / Operand::group, 4) * 16; }
 
   __device__ QuantizedRow(std::byte* memory, unsigned width)
-      : levels{reinterpret_cast<unsigned*>(memory)}, scales{reinterpret_cast<float*>(memory + width)} {}
+      : levels_{reinterpret_cast<unsigned*>(memory)}, scales_{reinterpret_cast<float*>(memory + levels_bytes(width))} {}
 
-  unsigned* levels;
-  float* scales;
+  /// Lanes read pieces of 16 bytes that lie 64 apart, which would be in the same banks. This moves each within its 64.
+  static __device__ unsigned place_of(unsigned word) { return word ^ (word / 32 % 4 * 4); }
+
+  __device__ unsigned* levels() const { return levels_; }
+  __device__ Words<4> half(unsigned index) const {
+    return *reinterpret_cast<const Words<4>*>(levels_ + place_of(4 * index));
+  }
+  __device__ float* scales() const { return scales_; }
+
+ private:
+  static __host__ __device__ unsigned levels_bytes(unsigned width) { return blocks_for(width, 64) * 64; }
+
+  unsigned* levels_;
+  float* scales_;
 };
 
-/// Leaves out a norm's division by the root mean square, and returns this thread's part of the sum of squares. Calls
-/// `meanwhile` once the first loads are under way.
-template <Recipe::Kind Kind, class Meanwhile>
-__device__ float quantize_row(const float* first, const float* second, const Glu& glu, unsigned width,
-                              const QuantizedRow& to, const Meanwhile& meanwhile) {
-  constexpr unsigned in_flight = Kind == Recipe::Kind::none ? 8 : 4;
-  float4 firsts[in_flight] = {};
-  float4 seconds[in_flight] = {};
-  const auto load = [&](unsigned start) {
+/// An operand's recipe, with all that the host can work out done.
+struct VectorInput {
+  explicit VectorInput(const Operand& operand) : width{operand.width}, glu{operand.recipe.gating.glu} {
+    const auto& [recipe, norm, gating] = operand.recipe;
+    if (recipe == Recipe::Kind::gate) {
+      set(recipe, gating.gate, gating.up);
+    } else if (recipe == Recipe::Kind::normalize) {
+      set(operand.recipe.divides() ? recipe : Recipe::Kind::none, norm.in, {const_cast<float*>(norm.weight)});
+      source_rows = norm.source_rows;
+      epsilon = norm.epsilon;
+    } else {
+      set(recipe, operand.floats(), {});
+    }
+  }
+
+  const float* factors[2]{};  ///< The values and a norm's weights, or gate and up.
+  unsigned strides[2]{};
+  const std::uint32_t* source_rows = nullptr;
+  unsigned width;
+  Recipe::Kind kind = Recipe::Kind::none;
+  float epsilon = 0;
+  Glu glu;
+
+ private:
+  void set(Recipe::Kind own, const Activations& first, const Activations& second) {
+    kind = own;
+    factors[0] = first.data;
+    factors[1] = second.data;
+    strides[0] = first.stride;
+    strides[1] = second.stride;
+  }
+};
+
+/// A thread's part of a row, on its way into a QuantizedRow. Its first loads start at once.
+class RowQuantizer {
+ public:
+  __device__ RowQuantizer(const VectorInput& input, unsigned row)
+      : input_{input}, left_{static_cast<int>(input.width / 4 - threadIdx.x)} {
+    if (input.source_rows != nullptr) row = input.source_rows[row];
+#pragma unroll
+    for (unsigned i = 0; i < 2; ++i)
+      from_[i] = reinterpret_cast<const float4*>(input.factors[i] + std::size_t{row} * input.strides[i]) + threadIdx.x;
+    input.kind == Recipe::Kind::none ? load<1>() : load<2>();
+  }
+
+  /// Leaves out a norm's division by the root mean square, and returns this thread's part of the sum of squares.
+  __device__ float finish(const QuantizedRow& to) {
+    if (input_.kind == Recipe::Kind::none) return finish<Recipe::Kind::none>(to);
+    if (input_.kind == Recipe::Kind::gate) return finish<Recipe::Kind::gate>(to);
+    return finish<Recipe::Kind::normalize>(to);
+  }
+
+  template <Recipe::Kind Kind>
+  __device__ float finish(const QuantizedRow& to) {
+    constexpr unsigned factors = Kind == Recipe::Kind::none ? 1 : 2;
+    float squares = 0;
+    const auto value = [&](float a, float b) {
+      if (Kind == Recipe::Kind::normalize) squares = fmaf(a, a, squares);
+      return Kind == Recipe::Kind::normalize ? a * b : Kind == Recipe::Kind::gate ? gated(input_.glu, a, b) : a;
+    };
+    unsigned* levels = to.levels() + QuantizedRow::place_of(threadIdx.x);
+    float* scales = to.scales() + threadIdx.x / 8;
+    // Of the warp, which ends as one.
+    for (int left = static_cast<int>(input_.width / 4 - warp_index() * warp_size);; load<factors>()) {
+#pragma unroll
+      for (unsigned i = 0; i < in_flight; i += factors) {
+        if (left <= 0) return squares;
+        const float4 a = loaded_[i];
+        const float4 b = loaded_[i + factors - 1];
+        const auto [own, scale] = quantize({value(a.x, b.x), value(a.y, b.y), value(a.z, b.z), value(a.w, b.w)});
+        if (left_ > 0) *levels = own;
+        if (left_ > 0 && threadIdx.x % 8 == 0) *scales = scale;
+        levels += vector_threads;
+        scales += vector_threads / 8;
+        left -= int{vector_threads};
+        left_ -= int{vector_threads};
+      }
+      for (const float4*& from : from_) from += in_flight / factors * vector_threads;
+    }
+  }
+
+ private:
+  static constexpr unsigned in_flight = 8;
+
+  template <unsigned Factors>
+  __device__ void load() {
 #pragma unroll
     for (unsigned i = 0; i < in_flight; ++i) {
-      const unsigned index = start + i * vector_threads + lane_index();
-      firsts[i] = index < width / 4 ? __ldcg(reinterpret_cast<const float4*>(first) + index) : float4{};
-      if (Kind != Recipe::Kind::none && index < width / 4)
-        seconds[i] = __ldcg(reinterpret_cast<const float4*>(second) + index);
+      const unsigned skip = i / Factors * vector_threads;
+      loaded_[i] = static_cast<int>(skip) < left_ ? __ldcg(from_[i % Factors] + skip) : float4{};
     }
-  };
-  float squares = 0;
-  const auto value = [&](float a, float b) {
-    if (Kind == Recipe::Kind::normalize) squares = fmaf(a, a, squares);
-    return Kind == Recipe::Kind::normalize ? a * b : Kind == Recipe::Kind::gate ? gated(glu, a, b) : a;
-  };
-
-  unsigned start = warp_index() * warp_size;
-  load(start);
-  meanwhile();
-  while (true) {
-#pragma unroll
-    for (unsigned i = 0; i < in_flight; ++i, start += vector_threads) {
-      if (start >= width / 4) return squares;
-      const float4 a = firsts[i];
-      const float4 b = seconds[i];
-      const auto [levels, scale] = quantize({value(a.x, b.x), value(a.y, b.y), value(a.z, b.z), value(a.w, b.w)});
-      const unsigned index = start + lane_index();
-      if (index < width / 4) to.levels[index] = levels;
-      if (index < width / 4 && index % 8 == 0) to.scales[index / 8] = scale;
-    }
-    load(start);
   }
-}
 
-template <class Meanwhile>
-__device__ float follow_recipe(const Operand& operand, std::size_t row, const QuantizedRow& to,
-                               const Meanwhile& meanwhile) {
-  const auto& [kind, norm, gating] = operand.recipe;
-  if (operand.recipe.divides())
-    return quantize_row<Recipe::Kind::normalize>(norm.source(row), norm.weight, gating.glu, operand.width, to,
-                                                 meanwhile);
-  if (kind == Recipe::Kind::gate)
-    return quantize_row<Recipe::Kind::gate>(gating.gate.data + row * gating.gate.stride,
-                                            gating.up.data + row * gating.up.stride, gating.glu, operand.width, to,
-                                            meanwhile);
-  const float* const values = kind == Recipe::Kind::normalize ? norm.source(row) : operand.values(row);
-  return quantize_row<Recipe::Kind::none>(values, nullptr, gating.glu, operand.width, to, meanwhile);
-}
+  const VectorInput& input_;
+  int left_;  // Fours, from this thread's next on.
+  const float4* from_[2];
+  float4 loaded_[in_flight];
+};
 
 /// Keeps a value in a register, where the compiler would work it out again in every turn of a loop.
 inline __device__ unsigned held(unsigned value) {
@@ -90,8 +144,10 @@ inline __device__ unsigned held(unsigned value) {
 template <Unpacked F>
 class LaneActivations {
  public:
-  /// `pair` counts the row's pairs of groups. `row_offset` leads from a strip's start to that of the lane's row.
-  __device__ LaneActivations(const QuantizedRow& row, unsigned width, unsigned pair, unsigned row_offset) {
+  /// It has `groups` of `row` from `first_group` on, and `pair` counts their pairs. `row_offset` leads from a strip's
+  /// start to that of the lane's row of weights.
+  __device__ LaneActivations(const QuantizedRow& row, unsigned first_group, unsigned groups, unsigned pair,
+                             unsigned row_offset) {
     constexpr unsigned distance = Group<F>::distance;
     const unsigned lead = pair / distance * 2 * distance + pair % distance;
     block_offset_ = held(row_offset + lead / Group<F>::per_block * unsigned{sizeof(typename F::Block)});
@@ -99,17 +155,17 @@ class LaneActivations {
 #pragma unroll
     for (unsigned twin = 0; twin < 2; ++twin) {
       const unsigned index = lead + twin * distance;
-      inside_[twin] = index < width / Operand::group;
-      const unsigned readable = inside_[twin] ? index : 0;
+      inside_[twin] = index < groups;
+      const unsigned readable = first_group + (inside_[twin] ? index : 0);
 #pragma unroll
       for (unsigned half = 0; half < 2; ++half) {
-        levels_[twin][half] = reinterpret_cast<const Words<4>*>(row.levels)[2 * readable + half];
+        levels_[twin][half] = row.half(2 * readable + half);
         int sum = 0;
         for (const unsigned word : levels_[twin][half].word) sum = add_levels(sum, word);
         half_sums_[twin][half] = sum;
       }
       if constexpr (HasGroupDot<F>) Unpacker<F>::arrange(levels_[twin]);
-      scales_[twin] = row.scales[readable];
+      scales_[twin] = row.scales()[readable];
       sums_[twin] = static_cast<float>(half_sums_[twin][0] + half_sums_[twin][1]);
     }
   }

@@ -64,7 +64,9 @@ struct Convolution {
     const Inputs all = inputs(own, step);
     float* const to = out.row(recurrence.steps[step].row);
     const auto [first, end] = ColumnRange{part, in.width};
-    team.for_each(first, end, [&](std::uint32_t i) { to[i] = result(all, i) + (store == Store::add ? to[i] : 0); });
+    team.fill(to + first, end - first, [&, first = first](std::uint32_t i) {
+      return result(all, first + i) + (store == Store::add ? to[first + i] : 0);
+    });
   }
 };
 

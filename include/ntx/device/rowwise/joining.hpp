@@ -27,14 +27,14 @@ struct Joining {
       const float* const other = second.row(row);
       const float own_factor = rms_factor(team, own, width, epsilon);
       const float other_factor = rms_factor(team, other, width, epsilon);
-      team.for_each(0, width, [&](std::uint32_t i) {
-        own[i] = own[i] * own_factor * first_weight[i] + other[i] * other_factor * second_weight[i];
+      team.fill(own, width, [&](std::uint32_t i) {
+        return own[i] * own_factor * first_weight[i] + other[i] * other_factor * second_weight[i];
       });
     }
     const float factor = rms_factor(team, own, width, epsilon);
     const float overall = scale != nullptr ? *scale : 1;
     float* const out = residual.row(row);
-    team.for_each(0, width, [&](std::uint32_t i) { out[i] = (out[i] + own[i] * factor * weight[i]) * overall; });
+    team.fill(out, width, [&](std::uint32_t i) { return (out[i] + own[i] * factor * weight[i]) * overall; });
   }
 };
 

@@ -23,7 +23,7 @@ struct StreamNorm {
     const float* const in = residual.row(row) + first;
     float* const to = out.row(row) + first;
     const float factor = rms_factor(team, in, width, epsilon);
-    team.for_each(0, width, [&](std::uint32_t i) { to[i] = in[i] * factor * weight[first + i]; });
+    team.fill(to, width, [&](std::uint32_t i) { return in[i] * factor * weight[first + i]; });
   }
 };
 
@@ -42,8 +42,15 @@ struct StreamMean {
     const auto [first, end] = ColumnRange{part, out.width};
     team.for_each(first, end, [&](std::uint32_t i) {
       float sum = 0;
-      for (std::uint32_t at = i; at < normed.width; at += out.width)
-        sum += normed.row(row)[at] * sigmoid(gates.row(row)[at]);
+      // The usual four streams are loaded at once.
+      for (std::uint32_t start = i; start < normed.width; start += 4 * out.width) {
+        float values[4], logits[4];
+        for (std::uint32_t n = 0, at = start; n < 4; ++n, at += out.width) {
+          values[n] = at < normed.width ? normed.row(row)[at] : 0;
+          logits[n] = at < normed.width ? gates.row(row)[at] : 0;
+        }
+        for (std::uint32_t n = 0; n < 4; ++n) sum += values[n] * sigmoid(logits[n]);
+      }
       out.row(row)[i] = sum * share;
     });
   }
@@ -62,7 +69,7 @@ struct StreamInjection {
   NTX_HOST_DEVICE void run(Team& team, std::uint32_t row, std::uint32_t stream) const {
     const float weight = 2 * sigmoid(logits.row(row)[stream]);
     float* const out = residual.row(row) + stream * branch.width;
-    team.for_each(0, branch.width, [&](std::uint32_t i) { out[i] += weight * branch.row(row)[i]; });
+    team.fill(out, branch.width, [&](std::uint32_t i) { return out[i] + weight * branch.row(row)[i]; });
   }
 };
 

@@ -4,7 +4,8 @@
 // has
 //
 //   for_each(first, end, f)   calls f(i) for each i, on any member
-//   sum(count, f)             the sum of f(i), for every member. An i goes to the same member as in for_each(0, ...)
+//   fill(to, count, f)        sets each to[i] to f(i), which of `to` reads only that. Several loads can be in flight
+//   sum(count, f)             the sum of f(i), for every member. An i goes to the same member as in the two above
 //   count_bytes(count, f)     how often f(i) gives each value below 256, for every member, until the next call
 //   before(number)            the sum of the numbers that the members of lower rank() give
 //   sync()                    shows every member what the others have written

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -16,21 +17,47 @@ class ExpertCache {
   /// Whether the pass would make a copy anyway.
   enum class Copy { needed, extra };
 
-  /// What must be copied from a newcomer's slot in VRAM to RAM first, if anything.
   struct Promotion {
-    std::optional<ExpertId> written_back;
+    std::optional<ExpertId> loser;  ///< Who had the slot.
+    bool writes_back = false;       ///< It must be copied from there to RAM first.
   };
 
   ExpertCache(const ExpertSet& experts, std::span<const ExpertSlots> slots, AnyCacheRule rule)
-      : rule_{std::move(rule)},
+      : experts_{experts},
+        rule_{std::move(rule)},
         entries_(slots.size()),
         vram_{experts, entries_, &ExpertSlots::vram},
         ram_{experts, entries_, &ExpertSlots::ram} {
+    offers_.reserve(slots.size());
     for (ExpertId id = 0; id < slots.size(); ++id) {
       const auto [vram, ram] = entries_[id].slots = slots[id];
       uses_ram_ |= ram != nullptr;
       uses_disk_ |= vram == nullptr && ram == nullptr;
     }
+  }
+
+  /// Adds slots of VRAM, in the sizes of all layers alike. `stretches` are in the order of their addresses.
+  void borrow(std::span<const std::span<std::byte>> stretches) {
+    borrowed_ = {stretches.front().data(), stretches.back().data() + stretches.back().size()};
+    std::uint32_t layer = 0;
+    for (std::span<std::byte> rest : stretches) {
+      for (std::uint64_t size = 0; (size = slot_size(experts_.of_layer(layer)).vram) <= rest.size();
+           layer = (layer + 1) % experts_.shape.layers) {
+        vram_.add_slot(layer, rest.data());
+        rest = rest.subspan(size);
+      }
+    }
+  }
+  bool has_borrowed() const { return !borrowed_.empty(); }
+  /// Their holders fall back to RAM, or to the disk if the plan has that tier.
+  void give_back() {
+    vram_.drop_free_slots([&](const std::byte* slot) { return is_borrowed(slot); });
+    for (ExpertId id = 0; id < entries_.size(); ++id) {
+      if (!is_borrowed(slots(id).vram)) continue;
+      entries_[id].slots.vram = nullptr;
+      notice(id);
+    }
+    borrowed_ = {};
   }
 
   /// A long prompt says much about what comes next, but should not drown out the tokens that follow it.
@@ -39,6 +66,13 @@ class ExpertCache {
     now_ += std::min(rows, most_tokens);
     use_of_a_row_ = static_cast<double>(std::min(rows, most_tokens)) / rows;
     batch_ = rows > 1;
+  }
+  /// For a host that waits for the next turn, which will be this layer's. The present turn has made its last change.
+  void prepare_turn(std::uint32_t layer) {
+    vram_.prepare(turn_ + 1);
+    for (const CacheEntry& entry :
+         std::span{entries_}.subspan(std::size_t{layer} * experts_.shape.experts, experts_.shape.experts))
+      __builtin_prefetch(&entry);
   }
   void start_turn() { ++turn_; }
   void use(ExpertId id, std::uint32_t rows) {
@@ -53,14 +87,14 @@ class ExpertCache {
   std::optional<Promotion> promote(ExpertId id, Copy copy) {
     const auto offer = vram_.offer(id, turn_, batch_);
     if (!offer) return std::nullopt;
-    Promotion promotion;
+    Promotion promotion{offer->holder};
     if (const std::optional<ExpertId> loser = offer->holder) {
       // Beside a read from disk, one more copy is nothing.
       const bool homeless = slots(*loser).ram == nullptr;
       const bool extra = copy == Copy::extra || (homeless && slots(id).ram != nullptr);
       if (!(worth(id) > worth(*loser)) || (extra && !rule_.pays_to_move(worth(id), worth(*loser), now_)))
         return std::nullopt;
-      if (homeless && admit(*loser)) promotion.written_back = loser;
+      promotion.writes_back = homeless && admit(*loser);
       if (slots(*loser).ram == nullptr && !uses_disk_) return std::nullopt;
       hold(*loser, turn_);
     }
@@ -72,7 +106,8 @@ class ExpertCache {
   bool admit(ExpertId id) {
     const auto offer = ram_.offer(id, turn_, batch_);
     if (!offer) return false;
-    if (offer->holder && slots(*offer->holder).vram == nullptr && !(uses_disk_ && worth(id) > worth(*offer->holder)))
+    if (offer->holder && !entries_[*offer->holder].is_safe_in_vram() &&
+        !(uses_disk_ && worth(id) > worth(*offer->holder)))
       return false;
     hand(ram_, *offer, id, turn_);
     return true;
@@ -85,6 +120,15 @@ class ExpertCache {
     if (offer) hand(ram_, *offer, id, turn_ + 1);
     return offer.has_value();
   }
+  /// Gives slots in VRAM to some experts of the next layer, whatever their worth, and holds them through the next turn.
+  /// Returns how many of them got one.
+  std::size_t reserve_ahead(std::span<const ExpertId> wanted) {
+    if (wanted.empty()) return 0;
+    vram_.offer_ahead(experts_.layer_of(wanted.front()), wanted.size(), turn_, offers_);
+    for (std::size_t i = 0; i < offers_.size(); ++i) hand(vram_, offers_[i], wanted[i], turn_ + 1);
+    return offers_.size();
+  }
+  bool uses_disk() const { return uses_disk_; }
   bool can_reserve() const { return uses_disk_ && uses_ram_; }
   /// By the last turn. Ask before use().
   bool was_reserved(ExpertId id) const { return entries_[id].turn == turn_; }
@@ -106,14 +150,22 @@ class ExpertCache {
   }
   void hand(CacheLevel& level, const CacheLevel::Offer& offer, ExpertId id, std::uint64_t turn) {
     level.hand(offer, id, turn);
+    entries_[id].borrowed = is_borrowed(slots(id).vram);
     if (offer.holder) notice(*offer.holder);
     hold(id, turn);
   }
 
+  bool is_borrowed(const std::byte* slot) const {
+    return !std::less{}(slot, borrowed_.data()) && std::less{}(slot, borrowed_.data() + borrowed_.size());
+  }
+
+  const ExpertSet& experts_;
   AnyCacheRule rule_;
   std::vector<CacheEntry> entries_;
   CacheLevel vram_;
   CacheLevel ram_;
+  std::span<const std::byte> borrowed_;  // All borrowed slots lie within it, and no others.
+  std::vector<CacheLevel::Offer> offers_;
   bool uses_disk_ = false;  // If the plan left nothing on disk, no expert is ever dropped there.
   bool uses_ram_ = false;
   double now_ = 0;

@@ -1,6 +1,7 @@
 // The slots of one memory, and which of them is given up next.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <limits>
@@ -18,6 +19,10 @@ struct CacheEntry {
   ExpertSlots slots;
   double worth = 0;
   std::uint64_t turn = 0;  ///< The last that holds it in place.
+  bool borrowed = false;   ///< Its slot in VRAM, if it has one, is scratch that a long pass will take back.
+
+  /// Whether it could do without a slot in RAM.
+  bool is_safe_in_vram() const { return slots.vram != nullptr && !borrowed; }
 };
 
 class CacheLevel {
@@ -68,6 +73,41 @@ class CacheLevel {
     given_in_[id] = turn;
   }
 
+  /// Up to `count` slots of VRAM for a layer that a long batch is about to reach: free ones, and then those whose
+  /// holders RAM has too. The layers that the batch has done with give theirs first.
+  void offer_ahead(std::uint32_t layer, std::size_t count, std::uint64_t turn, std::vector<Offer>& offers) const {
+    const std::vector<std::byte*>* const free_slots = layers_[layer].free_slots;
+    offers.clear();
+    for (auto slot = free_slots->rbegin(); slot != free_slots->rend() && offers.size() < count; ++slot)
+      offers.push_back({*slot, std::nullopt});
+    const std::size_t free = offers.size();
+    for (std::uint32_t other = 0; other < layers_.size(); ++other) {
+      if (other == layer || layers_[other].free_slots != free_slots) continue;
+      for (ExpertId id = other * per_layer_; id < (other + 1) * per_layer_; ++id) {
+        const auto& [slots, worth, held_until, borrowed] = entries_[id];
+        if (slots.vram != nullptr && slots.ram != nullptr && held_until < turn) offers.push_back({slots.vram, id});
+      }
+    }
+    const auto price = [&](const Offer& offer) {
+      return Price{*offer.holder / per_layer_ > layer, entries_[*offer.holder].worth, *offer.holder};
+    };
+    count = std::min(count, offers.size());
+    const std::span held = std::span{offers}.subspan(free);
+    std::ranges::partial_sort(held, held.begin() + (count - free), {}, price);
+    offers.resize(count);
+  }
+
+  /// Does ahead of `turn` what offer() would find to do then.
+  void prepare(std::uint64_t turn) {
+    for (std::uint32_t layer = 0; layer < layers_.size(); ++layer) cheapest_of(layer, turn);
+  }
+
+  void add_slot(std::uint32_t layer, std::byte* slot) { layers_[layer].free_slots->push_back(slot); }
+  template <class Condition>
+  void drop_free_slots(const Condition& condition) {
+    for (auto& [size, slots] : free_slots_) std::erase_if(slots, condition);
+  }
+
   void free_those_given_since(std::uint64_t turn) {
     for (ExpertId id = 0; id < entries_.size(); ++id) {
       std::byte*& slot = entries_[id].slots.*own_;
@@ -106,7 +146,7 @@ class CacheLevel {
         layer.known_until = turn;
         continue;
       }
-      const bool spare = own_ == &ExpertSlots::ram && entry.slots.vram != nullptr;
+      const bool spare = own_ == &ExpertSlots::ram && entry.is_safe_in_vram();
       const Price price{!spare, spare ? -entry.worth : entry.worth, id};
       if (!layer.cheapest || price < *layer.cheapest) layer.cheapest = price;
     }

@@ -86,7 +86,7 @@ class Delivery {
     if (wave.device_after > 0) events_.used[wave.device_after - 1].hold(Queue::copy);
     for (std::size_t job = wave.first_job; wave.way != Way::in_place && job < wave.first_job + wave.jobs; ++job) {
       if (const std::optional<ExpertId> loser = jobs_[job].written_back)
-        write_back(*loser, cache_.slots(jobs_[job].id).vram);
+        write_back_expert(device_, experts_[*loser], {cache_.slots(jobs_[job].id).vram, cache_.slots(*loser).ram});
       send(job);
     }
     if (is_copied(wave)) events_.arrived[sent_].record(Queue::copy);
@@ -102,12 +102,6 @@ class Delivery {
         device_.upload(Queue::copy, job.on_device[i], {job.on_host[i], experts_[job.id][i].extent.bytes});
       if (job.way == Way::read) start_reads();
     }
-  }
-
-  void write_back(ExpertId id, std::byte* slot) {
-    const SliceAddresses from = slices_in_vram(experts_[id], slot);
-    const SliceAddresses to = slices_in_ram(experts_[id], cache_.slots(id).ram);
-    for (std::size_t i = 0; i < to.size(); ++i) device_.copy_back(to[i], {from[i], experts_[id][i].extent.bytes});
   }
 
   std::span<const Wave> waves_;

@@ -4,12 +4,28 @@
 #include <array>
 
 #include "ntx/device/device.hpp"
+#include "ntx/device/format_kernels.hpp"
 #include "ntx/weights/experts/expert_set.hpp"
 
 namespace ntx::detail {
 
 /// For gate, up and down: null, or a row for each expert of the layer.
 using ExpertBiases = std::array<const float*, 3>;
+
+/// The arithmetic of a layer of experts, besides its weights.
+struct MixtureSpec {
+  Normalization input;
+  Glu glu;
+  float scale = 1;  ///< What the chosen experts' weights add up to.
+  const float* expert_scales = nullptr;
+  ExpertBiases biases{};
+  // Copies, for the CPU's share.
+  ExpertBiases host_biases{};
+  const float* host_norm = nullptr;
+  Activations shared{};  ///< As in a Mixing.
+  Activations out;
+  Store store = Store::add;
+};
 
 /// Each operand comes with its recipe. The rows are gathered: a row for each choice.
 struct ExpertStep {
@@ -27,7 +43,26 @@ struct ExpertStep {
         hidden{operand, results.rows, shape.hidden, Recipe::of(Gating{expansion[0].out, expansion[1].out, glu}),
                grouping},
         contraction{
-            .format = typical[down_slice].format, .bias = biases[down_slice], .out = results, .slice = down_slice} {}
+            .format = typical[down_slice].format, .bias = biases[down_slice], .out = results, .slice = down_slice},
+        glu_{glu} {
+    input.only_form = common_form(std::array{typical[0].format, typical[1].format});
+    hidden.only_form = contraction.format->cuda.form;
+  }
+
+  /// As expand(), in one launch with the GLU if the device can. `hidden` then has no recipe. Only the groups of `only`
+  /// are multiplied.
+  void expand_lone(Device& device, const RowGroup* only) {
+    Operand own = input;
+    own.grouping.groups = only;
+    const Operand gated{hidden.storage, hidden.rows, hidden.width, {}, hidden.grouping};
+    if (device.multiply_gated(own, expansion[0], expansion[1], glu_, gated)) {
+      hidden = gated;
+    } else {
+      device.multiply(device.prepare(own), expansion);
+    }
+  }
+  /// What expand_lone() has left, with a row for each choice.
+  Activations expanded() const { return hidden.recipe.kind == Recipe::Kind::none ? hidden.floats() : gate_up; }
 
   void expand(Device& device) const { device.multiply(device.prepare(input), expansion); }
   void contract(Device& device) const { device.multiply(device.prepare(hidden), {&contraction, 1}); }
@@ -37,6 +72,9 @@ struct ExpertStep {
   std::array<Product, 2> expansion;
   Operand hidden;
   Product contraction;
+
+ private:
+  Glu glu_;
 };
 
 }  // namespace ntx::detail

@@ -27,6 +27,7 @@ struct ExpertJob {
   std::uint32_t rows = 0;
   Way way = Way::in_place;
   std::optional<ExpertId> written_back;  ///< Must first be copied from this one's slot in VRAM to its own in RAM.
+  std::optional<ExpertId> loser;         ///< Had that slot.
 };
 
 class JobList {
@@ -63,12 +64,13 @@ class JobList {
     for (std::uint32_t expert = 0; expert < counts_.size(); ++expert) {
       if (counts_[expert] == 0) continue;
       const ExpertId id = layer * experts_.shape.experts + expert;
-      const bool read_early = cache.was_reserved(id);
+      const bool came_early = cache.was_reserved(id);
       cache.use(id, counts_[expert]);
       const auto [vram, ram] = cache.slots(id);
       const tier::Tier tier = vram != nullptr ? tier::Tier::vram : ram != nullptr ? tier::Tier::ram : tier::Tier::disk;
-      traffic.found[read_early ? tier::Tier::disk : tier] += file_bytes(experts_[id]);
-      if (read_early) traffic.read_in_vain -= file_bytes(experts_[id]);
+      const tier::Tier below = tier == tier::Tier::vram ? tier::Tier::ram : tier::Tier::disk;
+      traffic.found[came_early ? below : tier] += file_bytes(experts_[id]);
+      if (came_early && below == tier::Tier::disk) traffic.read_in_vain -= file_bytes(experts_[id]);
       jobs_.push_back({id, counts_[expert],
                        tier == nearest_          ? Way::in_place
                        : tier == tier::Tier::ram ? Way::copied
@@ -80,8 +82,10 @@ class JobList {
 
   static bool promote(ExpertJob& job, ExpertCache::Copy copy, ExpertCache& cache) {
     const auto promotion = cache.promote(job.id, copy);
-    if (promotion) job.written_back = promotion->written_back;
-    return promotion.has_value();
+    if (!promotion) return false;
+    job.loser = promotion->loser;
+    if (promotion->writes_back) job.written_back = job.loser;
+    return true;
   }
 
   void place_misses_in_ram(std::span<ExpertJob> misses, double cpu_share, ExpertCache& cache) {
@@ -125,6 +129,14 @@ class JobList {
   tier::Tier nearest_;
   std::vector<std::uint32_t> counts_;
   std::vector<ExpertJob> jobs_;
+};
+
+/// A Mixture's, which it shares with its helpers.
+struct ExpertBooks {
+  const ExpertSet& experts;
+  ExpertCache& cache;
+  JobList& jobs;
+  ExpertTraffic& traffic;
 };
 
 }  // namespace ntx::detail

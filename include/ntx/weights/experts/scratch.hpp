@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "ntx/device/exchange.hpp"
 #include "ntx/device/routing.hpp"
 #include "ntx/weights/experts/expert_set.hpp"
 
@@ -12,6 +13,12 @@ namespace ntx::detail {
 /// The most rows that go through one launch. Any expert's fit.
 inline std::uint32_t most_wave_rows(const ExpertShape& shape, std::uint32_t batch) {
   return std::min(batch * shape.used, std::max(2 * batch, 256U));
+}
+
+/// Up to so many rows, they share too few experts to gain from tiles, and each choice is a product by itself.
+inline std::uint32_t most_lone_rows(const ExpertShape& shape) {
+  const std::uint32_t choices = std::min(shape.experts / 4, ExpertExchange::most_choices);
+  return std::clamp(choices / shape.used, 1U, Routing::few_rows);
 }
 
 /// What the host tells the device of a layer, packed for one copy. A choice is one row's use of one expert, and has a
@@ -30,6 +37,20 @@ struct TableLayout {
   std::uint64_t places, source_rows, groups, bytes;
 };
 
+/// One layer's part of the pinned memory that exchanges go through. What each side writes has its own cache lines.
+struct MailboxLayout {
+  MailboxLayout() = default;
+  explicit MailboxLayout(std::uint64_t choices) {
+    Carver carver{128};
+    post = carver.take(choices * sizeof(std::uint32_t));
+    computed = carver.take(sizeof(std::uint32_t));
+    orders = carver.take(choices * sizeof(ExpertOrder));
+    bytes = carver.end();
+  }
+
+  std::uint64_t post = 0, computed = 0, orders = 0, bytes = 0;
+};
+
 /// Offsets into three stretches of memory.
 struct ExpertScratch {
   ExpertScratch() = default;
@@ -37,27 +58,39 @@ struct ExpertScratch {
     if (shape.experts == 0) return;
     const std::uint64_t row_bytes = shape.width * sizeof(float);
     const std::uint64_t all_choices = std::uint64_t{batch} * shape.used;
+    const std::uint64_t lone_choices = std::uint64_t{std::min(most_lone_rows(shape), batch)} * shape.used;
     Carver carver{segment_alignment};
     choices = carver.take((all_choices + shape.used) * sizeof(Choice));  // With the guesses for the next layer.
     table = carver.take(TableLayout{shape, batch}.bytes);
-    host_bytes = carver.end();
-    results = carver.take(all_choices * row_bytes);
     directory = carver.take(std::uint64_t{shape.layers} * shape.experts * sizeof(RowGroup));
+
+    Carver host = carver;
+    mailbox = MailboxLayout{lone_choices};
+    mailboxes = host.take(shape.layers * mailbox.bytes);
+    stall = host.take(sizeof(std::uint32_t));
+    host_bytes = host.end();
+
+    arrived = carver.take(lone_choices * sizeof(RowGroup));
+    rows_of_choices = carver.take(lone_choices * sizeof(std::uint32_t));
+    counters = carver.take(Routing::few_rows * sizeof(std::uint32_t));
+    verdict = carver.take(sizeof(std::uint32_t));
+    results = carver.take(all_choices * row_bytes);
     device_bytes = carver.end();
 
     if (shared_rows == 0) return;
     const std::uint64_t shared_choices = std::uint64_t{shared_rows} * shape.used;
     Carver shared{segment_alignment};
-    cpu_norm = shared.take(row_bytes);
     cpu_inputs = shared.take(shared_rows * row_bytes);
     cpu_gate_up = shared.take(shared_choices * 2 * shape.hidden * sizeof(float));
     cpu_results = shared.take(shared_choices * row_bytes);
     cpu_bytes = shared.end();
   }
 
-  std::uint64_t choices = 0, table = 0, host_bytes = 0;  ///< On the host, and at the same offsets on the device.
-  std::uint64_t results = 0, directory = 0, device_bytes = 0;
-  std::uint64_t cpu_norm = 0, cpu_inputs = 0, cpu_gate_up = 0, cpu_results = 0, cpu_bytes = 0;
+  std::uint64_t choices = 0, table = 0, directory = 0;  ///< On the host, and at the same offsets on the device.
+  MailboxLayout mailbox;
+  std::uint64_t mailboxes = 0, stall = 0, host_bytes = 0;
+  std::uint64_t arrived = 0, rows_of_choices = 0, counters = 0, verdict = 0, results = 0, device_bytes = 0;
+  std::uint64_t cpu_inputs = 0, cpu_gate_up = 0, cpu_results = 0, cpu_bytes = 0;
 };
 
 }  // namespace ntx::detail

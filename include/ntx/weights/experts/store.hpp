@@ -14,6 +14,19 @@ struct ExpertSlots {
   std::byte* ram = nullptr;
 };
 
+/// These two are on the copy queue.
+inline void upload_expert(Device& device, const Expert& expert, const ExpertSlots& slots) {
+  const SliceAddresses from = slices_in_ram(expert, slots.ram);
+  const SliceAddresses to = slices_in_vram(expert, slots.vram);
+  for (std::size_t i = 0; i < to.size(); ++i) device.upload(Queue::copy, to[i], {from[i], expert[i].extent.bytes});
+}
+
+inline void write_back_expert(Device& device, const Expert& expert, const ExpertSlots& slots) {
+  const SliceAddresses from = slices_in_vram(expert, slots.vram);
+  const SliceAddresses to = slices_in_ram(expert, slots.ram);
+  for (std::size_t i = 0; i < to.size(); ++i) device.copy_back(to[i], {from[i], expert[i].extent.bytes});
+}
+
 class ExpertStore {
  public:
   ExpertStore(const ExpertSet& experts, std::span<const ExpertHome> homes, Reader& io, Device& device,
@@ -52,6 +65,8 @@ class ExpertStore {
 
   /// Each expert's, as they were filled. A slot is as large as its layer's slot_size().
   std::span<const ExpertSlots> slots() const { return slots_; }
+  /// The start of the slots in RAM. Null if there are none, or they are not pinned.
+  std::byte* pinned_ram() const { return pin_ ? ram_.data() : nullptr; }
 
  private:
   void carve_slots(const ExpertSet& experts, std::span<const ExpertHome> homes, Device& device) {
@@ -72,11 +87,7 @@ class ExpertStore {
   /// Experts that start out in both are read only once.
   void upload_copies(const ExpertSet& experts, Device& device) const {
     for (ExpertId id = 0; id < slots_.size(); ++id) {
-      if (slots_[id].vram == nullptr || slots_[id].ram == nullptr) continue;
-      const SliceAddresses from = slices_in_ram(experts[id], slots_[id].ram);
-      const SliceAddresses to = slices_in_vram(experts[id], slots_[id].vram);
-      for (std::size_t i = 0; i < to.size(); ++i)
-        device.upload(Queue::copy, to[i], {from[i], experts[id][i].extent.bytes});
+      if (slots_[id].vram != nullptr && slots_[id].ram != nullptr) upload_expert(device, experts[id], slots_[id]);
     }
     device.finish(Queue::copy);
   }

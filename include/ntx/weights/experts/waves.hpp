@@ -34,9 +34,10 @@ struct Wave {
 };
 
 /// It chooses the kernels, and so their rounding, and must not depend on what is cached.
-inline std::uint32_t tile_rows_for(const ExpertShape& shape, std::uint32_t rows) {
+inline std::uint32_t tile_rows_for(const ExpertShape& shape, std::uint32_t rows, bool tiles_groups) {
+  if (rows <= (tiles_groups ? most_lone_rows(shape) : 1)) return 1;
   const std::uint32_t mean = rows * shape.used / shape.experts;
-  return rows == 1 ? 1 : mean <= 6 ? 16 : mean <= 16 ? 32 : mean <= 48 ? 64 : 128;
+  return mean <= 6 ? 16 : mean <= 16 ? 32 : mean <= 48 ? 64 : 128;
 }
 
 class WavePlan {
@@ -60,7 +61,7 @@ class WavePlan {
     const auto rows = static_cast<std::uint32_t>(choices.size() / shape.used);
     const TableLayout layout{shape, rows};
     groups_ = reinterpret_cast<RowGroup*>(table_ + layout.groups);
-    tile_rows_ = tile_rows_for(shape, rows);
+    tile_rows_ = tile_rows_for(shape, rows, tiles_groups_);
     jobs_.clear();
     waves_.clear();
     staging_.restart(rings_.staging, page_bytes);
@@ -157,7 +158,7 @@ class WavePlan {
     next_places_[whole.expert] = wave.first_row + wave.rows;
     for (const std::uint32_t end = wave.rows + job.rows; wave.rows < end;) {
       const std::uint32_t room =
-          tiles_groups_ && tile_rows_ > 1 ? tile_rows_ - wave.rows % RowGroup::tile_alignment : job.rows;
+          tiles_groups_ ? tile_rows_ - wave.rows % std::min(tile_rows_, RowGroup::tile_alignment) : job.rows;
       const std::uint32_t rows = std::min(room, end - wave.rows);
       groups_[wave.first_group + wave.groups++] = whole.of_rows(wave.rows, rows);
       wave.rows += rows;

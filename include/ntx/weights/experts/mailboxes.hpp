@@ -1,0 +1,94 @@
+// The pinned words through which the host and a running pass talk. Each layer has its own, since the device runs ahead
+// through the layers that miss nothing.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <memory>
+#include <span>
+
+#include "ntx/core/error.hpp"
+#include "ntx/core/thread_pool.hpp"
+#include "ntx/weights/experts/mixture_memory.hpp"
+
+namespace ntx::detail {
+
+/// The device gave up waiting for the host, as it does if the process is suspended. The pass can be run again.
+struct Stalled : DeviceError {
+  Stalled() : DeviceError{"the GPU gave up waiting for the CPU"} {}
+};
+
+class Mailboxes {
+ public:
+  Mailboxes(const MixtureMemory& memory, Device& device)
+      : memory_{memory}, at_{memory.layout}, device_{device}, launched_{device.make_event()} {}
+
+  /// The device must be idle.
+  void clear(std::uint32_t layers, std::uint32_t choices) {
+    for (std::uint32_t layer = 0; layer < layers; ++layer)
+      std::fill_n(in<std::byte>(layer, 0), at_.mailbox.orders + choices * sizeof(ExpertOrder), std::byte{});
+    *memory_.on_host<std::uint32_t>(at_.stall) = 0;
+  }
+
+  std::uint32_t* post_on_device(std::uint32_t layer) const { return reach(in<std::uint32_t>(layer, at_.mailbox.post)); }
+  /// Fills in its part.
+  void address(std::uint32_t layer, ExpertExchange& exchange) const {
+    exchange.orders = reach(in<std::uint64_t>(layer, at_.mailbox.orders));
+    exchange.computed = reach(in<std::uint32_t>(layer, at_.mailbox.computed));
+    exchange.stall = reach(memory_.on_host<std::uint32_t>(at_.stall));
+    exchange.tag = layer + 1;
+  }
+
+  /// Comes between the launch of some layers and the waits for them. Under Windows, only the query submits the work.
+  void note_launch() {
+    launched_->record(Queue::compute);
+    launched_->reached();
+  }
+
+  /// Fills in the choices' experts. Throws if the device has failed or stalled.
+  void await_post(std::uint32_t layer, std::span<Choice> choices) const {
+    constexpr double quiet_seconds = 300e-6;  // Longer than a layer takes. Asking the driver would delay the answer.
+    std::uint32_t* const post = in<std::uint32_t>(layer, at_.mailbox.post);
+    const Stopwatch waiting;
+    for (std::size_t index = 0; index < choices.size(); ++index) {
+      spin_until([&] { return load(post[index]) != 0 || (waiting.seconds() > quiet_seconds && launched_->reached()); });
+      if (load(post[index]) == 0) throw DeviceError{"the GPU ended a pass without choosing its experts"};
+      choices[index].expert = load(post[index]) - 1;
+    }
+    if (has_stalled()) throw Stalled{};
+  }
+
+  void order(std::uint32_t layer, std::uint32_t choice, const ExpertOrder& order) const {
+    std::uint64_t* to = in<std::uint64_t>(layer, at_.mailbox.orders) + choice * ExpertOrder::words;
+    for (const std::uint64_t word : std::bit_cast<std::array<std::uint64_t, ExpertOrder::words>>(order))
+      std::atomic_ref{*to++}.store(word | 1, std::memory_order_release);
+  }
+  void announce_results(std::uint32_t layer) const {
+    std::atomic_ref{*in<std::uint32_t>(layer, at_.mailbox.computed)}.store(1, std::memory_order_release);
+  }
+
+  bool has_stalled() const { return stall() != 0; }
+  bool has_dropped_orders_of(std::uint32_t layer) const { return stall() == layer + 1; }
+
+  template <class T>
+  T* reach(T* pinned) const {
+    return reinterpret_cast<T*>(device_.reach(reinterpret_cast<std::byte*>(pinned)));
+  }
+
+ private:
+  static std::uint32_t load(std::uint32_t& word) { return std::atomic_ref{word}.load(std::memory_order_acquire); }
+  std::uint32_t stall() const { return load(*memory_.on_host<std::uint32_t>(at_.stall)); }
+  template <class T>
+  T* in(std::uint32_t layer, std::uint64_t offset) const {
+    return memory_.on_host<T>(at_.mailboxes + layer * at_.mailbox.bytes + offset);
+  }
+
+  const MixtureMemory& memory_;
+  const ExpertScratch& at_;
+  Device& device_;
+  std::unique_ptr<Event> launched_;
+};
+
+}  // namespace ntx::detail

@@ -1,0 +1,39 @@
+// The memory that a mixture works in.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "ntx/device/host_buffer.hpp"
+#include "ntx/weights/experts/scratch.hpp"
+
+namespace ntx::detail {
+
+/// Scratch on the device that only passes of more than `rows` use. In between, it holds experts.
+struct IdleScratch {
+  std::uint32_t rows = 0;
+  std::vector<std::span<std::byte>> stretches;  ///< In the order of their addresses.
+};
+
+struct MixtureMemory {
+  template <class T>
+  T* on_device(std::uint64_t offset) const {
+    return reinterpret_cast<T*>(scratch + offset);
+  }
+  template <class T>
+  T* on_host(std::uint64_t offset) const {
+    return reinterpret_cast<T*>(host.data() + host_start + offset);
+  }
+
+  const ExpertScratch& layout;
+  std::uint32_t batch;
+  std::byte* scratch;  ///< On the device, like the next two, which are large enough for a wave.
+  std::byte* operand;
+  float* gate_up;
+  const HostBuffer& host;
+  std::uint64_t host_start;
+  IdleScratch idle;
+};
+
+}  // namespace ntx::detail

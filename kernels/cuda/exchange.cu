@@ -1,0 +1,156 @@
+// The GPU's side of an ExpertExchange. Some blocks copy, and one for each choice collects. Each waits for the host by
+// itself and never for another, so they need not be resident together.
+#include "ntx/device/exchange.hpp"
+
+#include "launchers.hpp"
+#include "ntx/device/cuda/operand.cuh"
+
+namespace ntx::detail::cuda {
+namespace {
+
+constexpr unsigned exchange_threads = 512;
+// Enough reads in flight to fill PCIe 5. More queue up before those that collect, and measure slower.
+constexpr unsigned copying_blocks = 12;
+static_assert(ExpertExchange::most_choices <= exchange_threads);
+
+class Deadline {
+ public:
+  __device__ bool has_passed() const { return now() - start_ > ExpertExchange::patience_ns; }
+
+ private:
+  static __device__ std::uint64_t now() {
+    std::uint64_t nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return nanoseconds;
+  }
+
+  std::uint64_t start_ = now();
+};
+
+struct Orders {
+  __device__ const ExpertOrder& operator[](unsigned choice) const {
+    return reinterpret_cast<const ExpertOrder*>(words)[choice];
+  }
+
+  std::uint64_t words[ExpertExchange::most_choices * ExpertOrder::words];
+  bool missed[ExpertExchange::most_choices];
+};
+
+__device__ void report_stall(const ExpertExchange& op, std::uint32_t cause) {
+  *static_cast<volatile std::uint32_t*>(op.stall) = cause;
+  __threadfence_system();
+}
+
+/// The whole block calls it. All blocks get the same answer: half a copy could lose an expert that only VRAM has.
+__device__ bool take_orders(const ExpertExchange& op, bool is_decided, Orders& orders) {
+  const Deadline deadline;
+  while (true) {
+    bool have_come = true;
+    for (unsigned i = threadIdx.x; i < op.choices * ExpertOrder::words; i += exchange_threads) {
+      if (!orders.missed[i / ExpertOrder::words]) continue;
+      const std::uint64_t word = *static_cast<const volatile std::uint64_t*>(op.orders + i);
+      orders.words[i] = word & ~std::uint64_t{1};
+      have_come &= word != 0;
+    }
+    have_come = __syncthreads_and(have_come) != 0;
+    bool gives_up = false;
+    if (threadIdx.x == 0 && (have_come || is_decided || deadline.has_passed())) {
+      const std::uint32_t own = have_come ? Verdict::taken : Verdict::stalled;
+      const std::uint32_t earlier = atomicCAS(op.verdict, 0, own);
+      if (earlier == 0 && !have_come) report_stall(op, op.tag);
+      gives_up = ((earlier != 0 ? earlier : own) & Verdict::taken) == 0;
+    }
+    if (__syncthreads_or(gives_up) != 0) return false;
+    if (have_come) return true;
+  }
+}
+
+__device__ void copy_slices(const ExpertExchange& op, const ExpertOrder& order) {
+  constexpr unsigned threads = copying_blocks * exchange_threads;
+  for (unsigned slice = 0; slice < 3; ++slice) {
+    const auto* const from = reinterpret_cast<const uint4*>(order.uploads[slice]);
+    if (from == nullptr) continue;
+    auto* const to = reinterpret_cast<uint4*>(order.slot + op.offsets[slice]);
+    auto* const back = reinterpret_cast<uint4*>(order.write_backs[slice]);
+    // A warp's read then covers whole lines of the host's memory.
+    const auto skew = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(from) / sizeof(uint4) % warp_size);
+    const unsigned own = blockIdx.x * exchange_threads + threadIdx.x;
+    for (unsigned i = (own + threads - skew) % threads; i < blocks_for(op.bytes[slice], sizeof(uint4)); i += threads) {
+      if (back != nullptr) back[i] = to[i];
+      to[i] = __ldcs(from + i);
+    }
+  }
+  if (order.write_backs[0] != nullptr) __threadfence_system();
+}
+
+/// The whole block calls it.
+__device__ bool await_results(const ExpertExchange& op) {
+  std::uint32_t computed = 0;
+  if (threadIdx.x == 0) {
+    const Deadline deadline;
+    do {
+      asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(computed) : "l"(op.computed) : "memory");
+    } while (computed == 0 && !deadline.has_passed());
+    if (computed == 0) {
+      atomicOr(op.verdict, Verdict::stalled);
+      report_stall(op, ExpertExchange::results_were_late);
+    }
+  }
+  return __syncthreads_or(computed != 0) != 0;
+}
+
+__device__ void collect(const ExpertExchange& op, unsigned choice, const ExpertOrder& order) {
+  if (order.help == ExpertOrder::Help::none || !await_results(op)) return;
+  const bool is_whole = order.help == ExpertOrder::Help::all;
+  const Activations& from = is_whole ? op.cpu_results : op.cpu_gate_up;
+  const Activations& to = is_whole ? op.results : op.expanded;
+  const auto* const values = reinterpret_cast<const float4*>(from.row(order.cpu_row));
+  const unsigned fours = to.width / 4;
+  const auto read = [&](unsigned i) {
+    if (i >= fours) return float4{};
+    const float4 own = __ldcv(values + i);
+    if (to.width == from.width) return own;
+    const float4 up = __ldcv(values + fours + i);
+    const Glu& glu = op.glu;
+    return float4{gated(glu, own.x, up.x), gated(glu, own.y, up.y), gated(glu, own.z, up.z), gated(glu, own.w, up.w)};
+  };
+  auto* const out = reinterpret_cast<float4*>(to.row(choice));
+  for (unsigned i = threadIdx.x; i < fours; i += 2 * exchange_threads) {
+    const float4 first = read(i);
+    const float4 second = read(i + exchange_threads);
+    out[i] = first;
+    if (i + exchange_threads < fours) out[i + exchange_threads] = second;
+  }
+}
+
+__global__ void __launch_bounds__(exchange_threads) exchange_experts(const __grid_constant__ ExpertExchange op) {
+  __shared__ Orders orders;
+  await_turn();
+  const unsigned own = threadIdx.x;
+  const bool is_decided = own == 0 && __ldcg(op.verdict) != 0;
+  const bool missed = own < op.choices && op.groups[own].weights[0] == nullptr;
+  if (own < op.choices) orders.missed[own] = missed;
+  if (own < op.choices && blockIdx.x == 0) op.arrived[own] = {};
+  if (__syncthreads_or(missed) == 0) return;
+
+  if (blockIdx.x >= copying_blocks) {
+    const unsigned choice = blockIdx.x - copying_blocks;
+    if (orders.missed[choice] && take_orders(op, is_decided, orders)) collect(op, choice, orders[choice]);
+    return;
+  }
+  if (!take_orders(op, is_decided, orders)) return;
+  if (missed && blockIdx.x == 0) op.enter(own, orders[own]);
+  for (unsigned choice = 0; choice < op.choices; ++choice) {
+    if (orders.missed[choice]) copy_slices(op, orders[choice]);
+  }
+}
+
+}  // namespace
+
+void exchange(const ExpertExchange& exchange, const Stream& stream) {
+  launch<exchange_experts>(stream, {copying_blocks + exchange.choices, exchange_threads}, exchange);
+}
+
+void load_exchange_kernels() { load_kernel<exchange_experts>(); }
+
+}  // namespace ntx::detail::cuda

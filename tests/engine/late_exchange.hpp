@@ -1,0 +1,85 @@
+// A LateDevice's side of an ExpertExchange, in two stages that each wait for the host.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <vector>
+
+#include "ntx/device/device.hpp"
+#include "ntx/device/exchange.hpp"
+
+namespace ntx::test {
+
+class LateExchange {
+  using Order = detail::ExpertOrder;
+  using Verdict = detail::Verdict;
+
+ public:
+  explicit LateExchange(const detail::ExpertExchange& op) : op_{op} {}
+
+  bool has_orders() const {
+    const auto has_come = [&](std::uint32_t choice) { return op_.orders[(choice + 1) * Order::words - 1] != 0; };
+    return *op_.verdict != 0 || std::ranges::all_of(misses(), has_come);
+  }
+
+  void take_orders(bool in_time) const {
+    std::fill_n(op_.arrived, op_.choices, detail::RowGroup{});
+    if (*op_.verdict != 0 || misses().empty()) return;
+    *op_.verdict = in_time ? Verdict::taken : Verdict::stalled;
+    if (!in_time) *op_.stall = op_.tag;
+    for (const std::uint32_t choice : taken()) {
+      const Order order = order_of(choice);
+      op_.enter(choice, order);
+      for (std::size_t i = 0; i < 3; ++i) {
+        std::byte* const slice = order.slot + op_.offsets[i];
+        if (order.write_backs[i] != nullptr) std::memcpy(order.write_backs[i], slice, op_.bytes[i]);
+        if (order.uploads[i] != nullptr) std::memcpy(slice, order.uploads[i], op_.bytes[i]);
+      }
+    }
+  }
+
+  bool has_results() const { return helped().empty() || *op_.computed != 0; }
+
+  void collect(bool in_time) const {
+    if (!in_time && !helped().empty()) {
+      *op_.verdict |= Verdict::stalled;
+      *op_.stall = detail::ExpertExchange::results_were_late;
+      return;
+    }
+    for (const std::uint32_t choice : helped()) {
+      const Order order = order_of(choice);
+      const bool is_whole = order.help == Order::Help::all;
+      const detail::Activations& from = is_whole ? op_.cpu_results : op_.cpu_gate_up;
+      std::copy_n(from.row(order.cpu_row), from.width, (is_whole ? op_.results : op_.expanded).row(choice));
+    }
+  }
+
+ private:
+  std::vector<std::uint32_t> misses() const {
+    std::vector<std::uint32_t> all;
+    for (std::uint32_t choice = 0; choice < op_.choices; ++choice) {
+      if (op_.groups[choice].weights[0] == nullptr) all.push_back(choice);
+    }
+    return all;
+  }
+  std::vector<std::uint32_t> taken() const {
+    return (*op_.verdict & Verdict::taken) != 0 ? misses() : std::vector<std::uint32_t>{};
+  }
+  std::vector<std::uint32_t> helped() const {
+    std::vector<std::uint32_t> all = taken();
+    std::erase_if(all, [&](std::uint32_t choice) { return order_of(choice).help == Order::Help::none; });
+    return all;
+  }
+
+  Order order_of(std::uint32_t choice) const {
+    std::array<std::uint64_t, Order::words> words{};
+    for (std::uint32_t i = 0; i < Order::words; ++i) words[i] = op_.orders[choice * Order::words + i] - 1;
+    return std::bit_cast<Order>(words);
+  }
+
+  detail::ExpertExchange op_;
+};
+
+}  // namespace ntx::test
