@@ -299,7 +299,7 @@ def parse_arguments(words: Sequence[object]) -> argparse.Namespace:
         "--only", nargs="+", default=["*"], metavar="NAME", help="workloads, or patterns such as '8b-*'"
     )
     parser.add_argument("--only-sm-80", action="store_true", help="time ntx only on the path that RTX cards run")
-    parser.add_argument("--gpu-layers", type=int, help="llama.cpp's first try for the 70B in 24 GiB")
+    parser.add_argument("--gpu-layers", type=int, help="llama.cpp's first try for an offloaded dense model")
     parser.add_argument("-r", "--repetitions", type=int, default=5)
     parser.add_argument("--json", action="store_true", help="print one JSON value instead of a table")
     parser.add_argument("--save", default=os.devnull, metavar="FILE", help="append each row to it, as a line of JSON")

@@ -45,8 +45,19 @@ def mixture(name: str, model: Model, gib: int, cpu_moe_layers: tuple[int, int], 
     ]
 
 
+def dense(name: str, model: Model, gib: int, gpu_layers: tuple[int, int]) -> list[Workload]:
+    """The layers are those for decode and for prefill."""
+    decode, prefill = (Offload(gib, threads=16, gpu_layers=layers) for layers in gpu_layers)
+    return [
+        Workload(f"{name}-{gib}g-decode", model, decode=16, offload=decode),
+        Workload(f"{name}-{gib}g-prompt-2048", model, prompt=2048, offload=prefill),
+    ]
+
+
 LLAMA_8B = Model("8b", "Q4_K_M")
 LLAMA_70B = Model("70b", "Q4_K_M")
+QWEN_27B = Model("27b", "Q4_K_M")
+GEMMA_31B = Model("31b", "Q4_K_M")
 
 WORKLOADS = [
     *resident("8b", LLAMA_8B),
@@ -56,12 +67,13 @@ WORKLOADS = [
     Workload("8b-q8-decode", Model("8b", "Q8_0"), decode=128),
     *resident("8b-f16", Model("8b", "F16")),
     Workload("70b-decode", LLAMA_70B, decode=32),
-    Workload("70b-24g-decode", LLAMA_70B, decode=16, offload=Offload(24, threads=16, gpu_layers=46)),
-    Workload("70b-24g-prompt-2048", LLAMA_70B, prompt=2048, offload=Offload(24, threads=16, gpu_layers=43)),
-    *resident("27b", Model("27b", "Q4_K_M")),
-    *resident("31b", Model("31b", "Q4_K_M")),
+    *dense("70b", LLAMA_70B, 24, (46, 43)),
+    *resident("27b", QWEN_27B),
+    *dense("27b", QWEN_27B, 8, (29, 23)),
+    *resident("31b", GEMMA_31B),
+    *dense("31b", GEMMA_31B, 8, (22, 16)),
     *resident("mixtral", Model("mixtral-8x7b", "Q4_K_M")),
-    *mixture("qwen3-moe", Model("qwen3-30b-a3b", "Q4_K_M"), 8, (33, 36), 5800),
+    *mixture("qwen3-moe", Model("qwen3-30b-a3b", "Q4_K_M", ("--skewed-routers",)), 8, (33, 36), 5800),
     *mixture("35b-a3b", Model("35b-a3b", "UD-Q4_K_M"), 8, (31, 34), 4700),
     *mixture("26b-a4b", Model("26b-a4b", "UD-Q4_K_M"), 8, (20, 23), 4600),
     *mixture("flash-next", Model("flash-next", "GSQ-IQ3_XXS", ("--ngram-rows", "100000")), 24, (28, 31), 17500),
