@@ -1,11 +1,8 @@
 // Mixtures of experts: what they compute, and that their caches change nothing but the speed.
-#include <chrono>
-#include <thread>
-
 #include "io/faults.hpp"
+#include "mixtures.hpp"
 #include "ntx/convert/named_shapes.hpp"
 #include "ntx/io/read_range.hpp"
-#include "setups.hpp"
 
 using namespace ntx;
 using namespace ntx::test;
@@ -15,7 +12,6 @@ namespace {
 
 const convert::Shape mixtral{.layers = 3, .ffn = 256, .experts = 8, .experts_used = 2};
 const convert::Shape scattered{.layers = 2, .ffn = 256, .experts = 8, .experts_used = 2, .tensor_per_expert = true};
-const convert::Shape qwen{.architecture = "qwen3moe", .layers = 3, .ffn = 256, .experts = 48, .experts_used = 6};
 const convert::Shape granite{.architecture = "granitemoe",
                              .layers = 4,
                              .width = 512,
@@ -25,51 +21,6 @@ const convert::Shape granite{.architecture = "granitemoe",
                              .experts = 16,
                              .experts_used = 4,
                              .scales = {12, 1.0F / 64, 0.22F, 6}};
-
-Options roomy(std::uint32_t batch = 16) {
-  return {.context = 512,
-          .batch = batch,
-          .threads = 2,
-          .device = DeviceChoice::cpu,
-          .cpu_share = 0,
-          .speeds = given_speeds};
-}
-
-/// The smallest budgets that keep the other matrices resident, and so many times the experts' size more.
-Options with_caches(const std::filesystem::path& path, const MakeDevice& device, Options options, double vram,
-                    double ram) {
-  const Placement roomy = Engine<>{path, options, {}, {}, device()}.placement();
-  const std::uint64_t experts = roomy.pass_bytes.total();
-  const auto least = [&](const MemoryUse& memory, Tier tier) {
-    return memory.total() - memory.ring - memory.weights + (tier == roomy.nearest ? memory.weights - experts : 0) +
-           util::round_up(std::ranges::max(roomy.tensors, {}, &tier::Tensor::row_bytes).row_bytes, kib(4)) + kib(32);
-  };
-  options.vram = least(roomy.vram, Tier::vram) + vram * experts;
-  options.ram = least(roomy.ram, Tier::ram) + ram * experts;
-  return options;
-}
-
-/// Several texts, each in batches and then token by token, so that the caches keep changing.
-template <class Engine>
-std::vector<float> chunks(Engine& engine) {
-  std::vector<float> logits;
-  for (unsigned chunk = 0; chunk < 3; ++chunk) {
-    engine.truncate(0, 0);
-    for (const std::size_t batch : {std::size_t{engine.batch()}, std::size_t{3}, std::size_t{2}, std::size_t{1}})
-      std::ranges::copy(all_logits(engine, some_tokens(batch + 8, chunk * 7 + batch), batch),
-                        std::back_inserter(logits));
-  }
-  return logits;
-}
-
-/// Moves experts at every chance.
-struct Restless : tier::Adaptive {
-  struct LeastRecent {
-    static double after_use(double /*worth*/, double /*uses*/, double now) { return now; }
-    static bool pays_to_move(double /*newcomer*/, double /*resident*/, double /*now*/) { return true; }
-  };
-  static LeastRecent cache_rule() { return {}; }
-};
 
 constexpr auto cache_sizes =
     std::to_array<std::pair<double, double>>({{0, 0}, {0.1, 0}, {0, 0.4}, {0.4, 0.4}, {0.6, 0.8}, {0.5, 2}});
@@ -105,19 +56,6 @@ void check_cache_sizes(const std::filesystem::path& path, const MakeDevice& devi
   CHECK(std::min({all.found[nearest], all.found.ram, all.found.disk}) > 0);
   CHECK((all.on_cpu > 0) == (cpu_share > 0));
 }
-
-/// Keeps the host from answering for longer than a GPU waits, once it is armed.
-struct Drowsy : tier::Adaptive {
-  struct Rule : Restless::LeastRecent {
-    static double after_use(double /*worth*/, double /*uses*/, double now) {
-      if (uses_until_sleep-- == 1)
-        std::this_thread::sleep_for(std::chrono::nanoseconds{detail::ExpertExchange::patience_ns * 3 / 2});
-      return now;
-    }
-  };
-  static Rule cache_rule() { return {}; }
-  static inline long uses_until_sleep = 0;
-};
 
 /// Long prompts, which take back the scratch that the cache has borrowed, and decoding after each.
 std::vector<float> long_and_short(Engine<>& engine) {
@@ -179,25 +117,6 @@ void check_streamed_matrices(const std::filesystem::path& path, const MakeDevice
   CHECK(Engine<>{path, options, tier::Resident{}, {}, device()}.placement().resident_bytes == matrices);
 }
 
-/// A row whose experts are nearly tied may take another, so a few rows may be further off.
-void check_against_reference(Engine<>& engine, const std::filesystem::path& path, double tolerance) {
-  const std::vector<Token> tokens = some_tokens(300);
-  const std::vector<float> expected = reference_logits(path, tokens);
-  const std::size_t vocabulary = engine.placement().model.vocabulary;
-  for (const std::size_t batch : {1, 2, 5, 40, 100, 300}) {
-    CAPTURE(batch);
-    engine.truncate(0, 0);
-    const std::vector<float> logits = all_logits(engine, tokens, batch);
-    std::size_t close = 0;
-    for (std::size_t at = 0; at < logits.size(); at += vocabulary)
-      close += relative_error(std::span{logits}.subspan(at, vocabulary), std::span{expected}.subspan(at, vocabulary)) <
-                       tolerance
-                   ? 1
-                   : 0;
-    CHECK(close >= tokens.size() * 9 / 10);
-  }
-}
-
 void check_formats(const MakeDevice& device, double cpu_share) {
   for (const auto& [type, tolerance] : {std::pair{"F16", 0.004}, {"Q4_K_M", 0.04}, {"mixed", 0.04}}) {
     CAPTURE(type);
@@ -244,22 +163,6 @@ TEST_CASE("cuda: a mixture matches a float64 reference, resident and with the CP
   for (const double share : {0.0, 0.6, 1.0}) check_formats(cuda, share);
 }
 
-TEST_CASE("cuda: the CPU's share of an exchange changes only the rounding") {
-  if (!has_gpu()) return;
-  for (const char* type : {"Q4_K_M", "F16"}) {
-    const auto path =
-        model_file(type, {.layers = 2, .ffn = 256, .experts = 32, .experts_used = 2, .tensor_per_expert = true});
-    for (const double share : {0.3, 0.65, 1.0}) {
-      INFO(std::string{type}, " with a share of ", share);
-      Options options = roomy(300);
-      options.cpu_share = share;
-      Engine<> engine{path, with_caches(path, cuda, options, 0.5, 2), {}, {}, cuda()};
-      check_against_reference(engine, path, 0.04);
-      CHECK(engine.expert_traffic().on_cpu > 0);
-    }
-  }
-}
-
 TEST_CASE("cpu: a mixture's logits are bit-identical for every size of cache") {
   check_cache_sizes(model_file("Q4_K_M", qwen, 2), cpu, 16, host_backends());
   check_cache_sizes(model_file("mixed", scattered), cpu, 16, host_backends());
@@ -283,61 +186,6 @@ TEST_CASE("cuda: a mixture's logits are bit-identical for every size of cache") 
   check_cache_sizes(model_file("Q4_K_M", qwen, 2), cuda, 200, host_backends());
   check_cache_sizes(model_file("Q4_K_M", mixtral), cuda, 300, host_backends());
   check_cache_sizes(model_file("mixed", scattered), cuda, 40, host_backends());
-}
-
-TEST_CASE("decoding exchanges its misses with the host, and a stall changes no bit and loses no expert") {
-  const auto path = model_file("Q4_K_M", qwen);
-  Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
-  const std::vector<float> expected = chunks(resident);
-  for (unsigned seed = 0; seed < 12; ++seed) {
-    CAPTURE(seed);
-    auto device = std::make_unique<LateDevice>(seed);
-    const LateDevice& observed = *device;
-    device->stall_once_in(seed < 2 ? 0 : 12);
-    Options options = roomy();
-    options.cpu_share = seed % 3 * 0.4;
-    // With less RAM, some experts are only in VRAM, and are written back.
-    options = with_caches(path, late(), options, 0.6, seed % 2 == 0 ? 2 : 0.85);
-    Engine<quant::All, Restless> engine{path, options, {}, {}, std::move(device)};
-    CHECK(same_bits(chunks(engine), expected));
-    CHECK(engine.expert_traffic().found.disk == 0);
-    CHECK((observed.stalls() > 0) == (seed >= 2));
-    if (seed < 2) CHECK(observed.exchanges() == 3 * (1 + 5 + 9) * qwen.layers);  // Each pass of one or two rows.
-  }
-}
-
-TEST_CASE("a stall changes no bit of a model whose state cannot be rewound") {
-  for (const std::string name : {"tiny-qwen35moe", "tiny-qwen4exp", "tiny-gpt-oss"}) {
-    INFO(name);
-    convert::Shape shape = convert::find_shape(name).shape;
-    shape.experts = 48;
-    const auto path = model_file("Q8_0", shape);
-    Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
-    auto device = std::make_unique<LateDevice>(1);
-    const LateDevice& observed = *device;
-    device->stall_once_in(20);
-    Options options = roomy();
-    options.cpu_share = 0.5;
-    Engine<> engine{path, with_caches(path, late(), options, 0.6, 2), {}, {}, std::move(device)};
-    CHECK(same_bits(chunks(engine), chunks(resident)));
-    CHECK(observed.stalls() > 1);
-  }
-}
-
-TEST_CASE("cuda: the GPU stops waiting for a host that sleeps, and the pass is run again") {
-  if (!has_gpu()) return;
-  const auto path = model_file("Q4_K_M", qwen);
-  Engine<> resident{path, roomy(), tier::Resident{}, {}, cuda()};
-  const std::vector<Token> tokens = some_tokens(40);
-  const std::vector<float> expected = all_logits(resident, tokens, 1);
-  Engine<quant::All, Drowsy> engine{path, with_caches(path, cuda, roomy(), 0.6, 0.85), {}, {}, cuda()};
-  for (const long uses : {200, 309}) {
-    Drowsy::uses_until_sleep = uses;
-    engine.truncate(0, 0);
-    CHECK(same_bits(all_logits(engine, tokens, 1), expected));
-    CHECK(Drowsy::uses_until_sleep < 0);
-  }
-  CHECK(engine.expert_traffic().found.disk == 0);
 }
 
 TEST_CASE("long prompts look ahead and lend their scratch to the cache, and no bit changes") {

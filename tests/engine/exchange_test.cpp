@@ -1,0 +1,97 @@
+// Decoding a mixture whose device posts its misses to the host, and what happens when the host is late.
+#include <chrono>
+#include <thread>
+
+#include "mixtures.hpp"
+#include "ntx/convert/named_shapes.hpp"
+
+using namespace ntx;
+using namespace ntx::test;
+
+namespace {
+
+/// Keeps the host from answering for longer than a GPU waits, once it is armed.
+struct Drowsy : tier::Adaptive {
+  struct Rule : Restless::LeastRecent {
+    static double after_use(double /*worth*/, double /*uses*/, double now) {
+      if (uses_until_sleep-- == 1)
+        std::this_thread::sleep_for(std::chrono::nanoseconds{detail::ExpertExchange::patience_ns * 3 / 2});
+      return now;
+    }
+  };
+  static Rule cache_rule() { return {}; }
+  static inline long uses_until_sleep = 0;
+};
+
+}  // namespace
+
+TEST_CASE("cuda: the CPU's share of an exchange changes only the rounding") {
+  if (!has_gpu()) return;
+  for (const char* type : {"Q4_K_M", "F16"}) {
+    const auto path =
+        model_file(type, {.layers = 2, .ffn = 256, .experts = 32, .experts_used = 2, .tensor_per_expert = true});
+    for (const double share : {0.3, 0.65, 1.0}) {
+      INFO(std::string{type}, " with a share of ", share);
+      Options options = roomy(300);
+      options.cpu_share = share;
+      Engine<> engine{path, with_caches(path, cuda, options, 0.5, 2), {}, {}, cuda()};
+      check_against_reference(engine, path, 0.04);
+      CHECK(engine.expert_traffic().on_cpu > 0);
+    }
+  }
+}
+
+TEST_CASE("decoding exchanges its misses with the host, and a stall changes no bit and loses no expert") {
+  const auto path = model_file("Q4_K_M", qwen);
+  Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
+  const std::vector<float> expected = chunks(resident);
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    CAPTURE(seed);
+    auto device = std::make_unique<LateDevice>(seed);
+    const LateDevice& observed = *device;
+    device->stall_once_in(seed < 2 ? 0 : 12);
+    Options options = roomy();
+    options.cpu_share = seed % 3 * 0.4;
+    // With less RAM, some experts are only in VRAM, and are written back.
+    options = with_caches(path, late(), options, 0.6, seed % 2 == 0 ? 2 : 0.85);
+    Engine<quant::All, Restless> engine{path, options, {}, {}, std::move(device)};
+    CHECK(same_bits(chunks(engine), expected));
+    CHECK(engine.expert_traffic().found.disk == 0);
+    CHECK((observed.stalls() > 0) == (seed >= 2));
+    if (seed < 2) CHECK(observed.exchanges() == 3 * (1 + 5 + 9) * qwen.layers);  // Each pass of one or two rows.
+  }
+}
+
+TEST_CASE("a stall changes no bit of a model whose state cannot be rewound") {
+  for (const std::string name : {"tiny-qwen35moe", "tiny-qwen4exp", "tiny-gpt-oss"}) {
+    INFO(name);
+    convert::Shape shape = convert::find_shape(name).shape;
+    shape.experts = 48;
+    const auto path = model_file("Q8_0", shape);
+    Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
+    auto device = std::make_unique<LateDevice>(1);
+    const LateDevice& observed = *device;
+    device->stall_once_in(20);
+    Options options = roomy();
+    options.cpu_share = 0.5;
+    Engine<> engine{path, with_caches(path, late(), options, 0.6, 2), {}, {}, std::move(device)};
+    CHECK(same_bits(chunks(engine), chunks(resident)));
+    CHECK(observed.stalls() > 1);
+  }
+}
+
+TEST_CASE("cuda: the GPU stops waiting for a host that sleeps, and the pass is run again") {
+  if (!has_gpu()) return;
+  const auto path = model_file("Q4_K_M", qwen);
+  Engine<> resident{path, roomy(), tier::Resident{}, {}, cuda()};
+  const std::vector<Token> tokens = some_tokens(40);
+  const std::vector<float> expected = all_logits(resident, tokens, 1);
+  Engine<quant::All, Drowsy> engine{path, with_caches(path, cuda, roomy(), 0.6, 0.85), {}, {}, cuda()};
+  for (const long uses : {200, 309}) {
+    Drowsy::uses_until_sleep = uses;
+    engine.truncate(0, 0);
+    CHECK(same_bits(all_logits(engine, tokens, 1), expected));
+    CHECK(Drowsy::uses_until_sleep < 0);
+  }
+  CHECK(engine.expert_traffic().found.disk == 0);
+}
