@@ -149,15 +149,19 @@ def test_each_speed_has_its_source(ntx):
 @pytest.mark.parametrize(
     ("flags", "rate", "measured"),
     [
-        (["--shape", "8b"], "prefill", 14879),
-        (["--shape", "8x7b"], "prefill", 5545),
+        (["--shape", "8b"], "prefill", 15345),
+        (["--shape", "8x7b"], "prefill", 5651),
         (["--shape", "30b-a3b"], "prefill", 11343),
+        (["--shape", "qwen3.6-35b-a3b"], "prefill", 11791),
+        (["--shape", "qwen3.8-flash-next"], "prefill", 4488),
+        (["--shape", "gpt-oss-120b"], "prefill", 7385),
+        (["--shape", "gemma-4-26b-a4b"], "prefill", 12559),
         (["--shape", "70b", "--vram", "24G"], "prefill", 1596),
         (["--shape", "70b", "--vram", "24G", "-c", 16384], "batch", 149),
     ],
 )
 def test_predictions_are_near_what_an_h200_measured(ntx, flags, rate, measured):
-    """The figures of docs/performance.md."""
+    """The figures of docs/performance.md, and 0.1.0's for Qwen3-30B-A3B."""
     h200 = ["--gpu-bw", 4200, "--pcie", 55, "--host-bw", 110, "--ram", "100G"]
     predicted = plan(ntx, *flags, *h200, *([] if "--vram" in flags else ["--vram", "140G"]))[f"predicted_{rate}_tok_s"]
     print(f"{flags}: {predicted:.0f} predicted, {measured} measured")

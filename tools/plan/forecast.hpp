@@ -67,12 +67,17 @@ class PassForecast {
                           {{.rows = 1, .row_bytes = streamed.ram}, {.rows = 1, .row_bytes = streamed.disk}}, 0);
   }
 
+  /// Against a dense matrix. The fewer rows an expert gets, the emptier the tensor cores' tiles are. Fitted to an H200.
+  static double expert_cost(double rows_each) {
+    constexpr double idle_rows = 56;
+    return rows_each == 0 ? 0 : std::clamp(1 + idle_rows / rows_each, 2.0, 7.0);
+  }
+
   double operations(double rows, double rows_with_logits) const {
-    constexpr double expert_cost = 2;  // Each expert gets few rows, which fill the tensor cores' tiles badly.
     const ModelShape& model = placement_.model;
     const double used = model.experts > 0 ? static_cast<double>(model.experts_used) / model.experts : 0;
     const double kept = model.layers / static_cast<double>(model.layers + placement_.skipped.layers.size());
-    return 2 * (rows * kept * (weights_.shared + expert_cost * used * weights_.experts) +
+    return 2 * (rows * kept * (weights_.shared + expert_cost(rows * used) * used * weights_.experts) +
                 rows_with_logits * model.width * model.vocabulary);
   }
 
