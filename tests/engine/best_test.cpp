@@ -1,6 +1,7 @@
 // The best logits, wherever they are picked out.
 #include "harness.hpp"
 #include "late_device.hpp"
+#include "sieve.hpp"
 
 using namespace ntx;
 using namespace ntx::test;
@@ -50,32 +51,9 @@ void check_every_way(const MakeDevice& device) {
   }
 }
 
-/// Allows two tokens, and at every fourth place a third of the vocabulary.
-class Sieve final : public detail::TokenFilter, public detail::Constraint {
- public:
-  bool restricts() const override { return true; }
-  std::span<const std::uint32_t> allowed() override {
-    mask_.assign(157, 0);
-    for (int token = step_at(taken_); token < 5003; token += step_at(taken_)) mask_[token / 32] |= 1U << token % 32;
-    return mask_;
-  }
-  void take(Token /*token*/) override { ++taken_; }
-  std::vector<Token> forced(std::size_t /*most*/) override { return {}; }
-  std::unique_ptr<TokenFilter> start(const Tokenizer& /*tokenizer*/, std::span<const Token> /*prompt*/,
-                                     bool /*may_reason*/) const override {
-    return std::make_unique<Sieve>();
-  }
-  std::string_view rules() const override { return "sieve"; }
-
-  static int step_at(std::size_t place) { return place % 4 == 3 ? 3 : 2500; }
-
- private:
-  std::vector<std::uint32_t> mask_;
-  std::size_t taken_ = 0;
-};
-
 /// Every third request is free. Returns how many guesses were accepted under the sieve.
 std::size_t check_masked(Engine<>& engine, std::size_t count) {
+  const auto sieve = std::make_shared<Sieve>(5003);
   const auto answers = [&](std::optional<std::size_t> logprobs) {
     std::vector<BatchRequest> requests;
     requests.reserve(count);
@@ -85,7 +63,7 @@ std::size_t check_masked(Engine<>& engine, std::size_t count) {
                            .sampling = {.repeat_penalty = 1.1F, .seed = index},
                            .ignore_end = true,
                            .logprobs = logprobs,
-                           .grammar = index % 3 == 2 ? Grammar{} : Grammar{std::make_shared<Sieve>()}}});
+                           .grammar = index % 3 == 2 ? Grammar{} : Grammar{sieve}}});
     }
     std::vector<Generation> made(count);
     engine.generate_batch(requests, [&](std::span<const BatchResult> results) {
@@ -100,7 +78,7 @@ std::size_t check_masked(Engine<>& engine, std::size_t count) {
     REQUIRE(ranked[index].tokens.size() == 24);
     CHECK(ranked[index].tokens == from_all_logits[index].tokens);
     if (index % 3 == 2) continue;
-    for (std::size_t place = 0; place < 24; ++place) CHECK(ranked[index].tokens[place] % Sieve::step_at(place) == 0);
+    for (std::size_t place = 0; place < 24; ++place) CHECK(ranked[index].tokens[place] % sieve->step_at(place) == 0);
     accepted += ranked[index].accepted;
   }
   return accepted;
