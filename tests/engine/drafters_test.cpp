@@ -22,7 +22,7 @@ std::vector<convert::Shape> every_architecture() {
   return shapes;
 }
 
-/// Layer skipping needs a dense model without recurrent layers.
+/// Self-speculation needs a dense model without recurrent layers.
 std::vector<Speculation> drafters_of(const convert::Shape& shape, const std::filesystem::path& twin) {
   std::vector<Speculation> drafters{{.draft_model = twin}, {.lookup = true, .mtp = false}};
   if (shape.mtp) drafters.push_back({.mtp = true});

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "ntx/calibrate/pieces.hpp"
@@ -32,6 +33,19 @@ inline void append_rows(std::vector<Row>& rows, const Piece& piece, SequenceId s
   for (std::uint32_t at = 0; at < piece.size(); ++at) rows.push_back({piece[at], at, sequence, Row::no_parent, false});
 }
 
+/// Computes rows without logits, and calls `tap(layers_done, first_row, residuals)` before the first layer and after
+/// each. Windows and recurrent states may spread the rows over several passes, each of which has the next few.
+template <class Tap>
+void forward_tapped(Model& model, std::span<const Row> rows, const Tap& tap) {
+  std::size_t first_row = 0;
+  std::size_t end_row = 0;
+  const auto tap_pass = [&](std::uint32_t done, std::span<float> residuals) {
+    if (done == 0) first_row = std::exchange(end_row, end_row + residuals.size() / model.placement().model.width);
+    tap(done, first_row, residuals);
+  };
+  model.forward(rows, {}, {.tap = tap_pass});
+}
+
 /// Both are means over the tokens.
 struct LayerEffects {
   std::vector<double> similarities;  ///< The cosine of each layer's input and output.
@@ -47,9 +61,9 @@ inline LayerEffects measure_effects(Model& model, std::span<const Piece> pieces)
   LayerEffects effects{std::vector<double>(layers), std::vector<double>(layers * width)};
   std::vector<Row> rows;
   std::vector<float> before;
-  const auto tap = [&](std::uint32_t done, std::span<float> after) {
-    for (std::size_t row = 0; row < rows.size() && done > 0; ++row) {
-      if (rows[row].position < lead_in) continue;
+  const auto tap = [&](std::uint32_t done, std::size_t first_row, std::span<float> after) {
+    for (std::size_t row = 0; row < after.size() / width && done > 0; ++row) {
+      if (rows[first_row + row].position < lead_in) continue;
       const std::span input = std::span{before}.subspan(row * width, width);
       const std::span output = after.subspan(row * width, width);
       effects.similarities[done - 1] += cosine(input, output) / tokens;
@@ -62,7 +76,7 @@ inline LayerEffects measure_effects(Model& model, std::span<const Piece> pieces)
     rows.clear();
     for (SequenceId sequence = 0; sequence < 2 && first + sequence < pieces.size(); ++sequence)
       append_rows(rows, pieces[first + sequence], sequence);
-    model.forward(rows, {}, {.tap = tap});
+    forward_tapped(model, rows, tap);
     for (const SequenceId sequence : {0, 1}) model.cache().truncate(sequence, 0);
   }
   return effects;
@@ -86,19 +100,20 @@ class ImportanceTrial {
     const std::size_t lead_in = Pieces::lead_in(piece);
     for (std::uint32_t at = lead_in; at < piece.size(); ++at)
       rows.push_back({piece[at], at, 0, static_cast<std::int32_t>(at - 1), false});
-    const std::size_t first_sample = distances_.size();
-    const auto tap = [&](std::uint32_t done, std::span<float> all) {
-      const std::span drafts = all.subspan(piece.size() * width_);
-      if (done > 0) undo(done - 1, first_sample, drafts);
+    std::vector<float> finals;
+    const auto tap = [&](std::uint32_t done, std::size_t first_row, std::span<float> all) {
+      const std::span drafts = all.subspan(std::min(left_after(piece.size(), first_row) * width_, all.size()));
+      if (done > 0) undo(done - 1, distances_.size() + left_after(first_row, piece.size()), drafts);
       before_.assign(drafts.begin(), drafts.end());
-      if (done < layers_) return;
-      for (std::size_t i = 0; i < all.size(); ++i) all[i] *= final_weights_[i % width_];
-      for (std::size_t at = lead_in; at < piece.size(); ++at)
-        distances_.push_back(1 -
-                             cosine(all.subspan(at * width_, width_), drafts.subspan((at - lead_in) * width_, width_)));
+      if (done == layers_) finals.insert(finals.end(), all.begin(), all.end());
     };
-    model_.forward(rows, {}, {.tap = tap});
+    forward_tapped(model_, rows, tap);
     model_.cache().truncate(0, 0);
+
+    for (std::size_t i = 0; i < finals.size(); ++i) finals[i] *= final_weights_[i % width_];
+    const auto final_of = [&](std::size_t row) { return std::span{finals}.subspan(row * width_, width_); };
+    for (std::size_t at = lead_in; at < piece.size(); ++at)
+      distances_.push_back(1 - cosine(final_of(at), final_of(piece.size() + at - lead_in)));
   }
 
   /// What each layer's absence adds to the distance, by least squares. The layers go missing independently, so fitting

@@ -182,9 +182,10 @@ class HybridMemory final : public KvCache {
     chain_.clear();
     for (CellId cell = row.cell; cell != start; cell = cells()[cell].previous) chain_.push_back(cell);
     const bool new_tree = forest_.find(start) == PassForest::none;
-    const bool fits = (mixes || chain_.size() == 1) && forest_.rows().size() + chain_.size() <= batch_ &&
-                      forest_.steps_with(start, chain_.size()) <= Recurrence::most_steps(batch_) &&
-                      (kinds_.window == 0 || ring_.has_room(chain_.size() + (new_tree ? kinds_.window - 1 : 0)));
+    const bool fits =
+        (mixes || chain_.size() == 1) && forest_.rows().size() + chain_.size() <= batch_ &&
+        (!kinds_.recurrent || forest_.steps_with(start, chain_.size()) <= Recurrence::most_steps(batch_)) &&
+        (kinds_.window == 0 || ring_.has_room(chain_.size() + (new_tree ? kinds_.window - 1 : 0)));
     if (!fits && !forest_.rows().empty()) return false;
     if (new_tree) ring_.hold_window(start);
     for (std::size_t left = chain_.size(); left-- > (fits ? 0 : 1) && forest_.rows().size() < batch_;) {
