@@ -127,7 +127,7 @@ class LateDevice final : public detail::Device {
     push(Queue::compute, [=, this] { cpu_->mix(mixing); });
   }
   void exchange(const detail::ExpertExchange& exchange) override {
-    const auto wait = [this, stall = exchange.stall](auto has_come, auto stage) {
+    const auto wait = [this, stall = exchange.stall](const auto& has_come, const auto& stage) {
       const auto run = [=, this] {
         const bool had_stalled = *stall != 0;
         stage(has_come() && !runs_out());
@@ -141,9 +141,11 @@ class LateDevice final : public detail::Device {
     wait([late] { return late->has_results(); }, [late](bool in_time) { late->collect(in_time); });
   }
   std::function<void()> record(std::function<void()> work) override {
-    recording_.emplace();
+    std::vector<Task>& recorded = recording_.emplace();
     work();
-    return [this, all = *std::exchange(recording_, std::nullopt)] {
+    std::vector<Task> tasks = std::move(recorded);
+    recording_.reset();
+    return [this, all = std::move(tasks)] {
       for (const Task& task : all) push(Queue::compute, task.run, task.can_start);
     };
   }

@@ -16,7 +16,7 @@ void silence(const std::filesystem::path& path, std::uint32_t layer) {
   std::fstream file{path, std::ios::in | std::ios::out | std::ios::binary};
   for (const gguf::TensorInfo& tensor : gguf::read_header(io, path).tensors) {
     for (const char* output : {"attn_output", "ssm_out", "ffn_down"}) {
-      if (tensor.name.starts_with(concat("blk.", layer, '.', output)))
+      if (tensor.name.starts_with(util::concat("blk.", layer, '.', output)))
         file.seekp(static_cast<std::streamoff>(tensor.offset)) << std::string(tensor.bytes(), '\0');
     }
   }
@@ -26,7 +26,7 @@ void silence(const std::filesystem::path& path, std::uint32_t layer) {
 
 TEST_CASE("cpu: the layer that does nothing is skipped, among recurrent layers and sliding windows too") {
   std::string text;
-  for (int word = 0; word < 60; ++word) text += concat("w", word * 37, ' ');
+  for (int word = 0; word < 60; ++word) text += util::concat("w", word * 37, ' ');
   for (const char* name : {"tiny-qwen35", "tiny-qwen35moe", "tiny-gpt-oss"}) {
     for (const std::uint32_t layer : {1, 2}) {
       INFO(std::string{name}, ", layer ", layer);
