@@ -38,7 +38,7 @@ inline tier::Speeds measure_memory_ceilings(const Placement& placement, const Op
   };
   const auto cpu = make_cpu_device(threads);
   const auto gpu = placement.nearest == tier::Tier::vram ? make_cuda_device(options.main_gpu) : nullptr;
-  const HostBuffer host = probe_buffer(gpu ? *gpu : *cpu, buffer_bytes(placement.ram), threads);
+  const ProbeBuffer host{gpu ? *gpu : *cpu, buffer_bytes(placement.ram), threads};
   const Work reading = sweeping(*cpu, host.span(), mib(16) * threads);
   const bool shares = placement.cpu_share(1) > 0;
 
@@ -48,7 +48,7 @@ inline tier::Speeds measure_memory_ceilings(const Placement& placement, const Op
   const DeviceMemory memory = gpu->allocate(buffer_bytes(placement.vram));
   const std::span vram{memory.get(), buffer_bytes(placement.vram)};
   speeds.gpu = rate_of(sweeping(*gpu, vram, vram.size()), 0.05);
-  LinkProbe link{*gpu, host.span(), vram};
+  LinkProbe link{*gpu, host.for_link(), vram};
   speeds.link = link.alone(0.3);
   if (shares) std::tie(speeds.link_shared, speeds.host_shared) = link.beside(reading, speeds.link * 0.3);
   return speeds;

@@ -21,6 +21,10 @@ struct AttentionTiling {
   static constexpr unsigned column_warps = ColumnWarps;
   static constexpr unsigned cell_warps = attention_warps / QueryWarps / ColumnWarps;
   static constexpr unsigned cells = Size <= 128 ? 64 : 16 * cell_warps;
+  /// The queries pass through the chunks' memory and the results leave in two rounds, so that two blocks fit an RTX
+  /// card's multiprocessor. Heads of 128 would need half the cells for that, and measure faster with one block.
+  static constexpr bool compact = Size == 256 && QueryWarps == attention_warps;
+  static constexpr unsigned leaving = compact ? queries / 2 : queries;
   using Chunk = CellChunk<Size, cells>;
 
   /// Rows that share no cells gain nothing from sharing a tile.
@@ -30,12 +34,13 @@ struct AttentionTiling {
   }
 
   union Shared {
+    Chunk chunks[2];
     struct {
-      Chunk chunks[2];
+      std::byte before[compact ? 16 : 2 * sizeof(Chunk)];
       Half queries[AttentionTiling::queries][Chunk::stride];
       float factors[AttentionTiling::queries];
     } in;
-    float partials[cell_warps][queries][Size + 4];
+    float partials[cell_warps][leaving][Size + 4];
   };
 };
 
@@ -160,6 +165,32 @@ inline __host__ __device__ bool stores_own_cell(const Attention& op) {
   return op.qkv.rows == 1 && op.shape.heads <= 16 * op.shape.kv_heads;
 }
 
+/// Merges the warps' partial results for the queries from `start` on.
+template <class Tiling>
+__device__ void store_results(const Attention& op, const Operand& out, const QueryTile& tile, unsigned start,
+                              const typename Tiling::Shared& shared) {
+  const unsigned size = op.shape.head_size;
+#pragma unroll(Tiling::queries > 16 ? 4 : 1)
+  for (unsigned query = start + warp_index(); query < min(tile.count(), start + Tiling::leaving);
+       query += attention_warps) {
+    const unsigned row = tile.row(query);
+    const unsigned head = tile.head(query);
+#pragma unroll
+    for (unsigned part = 0; part < Tiling::size; part += 4 * warp_size) {
+      const unsigned column = part + 4 * lane_index();
+      if (column >= size) break;
+      Mix mix = Mix::load(shared.partials[0][query - start], Tiling::size, column);
+      for (unsigned other = 1; other < Tiling::cell_warps; ++other)
+        mix.add(Mix::load(shared.partials[other][query - start], Tiling::size, column));
+      if (gridDim.y == 1) {
+        *reinterpret_cast<float4*>(out.values(row) + head * size + column) = result_of(op, row, head, column, mix);
+      } else {
+        mix.store(partial_of(op, row, head, blockIdx.y, gridDim.y), size, column);
+      }
+    }
+  }
+}
+
 /// The grid is (tiles * KV heads, splits). Writes `out`'s floats, or with several splits a partial result for each.
 template <class Tiling>
 __global__ void __launch_bounds__(attention_threads)
@@ -185,7 +216,7 @@ __global__ void __launch_bounds__(attention_threads)
   };
   const auto fetch = [&](unsigned stage, unsigned first, unsigned cell) {
     if (first < walk.end())
-      shared.in.chunks[stage].template fetch<Tiling::cache_type, fetched>(op, kv_head, warp * fetched, cell);
+      shared.chunks[stage].template fetch<Tiling::cache_type, fetched>(op, kv_head, warp * fetched, cell);
     commit_copies();
   };
   unsigned first = walk.next(walk.start());
@@ -196,20 +227,27 @@ __global__ void __launch_bounds__(attention_threads)
     if (warp == 0) store_cell(op, 0, kv_head, views[0].cell);
     __syncthreads();
   }
+  const auto fill_chunks = [&] {
 #pragma unroll 1
-  for (unsigned stage = 0; stage < 2; ++stage)
-    fetch(stage, stage == 0 ? first : second, stage == 0 ? cells[0] : cells[1]);
+    for (unsigned stage = 0; stage < 2; ++stage)
+      fetch(stage, stage == 0 ? first : second, stage == 0 ? cells[0] : cells[1]);
+  };
+  if constexpr (!Tiling::compact) fill_chunks();
   stage_queries<Tiling>(op, tile, shared);
   __syncthreads();
 
   WarpSoftmax<Tiling::size, columns> softmax{shared.in.queries + first_query, shared.in.factors + first_query,
                                              first_column};
+  if constexpr (Tiling::compact) {
+    __syncthreads();
+    fill_chunks();
+  }
   for (unsigned stage = 0; first < walk.end(); stage ^= 1) {
     const unsigned third = walk.next(second + Tiling::cells);
     const unsigned cell = look_up(third);
     await_copies<1>();
     __syncthreads();
-    const auto& chunk = shared.in.chunks[stage];
+    const auto& chunk = shared.chunks[stage];
     const unsigned skip = cell_warp * scored;
     softmax.template add<scored>(chunk.keys + skip, chunk.values + skip, first + skip, walk.end(), views);
     __syncthreads();
@@ -217,28 +255,12 @@ __global__ void __launch_bounds__(attention_threads)
     first = second;
     second = third;
   }
-  __syncthreads();
-  softmax.store(shared.partials[cell_warp] + first_query);
-  __syncthreads();
-
-  const unsigned size = op.shape.head_size;
-#pragma unroll(Tiling::queries > 16 ? 4 : 1)
-  for (unsigned query = warp; query < tile.count(); query += attention_warps) {
-    const unsigned row = tile.row(query);
-    const unsigned head = tile.head(query);
-#pragma unroll
-    for (unsigned part = 0; part < Tiling::size; part += 4 * warp_size) {
-      const unsigned column = part + 4 * lane_index();
-      if (column >= size) break;
-      Mix mix = Mix::load(shared.partials[0][query], Tiling::size, column);
-      for (unsigned other = 1; other < Tiling::cell_warps; ++other)
-        mix.add(Mix::load(shared.partials[other][query], Tiling::size, column));
-      if (gridDim.y == 1) {
-        *reinterpret_cast<float4*>(out.values(row) + head * size + column) = result_of(op, row, head, column, mix);
-      } else {
-        mix.store(partial_of(op, row, head, blockIdx.y, gridDim.y), size, column);
-      }
-    }
+#pragma unroll 1
+  for (unsigned start = 0; start < Tiling::queries; start += Tiling::leaving) {
+    __syncthreads();
+    if (first_query - start < Tiling::leaving) softmax.store(shared.partials[cell_warp] + (first_query - start));
+    __syncthreads();
+    store_results<Tiling>(op, out, tile, start, shared);
   }
 }
 

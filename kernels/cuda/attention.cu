@@ -10,6 +10,7 @@ namespace {
 // Merging takes a launch, which costs about as much as walking this many cells.
 constexpr unsigned most_unsplit_cells = 256;
 constexpr unsigned fewest_cells_a_split = 128;
+constexpr unsigned most_cells_read_again = 2048;
 
 __global__ void __launch_bounds__(attention_threads) store_cells(const __grid_constant__ Attention op) {
   await_turn();
@@ -50,7 +51,9 @@ void attend_tiles(const Attention& op, const Operand& out, const Stream& stream)
   const AttentionShape& shape = op.shape;
   const unsigned tiles = blocks_for(out.rows * (shape.heads / shape.kv_heads), Tiling::queries_a_tile(op));
   const unsigned wanted = op.most_visible > most_unsplit_cells ? op.most_visible / fewest_cells_a_split : 1;
-  const unsigned splits = std::max(1U, std::min({wanted, 2 * stream.multiprocessors / (tiles * shape.kv_heads),
+  const unsigned together =
+      std::min(stream.usable.blocks_that_fit(sizeof(typename Tiling::Shared), attention_threads), 2U);
+  const unsigned splits = std::max(1U, std::min({wanted, together * stream.multiprocessors / (tiles * shape.kv_heads),
                                                  most_splits, most_partials / (out.rows * shape.heads)}));
   const Grid grid{{tiles * shape.kv_heads, splits}, attention_threads, sizeof(typename Tiling::Shared)};
   launch<attend_tile<Tiling>>(stream, grid, op, out);
@@ -68,7 +71,10 @@ struct HeadKernels {
   using Few = AttentionTiling<Type, Size, 1, blocks_for(Size, 128)>;
 
   static void attend(const Attention& op, const Operand& out, const Stream& stream) {
-    const bool few = (op.separate_lists ? 1 : out.rows) * op.shape.heads <= Few::queries * op.shape.kv_heads;
+    // Several small tiles read the cells several times, which only a short context makes up for.
+    const unsigned most_tiles = op.most_visible <= most_cells_read_again ? 4 : 1;
+    const bool few =
+        (op.separate_lists ? 1 : out.rows) * op.shape.heads <= most_tiles * Few::queries * op.shape.kv_heads;
     few ? attend_tiles<Few>(op, out, stream) : attend_tiles<Many>(op, out, stream);
   }
   static void load() {

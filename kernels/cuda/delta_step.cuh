@@ -1,4 +1,4 @@
-// A gated delta net in decode: one launch convolves, advances the state, norms and gates.
+// A gated delta net for a token or a few: one launch convolves, advances the state, norms and gates.
 #pragma once
 
 #include "ntx/device/cuda/operand.cuh"
@@ -43,67 +43,172 @@ class DeltaOutput {
 
 inline constexpr unsigned step_warps = 16;
 
-/// The grid is (value heads, runs), and every run has one step. A warp has eight rows of the state, [key][value].
-static __global__ void __launch_bounds__(step_warps* warp_size)
-    delta_step(const __grid_constant__ DeltaNet net, const __grid_constant__ Operand out) {
+/// A run of up to `Steps`, as every thread of its block knows it.
+template <unsigned Steps>
+struct BriefRun {
+  /// Lone steps need not wait for their run to know where they are listed.
+  __device__ explicit BriefRun(const Recurrence& all) : run{all.runs[blockIdx.y]} {
+    if constexpr (Steps == 1) {
+      rows[0] = all.steps[blockIdx.y].row;
+      saves[0] = all.pieces[blockIdx.y].save;
+    } else {
+      steps = (blockIdx.y + 1 < all.run_count ? all.runs[blockIdx.y + 1].first_step : all.step_count) - run.first_step;
+      const StatePiece piece = all.pieces[run.first_piece + min(lane_index(), run.pieces - 1)];
+#pragma unroll
+      for (unsigned step = 0; step < Steps; ++step) {
+        rows[step] = all.steps[run.first_step + min(step, steps - 1)].row;
+        const bool ends = piece.first_step + piece.steps == run.first_step + step + 1;
+        saves[step] = __reduce_min_sync(whole_warp, ends ? piece.save : no_slot);
+      }
+    }
+  }
+
+  __device__ unsigned row(unsigned step) const {
+    unsigned found = rows[0];
+#pragma unroll
+    for (unsigned each = 1; each < Steps; ++each) found = each == step ? rows[each] : found;
+    return found;
+  }
+
+  StateRun run;
+  unsigned steps = 1;
+  unsigned rows[Steps];   ///< Those past the end repeat the last.
+  unsigned saves[Steps];  ///< After each step.
+};
+
+/// One channel's inputs, from the three before a run to its end. All its loads are in flight at once.
+template <unsigned Steps>
+class ChannelWindow {
+  static constexpr unsigned reach = Convolution::taps - 1;
+
+ public:
+  __device__ ChannelWindow(const Convolution& convolution, const BriefRun<Steps>& own, unsigned channel)
+      : convolution_{convolution}, own_{own}, channel_{channel} {
+    const StateRun& run = own.run;
+#pragma unroll
+    for (unsigned i = 0; i < reach; ++i)
+      inputs_[i] = run.position + i >= reach ? remembered(run.from, run.position + i - reach) : 0;
+#pragma unroll
+    for (unsigned step = 0; step < Steps; ++step) inputs_[reach + step] = convolution.in.row(own.rows[step])[channel];
+#pragma unroll
+    for (unsigned tap = 0; tap <= reach; ++tap) taps_[tap] = convolution.weights[channel * Convolution::taps + tap];
+  }
+
+  __device__ float result(unsigned step) const {
+    float sum = 0;
+#pragma unroll
+    for (unsigned tap = 0; tap <= reach; ++tap) sum = fmaf(taps_[tap], inputs_[step + tap], sum);
+    return __fdividef(sum, 1 + __expf(-sum));
+  }
+
+  /// A lone step in place writes only the ring's spare entry, since other heads still read the rest.
+  __device__ void save() const {
+#pragma unroll
+    for (unsigned step = 0; step < Steps; ++step) {
+      const unsigned slot = own_.saves[step];
+      const unsigned position = own_.run.position + step;
+#pragma unroll
+      for (unsigned back = 0; back < reach; ++back) {
+        if (slot != no_slot && back <= position && (back == 0 || slot != own_.run.from))
+          remembered(slot, position - back) = inputs_[reach + step - back];
+      }
+    }
+  }
+
+ private:
+  __device__ float& remembered(unsigned slot, unsigned position) const {
+    return convolution_.remembered(slot, position, reach + 1)[channel_];
+  }
+
+  const Convolution& convolution_;
+  const BriefRun<Steps>& own_;
+  unsigned channel_;
+  float inputs_[reach + Steps];
+  float taps_[reach + 1];
+};
+
+/// The grid is (value heads, runs). A warp has eight rows of the state, [key][value]. If the recurrence `overwrites`, a
+/// HistoryUpdate must follow.
+template <unsigned Steps>
+__global__ void __launch_bounds__(step_warps* warp_size)
+    delta_steps(const __grid_constant__ DeltaNet net, const __grid_constant__ Operand out) {
   constexpr unsigned rows = delta_size / step_warps;
-  __shared__ __align__(16) float mixed[3][delta_size];  // The query, the key and the value.
-  __shared__ float4 partials[2][step_warps][warp_size];
+  enum : unsigned { query, key, value };
+  __shared__ __align__(16) float mixed[Steps][3][delta_size];
+  __shared__ __align__(16) float partials[2][step_warps][delta_size];  // The state times the query, and the key.
+  __shared__ __align__(16) float answers[Steps][delta_size];
+  __shared__ __align__(16) float deltas[Steps][delta_size];
+  __shared__ float decays[Steps], betas[Steps];
   await_turn();
-  const Convolution& convolution = net.convolution;
   const unsigned head = blockIdx.x;
   const unsigned lane = lane_index();
   const unsigned warp = warp_index();
-  const StateRun run = convolution.recurrence.runs[blockIdx.y];
-  const StatePiece piece = convolution.recurrence.pieces[blockIdx.y];
-  const unsigned row = convolution.recurrence.steps[blockIdx.y].row;
+  const unsigned part = warp * warp_size / delta_size;
+  const unsigned column = threadIdx.x % delta_size;
+  const BriefRun<Steps> own{net.convolution.recurrence};
   const auto state_in = [&](unsigned slot) {
     return reinterpret_cast<float4*>(net.state(slot, head)) + warp * rows * warp_size + lane;
   };
   float4 state[rows] = {};
 #pragma unroll
-  for (unsigned i = 0; i < rows && run.from != no_slot; ++i) state[i] = state_in(run.from)[i * warp_size];
-  const float decay = expf(net.log_decay(row, head));
-  const float beta = net.beta(row, head);
-  const DeltaOutput output{net, row, head};
+  for (unsigned i = 0; i < rows && own.run.from != no_slot; ++i) state[i] = state_in(own.run.from)[i * warp_size];
+  const DeltaOutput output{net, own.row(warp), head};
 
-  if (const unsigned part = threadIdx.x / delta_size; part < 3) {
-    const unsigned channel = threadIdx.x % delta_size + (part == 0   ? net.shape.query_channel(head)
-                                                         : part == 1 ? net.shape.key_channel(head)
-                                                                     : net.shape.value_channel(head));
-    mixed[part][threadIdx.x % delta_size] = convolution.result(convolution.inputs(run, blockIdx.y), channel);
-    if (piece.save != no_slot && (part == 2 || head < net.shape.key_heads)) convolution.save(run, piece, channel);
+  if (part <= value) {
+    const DeltaShape& shape = net.shape;
+    const unsigned first = part == query ? shape.query_channel(head)
+                           : part == key ? shape.key_channel(head)
+                                         : shape.value_channel(head);
+    const ChannelWindow<Steps> window{net.convolution, own, first + column};
+#pragma unroll
+    for (unsigned step = 0; step < Steps; ++step) mixed[step][part][column] = window.result(step);
+    if (!net.convolution.recurrence.overwrites && (part == value || head < shape.key_heads)) window.save();
+  } else if (lane < Steps && warp == step_warps - 1) {
+    decays[lane] = expf(net.log_decay(own.row(lane), head));
+  } else if (lane < Steps && warp == step_warps - 2) {
+    betas[lane] = net.beta(own.row(lane), head);
   }
   __syncthreads();
 
-  float4 recalled{};
-  float4 answered{};
+  const auto four_of = [&](const float* values) { return reinterpret_cast<const float4*>(values)[lane]; };
 #pragma unroll
-  for (unsigned i = 0; i < rows; ++i) {
-    answered = add_times(answered, mixed[0][warp * rows + i], state[i]);
-    recalled = add_times(recalled, mixed[1][warp * rows + i], state[i]);
-  }
-  partials[0][warp][lane] = answered;
-  partials[1][warp][lane] = recalled;
-  const auto four_of = [&](unsigned part) { return reinterpret_cast<const float4*>(mixed[part])[lane]; };
-  const float key_factor = rsqrtf(sum_over_lanes(dot(four_of(1), four_of(1))) + net.epsilon);
-  __syncthreads();
+  for (unsigned step = 0; step < Steps && step < own.steps; ++step) {
+    const auto& [queries, keys, values] = mixed[step];
+    float4 sums[2] = {};
+#pragma unroll
+    for (unsigned i = 0; i < rows; ++i) {
+      sums[query] = add_times(sums[query], queries[warp * rows + i], state[i]);
+      sums[key] = add_times(sums[key], keys[warp * rows + i], state[i]);
+    }
+    for (const unsigned which : {query, key}) reinterpret_cast<float4*>(partials[which][warp])[lane] = sums[which];
+    const float key_factor = part == key ? rsqrtf(sum_over_lanes(dot(four_of(keys), four_of(keys))) + net.epsilon) : 0;
+    const float decay = decays[step];
+    __syncthreads();
 
-  const auto total = [&](unsigned which) {
-    float4 sum{};
+    if (part <= key) {
+      float total = 0;
 #pragma unroll
-    for (unsigned other = 0; other < step_warps; ++other) sum = add_times(sum, 1, partials[which][other][lane]);
-    return sum;
-  };
-  const float4 delta = times(beta * key_factor, add_times(four_of(2), -decay * key_factor, total(1)));
+      for (unsigned other = 0; other < step_warps; ++other) total += partials[part][other][column];
+      if (part == query) answers[step][column] = decay * total;
+      if (part == key)
+        deltas[step][column] = betas[step] * key_factor * fmaf(-decay * key_factor, total, values[column]);
+    }
+    __syncthreads();
+
+    const float4 delta = four_of(deltas[step]);
 #pragma unroll
-  for (unsigned i = 0; i < rows && piece.save != no_slot; ++i)
-    state_in(piece.save)[i * warp_size] = add_times(times(decay, state[i]), mixed[1][warp * rows + i], delta);
-  if (warp != 0) return;
+    for (unsigned i = 0; i < rows; ++i) state[i] = add_times(times(decay, state[i]), keys[warp * rows + i], delta);
+#pragma unroll
+    for (unsigned i = 0; i < rows && own.saves[step] != no_slot; ++i)
+      state_in(own.saves[step])[i * warp_size] = state[i];
+  }
+
+  if (warp >= own.steps || own.run.first_step + warp < own.run.first_new_step) return;
   // The new state's answer follows from the old one's, which spares a second sum over the block.
-  const float query_factor = rsqrtf((sum_over_lanes(dot(four_of(0), four_of(0))) + net.epsilon) * delta_size);
-  const float overlap = sum_over_lanes(dot(four_of(0), four_of(1)));
-  output.store(net, out, times(query_factor, add_times(times(decay, total(0)), overlap, delta)));
+  const float4 queries = four_of(mixed[warp][query]);
+  const float query_factor = rsqrtf((sum_over_lanes(dot(queries, queries)) + net.epsilon) * delta_size);
+  const float overlap = sum_over_lanes(dot(queries, four_of(mixed[warp][key])));
+  output.store(net, out, times(query_factor, add_times(four_of(answers[warp]), overlap, four_of(deltas[warp]))));
 }
 
 }  // namespace ntx::detail::cuda

@@ -1,9 +1,11 @@
 // The CUDA device: memory, queues and events.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <thread>
 
@@ -19,19 +21,25 @@ namespace ntx::detail {
 namespace cuda {
 namespace {
 
+/// The two queues, and one for work beside the compute queue, whose blocks take only what that leaves idle.
 class Streams {
  public:
-  Streams() {
-    for (auto& owned : streams_) {
-      cudaStream_t stream = nullptr;
-      check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-      owned.reset(stream);
-    }
-  }
-  cudaStream_t operator[](Queue queue) const { return streams_[static_cast<std::size_t>(queue)].get(); }
+  cudaStream_t operator[](Queue queue) const { return (queue == Queue::copy ? copy_ : compute_).get(); }
+  cudaStream_t side() const { return side_.get(); }
 
  private:
-  std::array<std::unique_ptr<CUstream_st, Release>, 2> streams_;
+  using Owned = std::unique_ptr<CUstream_st, Release>;
+
+  /// A lower number goes first.
+  static Owned make(int priority) {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority), "create a stream");
+    return Owned{stream};
+  }
+
+  Owned compute_ = make(-1);
+  Owned copy_ = make(0);
+  Owned side_ = make(0);
 };
 
 class CudaEvent final : public Event {
@@ -42,8 +50,10 @@ class CudaEvent final : public Event {
     event_.reset(event);
   }
 
-  void record(Queue queue) override { check(cudaEventRecord(event_.get(), streams_[queue]), "record an event"); }
-  void hold(Queue queue) override { check(cudaStreamWaitEvent(streams_[queue], event_.get()), "order its queues"); }
+  void record(Queue queue) override { record(streams_[queue]); }
+  void hold(Queue queue) override { hold(streams_[queue]); }
+  void record(cudaStream_t stream) { check(cudaEventRecord(event_.get(), stream), "record an event"); }
+  void hold(cudaStream_t stream) { check(cudaStreamWaitEvent(stream, event_.get()), "order its queues"); }
 
   // cudaEventSynchronize would spin on a core, or need an interrupt for every event recorded.
   void wait() override {
@@ -67,6 +77,19 @@ bool drives_display(int ordinal) {
   check(cudaDeviceGetPCIBusId(address.data(), static_cast<int>(address.size()), ordinal), "find the GPU's PCI address");
   return gpu_attribute(cudaDevAttrKernelExecTimeout) != 0 || has_active_connector(address.data());
 }
+
+/// To try out elsewhere what WSL2 allows: NTX_CUDA_WSL is the most RAM that the process can pin.
+std::optional<std::uint64_t> emulated_pin_limit() {
+  const char* const variable = std::getenv("NTX_CUDA_WSL");
+  if (variable == nullptr || *variable == 0) return std::nullopt;
+  try {
+    return parse_size(variable);
+  } catch (const UsageError& error) {
+    throw UsageError{concat("NTX_CUDA_WSL: ", error.what())};
+  }
+}
+
+std::atomic<std::uint64_t> pinned_bytes{0};
 
 DeviceInfo open_gpu(unsigned wanted) {
   int count = 0;
@@ -99,26 +122,33 @@ DeviceInfo open_gpu(unsigned wanted) {
   DeviceInfo info =
       describe_gpu(gpu.name, std::uint64_t{1} * gpu.multiProcessorCount * gpu.maxThreadsPerMultiProcessor, free);
   info.reaches_pinned = gpu.canMapHostMemory != 0;
+  // That marks Windows's driver, which WSL2 uses.
+  info.limits_pinning = gpu_attribute(cudaDevAttrCanUseHostPointerForRegisteredMem) == 0 || emulated_pin_limit();
   info.drives_display = drives_display(ordinal);
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "read the driver's version");
   const auto spelled = [](int version) { return concat(version / 1000, '.', version % 1000 / 10); };
   info.software =
       concat("CUDA ", spelled(CUDART_VERSION), ", a driver for CUDA ", spelled(driver), ", sm_", gpu.major, gpu.minor);
+  if (const auto limit = emulated_pin_limit()) info.software += ", as if WSL2 pinned " + format_size(*limit);
   return info;
 }
 
 Stream describe_stream(cudaStream_t handle) {
   const char* const variable = std::getenv("NTX_CUDA_ISA");
   const std::string_view wanted = variable != nullptr ? variable : "";
-  if (!wanted.empty() && wanted != "sm_80")
-    throw UsageError{concat("NTX_CUDA_ISA is '", wanted, "', but can only be sm_80")};
+  if (!wanted.empty() && wanted != "sm_80" && wanted != "sm_80-unpadded")
+    throw UsageError{concat("NTX_CUDA_ISA is '", wanted, "', but can only be sm_80 or sm_80-unpadded")};
+  const Multiprocessor real{gpu_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+                            gpu_attribute(cudaDevAttrMaxThreadsPerMultiProcessor),
+                            gpu_attribute(cudaDevAttrMaxBlocksPerMultiprocessor)};
   constexpr bool graphs_overlap = CUDART_VERSION >= 12030;
   return {
       .handle = handle,
       .ordinal = current_gpu(),
       .multiprocessors = gpu_attribute(cudaDevAttrMultiProcessorCount),
-      .shared_bytes = gpu_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+      .real = real,
+      .usable = wanted == "sm_80" ? rtx_multiprocessor : real,
       .largest_window = gpu_attribute(cudaDevAttrMaxAccessPolicyWindowSize),
       .overlaps_launches = wanted.empty() && graphs_overlap && gpu_attribute(cudaDevAttrComputeCapabilityMajor) >= 9,
       .hopper_products = wanted.empty() && is_built_for_hopper()};
@@ -163,11 +193,14 @@ class CudaDevice final : public Device {
     const unsigned flags = kind == HostMemory::file_mapping ? cudaHostRegisterReadOnly
                            : info_.reaches_pinned           ? cudaHostRegisterMapped
                                                             : cudaHostRegisterDefault;
+    if (pin_limit_ && pinned_bytes + memory.size() > *pin_limit_) return nullptr;
     if (cudaHostRegister(const_cast<std::byte*>(memory.data()), memory.size(), flags) != cudaSuccess) {
       static_cast<void>(cudaGetLastError());
       return nullptr;
     }
-    Pin pinned{memory.data(), [addresses = addresses_](const std::byte* start) {
+    pinned_bytes += memory.size();
+    Pin pinned{memory.data(), [addresses = addresses_, bytes = memory.size()](const std::byte* start) {
+                 pinned_bytes -= bytes;
                  addresses->remove(start);
                  static_cast<void>(cudaHostUnregister(const_cast<std::byte*>(start)));
                }};
@@ -274,9 +307,29 @@ class CudaDevice final : public Device {
     return cuda::multiply_routed(input, products, routing, stream_);
   }
 
+  void beside(const std::function<void()>& aside, const std::function<void()>& main) override {
+    const auto restore = [before = stream_](Stream* stream) { *stream = before; };
+    const std::unique_ptr<Stream, decltype(restore)> restoring{&stream_, restore};
+    stream_.shares_gpu = true;
+    forked_.record(compute());
+    forked_.hold(streams_.side());
+    stream_.handle = streams_.side();
+    aside();
+    joined_.record(streams_.side());
+    stream_.handle = compute();
+    try {
+      main();
+    } catch (...) {
+      joined_.hold(compute());  // So that finish() leaves nothing running.
+      throw;
+    }
+    joined_.hold(compute());
+  }
+
   std::function<void()> record(std::function<void()> work) override {
     cudaGraphExec_t made = nullptr;
-    cudaError_t status = cudaGraphInstantiate(&made, capture(compute(), work).get());
+    cudaError_t status =
+        cudaGraphInstantiate(&made, capture(compute(), work).get(), cudaGraphInstantiateFlagUseNodePriority);
     const std::shared_ptr<CUgraphExec_st> graph = std::unique_ptr<CUgraphExec_st, Release>{made};
     if (status == cudaSuccess) status = cudaGraphUpload(made, compute());
     if (status == cudaErrorMemoryAllocation) {
@@ -302,7 +355,10 @@ class CudaDevice final : public Device {
 
   DeviceInfo info_;
   std::shared_ptr<PinnedAddresses> addresses_ = std::make_shared<PinnedAddresses>();  // A pin may outlive the device.
+  std::optional<std::uint64_t> pin_limit_ = emulated_pin_limit();
   Streams streams_;
+  CudaEvent forked_{streams_};
+  CudaEvent joined_{streams_};
   Stream stream_ = describe_stream(compute());
 };
 

@@ -18,14 +18,15 @@ Grid grid_over(const Operand& out, unsigned threads) {
   return {{out.rows, blocks_for(out.width, 4 * threads)}, threads};
 }
 
-// Every block sums the whole row and stores a part of it: one row then spreads over several multiprocessors.
+// Every block sums the whole row and stores a part of it: one row then spreads over several multiprocessors. In a long
+// batch, a block has all the parts.
 __global__ void __launch_bounds__(norm_threads)
     normalize_rows(const __grid_constant__ Normalization op, const __grid_constant__ Operand out) {
   await_turn();
   const float* in = op.source(blockIdx.x);
-  const float4 values = load_four(in, own_column(), out.width);
+  float4 values = load_four(in, own_column(), out.width);
   if (op.weight == nullptr) return store_operand(out, blockIdx.x, own_column(), values);
-  const float4 weights = load_four(op.weight, own_column(), out.width);
+  float4 weights = load_four(op.weight, own_column(), out.width);
 
   float squares = 0;
 #pragma unroll 2
@@ -40,12 +41,18 @@ __global__ void __launch_bounds__(norm_threads)
   if (threadIdx.x == 0) scale = 1 / sqrtf(squares / static_cast<float>(out.width) + op.epsilon);
   __syncthreads();
 
-  const auto scaled = [&](float value, float weight, unsigned i) {
-    return own_column() + i < out.width ? value * weight * scale : 0;
-  };
-  store_operand(out, blockIdx.x, own_column(),
-                {scaled(values.x, weights.x, 0), scaled(values.y, weights.y, 1), scaled(values.z, weights.z, 2),
-                 scaled(values.w, weights.w, 3)});
+  for (unsigned column = own_column();;) {
+    const auto scaled = [&](float value, float weight, unsigned i) {
+      return column + i < out.width ? value * weight * scale : 0;
+    };
+    store_operand(out, blockIdx.x, column,
+                  {scaled(values.x, weights.x, 0), scaled(values.y, weights.y, 1), scaled(values.z, weights.z, 2),
+                   scaled(values.w, weights.w, 3)});
+    column += 4 * norm_threads * gridDim.y;
+    if (column - 4 * lane_index() >= out.width) return;
+    values = load_four(in, column, out.width);
+    weights = load_four(op.weight, column, out.width);
+  }
 }
 
 __global__ void __launch_bounds__(elementwise_threads)
@@ -96,7 +103,9 @@ __global__ void sweep_memory(uint4* memory, std::size_t count) {
 void normalize(const Normalization& normalization, const Operand& out, const Stream& stream) {
   if (has_halves(out, stream))
     return fill_halves({out.storage, out.rows, out.width, Recipe::of(normalization)}, stream);
-  launch<normalize_rows>(stream, grid_over(out, norm_threads), normalization, out);
+  Grid grid = grid_over(out, norm_threads);
+  if (normalization.weight != nullptr && out.rows >= 2 * stream.multiprocessors) grid.blocks.y = 1;
+  launch<normalize_rows>(stream, grid, normalization, out);
 }
 
 void apply_glu(const Gating& gating, const Operand& out, const Stream& stream) {

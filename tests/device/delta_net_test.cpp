@@ -113,7 +113,6 @@ class Layer {
   Operand run(const PassForest& forest, const std::vector<float>& projected, std::uint32_t rows) {
     StateSchedule schedule;
     forest.write(schedule);
-    const auto count = [](const auto& list) { return static_cast<std::uint32_t>(list.size()); };
     const auto blank = [&](std::size_t floats) {
       return reinterpret_cast<float*>(rig_.poisoned(floats * sizeof(float)));
     };
@@ -121,25 +120,25 @@ class Layer {
     const std::uint32_t heads = shape_.value_heads;
     const Activations all{rig_.upload(projected), rows, width(), width()};
     const Operand out = rig_.blank_operand(rows, shape_.value_width());
-    rig_->run_delta_net({.shape = shape_,
-                         .convolution = {.recurrence = {rig_.upload(schedule.runs), rig_.upload(schedule.pieces),
-                                                        rig_.upload(schedule.steps), count(schedule.runs),
-                                                        count(schedule.pieces), count(schedule.steps)},
-                                         .in = all.columns(0, channels),
-                                         .weights = rig_.upload(taps_),
-                                         .histories = states_ + slots_.size() * shape_.state_floats(),
-                                         .out = {blank(std::size_t{rows} * channels), rows, channels, channels}},
-                         .gates = all.columns(channels, out.width),
-                         .betas = all.columns(channels + out.width, heads),
-                         .alphas = all.columns(channels + out.width + heads, heads),
-                         .alpha_bias = rig_.upload(biases_),
-                         .rates = rig_.upload(rates_),
-                         .norm_weight = rig_.upload(norm_),
-                         .epsilon = epsilon,
-                         .silu_gate = silu_,
-                         .states = states_,
-                         .records = blank(schedule.steps.size() * heads * DeltaNet::record_floats)},
-                        out);
+    rig_->run_delta_net(
+        {.shape = shape_,
+         .convolution = {.recurrence = schedule.on_device(rig_.upload(schedule.runs), rig_.upload(schedule.pieces),
+                                                          rig_.upload(schedule.steps)),
+                         .in = all.columns(0, channels),
+                         .weights = rig_.upload(taps_),
+                         .histories = states_ + slots_.size() * shape_.state_floats(),
+                         .out = {blank(std::size_t{rows} * channels), rows, channels, channels}},
+         .gates = all.columns(channels, out.width),
+         .betas = all.columns(channels + out.width, heads),
+         .alphas = all.columns(channels + out.width + heads, heads),
+         .alpha_bias = rig_.upload(biases_),
+         .rates = rig_.upload(rates_),
+         .norm_weight = rig_.upload(norm_),
+         .epsilon = epsilon,
+         .silu_gate = silu_,
+         .states = states_,
+         .records = blank(schedule.steps.size() * heads * DeltaNet::record_floats)},
+        out);
     return out;
   }
 
@@ -174,7 +173,7 @@ DEVICE_TEST(delta_net_steps, "a delta net goes on from its slot, in steps and in
   for (const DeltaShape& shape : shapes_for(rig)) {
     Layer layer{rig, shape, shape.key_heads == 2};
     std::uint32_t slot = no_slot;
-    for (const std::uint32_t length : {1, 1, 2, 1, 31, 32, 33, 1, 100, 1, 3, 1}) {
+    for (const std::uint32_t length : {2, 1, 1, 2, 1, 31, 32, 33, 1, 100, 1, 3, 1, 8, 7, 9, 5, 1}) {
       INFO(shape.value_heads, " heads, ", length, " steps from slot ", slot);
       const std::uint32_t next = slot == no_slot ? 0 : length % 2 == 0 || slot == 1 ? (slot + 1) % 4 : slot;
       layer.check(chain(length, std::exchange(slot, next), next));
@@ -193,6 +192,11 @@ DEVICE_TEST(delta_net_trees, "a delta net takes trees and several sequences, and
     layer.check({{none, 1, 1}, {none, 0, 3}, {none, 0}, {none, 2, 2}, {none}});
     layer.check({{none, 2}, {0}, {none, 1}, {1, no_slot, 0}, {0}, {2, no_slot, 1}, {4}, {1}, {6, no_slot, 3}, {none}});
     for (std::uint32_t slot = 0; slot < 4; ++slot) layer.check(chain(2, slot, no_slot));
+    // A draft's state after each token, with the last in a slot of its own and in place.
+    for (const std::uint32_t last : {no_slot, 0U}) {
+      layer.check({{none, 0, 1}, {0, no_slot, 2}, {1, no_slot, 3}, {2, no_slot, last}});
+      for (std::uint32_t slot = 0; slot < 4; ++slot) layer.check(chain(3, slot, no_slot));
+    }
   }
 }
 

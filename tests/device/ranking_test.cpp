@@ -28,7 +28,7 @@ DEVICE_TEST(ranking_is_right, "the best logits are those that a stable sort puts
     for (float& logit : std::span{logits}.subspan(stride, width)) logit = std::round(logit);
     std::ranges::sort(std::span{logits}.last(stride));
 
-    for (const std::uint32_t most : {1, 40, 1024}) {
+    for (const std::uint32_t most : {1, 12, 40, 64, 128, 1024}) {
       const std::uint32_t count = std::min(most, width);
       INFO("the best ", count, " of ", width);
       std::vector<ScoredToken> expected;

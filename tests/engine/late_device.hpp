@@ -39,6 +39,16 @@ class LateDevice final : public detail::Device {
   std::uint64_t allocated() const { return allocated_; }
   /// Counts from 0.
   void refuse_pin(int number) { refused_pin_ = number; }
+  /// As WSL2 does.
+  void limit_pinning(std::size_t bytes, bool is_known = false) {
+    pin_limit_ = bytes;
+    info_.limits_pinning = is_known;
+  }
+  std::size_t pinned_bytes() const {
+    std::size_t bytes = 0;
+    for (const auto& [start, size] : *pinned_) bytes += size;
+    return bytes;
+  }
   int pins() const { return pins_; }
   int exchanges() const { return exchanges_; }
   int stalls() const { return stalls_; }
@@ -59,13 +69,19 @@ class LateDevice final : public detail::Device {
   detail::Pin pin(std::span<const std::byte> memory, detail::HostMemory kind) override {
     const bool allowed =
         kind == detail::HostMemory::anonymous ? pinning_ != Pinning::nothing : pinning_ == Pinning::everything;
-    return pins_++ != refused_pin_ && allowed ? cpu_->pin(memory, kind) : nullptr;
+    if (pins_++ == refused_pin_ || !allowed || pinned_bytes() + memory.size() > pin_limit_) return nullptr;
+    if (overlapping_pin(memory) != pinned_->end()) throw std::logic_error{"a page is pinned twice"};
+    (*pinned_)[memory.data()] = memory.size();
+    return {memory.data(), [pinned = pinned_](const std::byte* start) { pinned->erase(start); }};
   }
 
   std::unique_ptr<detail::Event> make_event() override { return std::make_unique<LateEvent>(*this); }
 
   void upload(Queue queue, std::byte* to, std::span<const std::byte> from) override {
     require_own(to, from.size());
+    if (const auto pin = overlapping_pin(from);
+        pin != pinned_->end() && (from.data() < pin->first || from.data() + from.size() > pin->first + pin->second))
+      throw std::logic_error{"a copy is partly from pinned memory"};
     push(queue, [=] { std::memcpy(to, from.data(), from.size()); });
   }
   void copy_back(std::byte* to, std::span<const std::byte> from) override {
@@ -200,6 +216,14 @@ class LateDevice final : public detail::Device {
   Tasks& tasks(Queue queue) { return queues_[static_cast<std::size_t>(queue)]; }
   Point end_of(Queue queue) { return {queue, tasks(queue).done + tasks(queue).waiting.size()}; }
 
+  using Pins = std::map<const std::byte*, std::size_t>;
+  Pins::const_iterator overlapping_pin(std::span<const std::byte> memory) const {
+    auto after = pinned_->lower_bound(memory.data() + memory.size());
+    if (after == pinned_->begin()) return pinned_->end();
+    --after;
+    return after->first + after->second > memory.data() ? after : pinned_->end();
+  }
+
   bool runs_out() { return stall_odds_ > 0 && random_() % stall_odds_ == 0; }
 
   void push(Queue queue, std::function<void()> run, std::function<bool()> can_start = {}) {
@@ -242,6 +266,8 @@ class LateDevice final : public detail::Device {
   detail::DeviceInfo info_ = cpu_->info();
   Pinning pinning_;
   int refused_pin_ = -1;
+  std::size_t pin_limit_ = SIZE_MAX;
+  std::shared_ptr<Pins> pinned_ = std::make_shared<Pins>();
   int pins_ = 0;
   int exchanges_ = 0;
   int stalls_ = 0;

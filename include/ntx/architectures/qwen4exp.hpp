@@ -72,20 +72,20 @@ inline void build_qwen4exp(ModelBuilder& model) {
   model.add_layers([&](LayerBuilder& layer) {
     if (std::ranges::count(ngram_layers, layer.index()) > 0) layer.add<NgramEmbeddingBlock>(ngrams);
     if (parts.recurrent[layer.index()] != 0) {
-      layer.add<BetweenStreams<DeltaNetBlock>>(mixer("hc_attn"), parts.delta_net);
+      layer.add<BetweenStreams<DeltaNetBlock>>(InLayer::first, mixer("hc_attn"), parts.delta_net);
     } else {
       AttentionSpec attention = parts.attention.in(layer);
       if (blocks[layer.index()] > 0) attention.indexer = indexer;
-      layer.add<BetweenStreams<AttentionBlock>>(mixer("hc_attn"), attention);
+      layer.add<BetweenStreams<AttentionBlock>>(InLayer::first, mixer("hc_attn"), attention);
     }
-    layer.add<BetweenStreams<ExpertsBlock>>(mixer("hc_ffn"), parts.ffn);
+    layer.add<BetweenStreams<ExpertsBlock>>(InLayer::second, mixer("hc_ffn"), parts.ffn);
   });
   model.add_closing<MergeStreamsBlock>(mixer("output_hc"));
   model.add_ends({.norm = {}});
   const auto mtp_layer = [&](LayerBuilder& layer) {
     if (std::ranges::max(blocks) > 0) parts.attention.indexer = indexer;
-    layer.add<BetweenStreams<AttentionBlock>>(mixer("hc_attn"), parts.attention);
-    layer.add<BetweenStreams<ExpertsBlock>>(mixer("hc_ffn"), parts.ffn);
+    layer.add<BetweenStreams<AttentionBlock>>(InLayer::first, mixer("hc_attn"), parts.attention);
+    layer.add<BetweenStreams<ExpertsBlock>>(InLayer::second, mixer("hc_ffn"), parts.ffn);
   };
   model.add_mtp(parts.attention.epsilon, mtp_layer, {},
                 [&](Tensors& tensors) { return std::make_shared<MergeStreamsBlock>(tensors, mixer("nextn.hc_head")); });

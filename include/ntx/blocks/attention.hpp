@@ -98,6 +98,9 @@ class AttentionBlock final : public Block {
     return cuda::takes_heads_of(spec_.head_size) ? "" : concat("its kernels do not take heads of ", spec_.head_size);
   }
 
+  /// A large head takes as long as one more.
+  std::uint32_t launches() const override { return (spec_.head_size > 128 ? 4 : 3) + (indexer_ ? 3 : 0); }
+
   void run(const Pass& pass, std::byte* state) const override {
     const Activations all = pass.results(pass.rows(), projected_width());
     const Projection queries = pass.into(all.columns(0, projected_query_width()), query_);

@@ -146,6 +146,8 @@ class Block {
   virtual std::uint64_t state_bytes(const Capacity& /*capacity*/) const { return 0; }
   /// All of that state, so that a sequence's part can be copied.
   virtual std::vector<StateArray> state_arrays(const Capacity& /*capacity*/) const { return {}; }
+  /// About how many kernels follow each other for a token, from which its time is predicted.
+  virtual std::uint32_t launches() const { return 3; }
   /// Why the GPU cannot run it, or nothing.
   virtual std::string gpu_obstacle() const { return {}; }
 

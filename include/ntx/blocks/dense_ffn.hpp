@@ -37,6 +37,8 @@ class DenseFfnBlock final : public Block {
     return {device.operand_bytes(rows, std::max(width_, spec_.hidden)), std::uint64_t{rows} * 2 * spec_.hidden};
   }
 
+  std::uint32_t launches() const override { return 2; }
+
   void run(const Pass& pass, std::byte* /*state*/) const override {
     const std::uint32_t hidden = spec_.hidden;
     const Activations both = pass.results(pass.rows(), 2 * hidden);

@@ -56,8 +56,15 @@ class ExpertsBlock final : public Block {
     const Scratch routed{std::max(device.operand_bytes(rows, shape_.width),
                                   device.operand_bytes(gathered, std::max(shape_.width, shape_.hidden))),
                          2 * std::max(std::uint64_t{rows} * shape_.experts, std::uint64_t{gathered} * shape_.hidden)};
-    return shared_ ? routed.or_else(shared_->scratch(device, capacity, rows).holding(rows, shape_.width + 1)) : routed;
+    if (!shared_) return routed;
+    Scratch shared = shared_->scratch(device, capacity, rows).holding(rows, shape_.width + 1);
+    const Scratch few = shared_->scratch(device, capacity, std::min(rows, Routing::few_rows));
+    shared.scratch_bytes = round_up(few.operand_bytes, segment_alignment) + few.result_floats * sizeof(float);
+    return routed.or_else(shared);
   }
+
+  /// A shared expert's run beside the others.
+  std::uint32_t launches() const override { return 4; }
 
   void run(const Pass& pass, std::byte* /*state*/) const override {
     Mixture& experts = pass.weights.experts();
@@ -76,15 +83,34 @@ class ExpertsBlock final : public Block {
       if (has_gate) both[1] = pass.into(spec.shared.columns(shape_.width, 1), *router.shared_gate);
       matrices.multiply_routed(pass.normed(router.norm), std::span{both}.first(has_gate ? 2 : 1), own);
     };
+    const Pass for_shared = inner.writing(spec.shared.columns(0, shape_.width));
+    // Outside a recording, the host's calls for that would take longer than it saves.
+    if (shared_ && experts.is_recording()) {
+      std::optional<Mixture::Pending> pending;
+      pass.device.beside([&] { shared_->run(in_own_memory(for_shared), nullptr); },
+                         [&] {
+                           route(routers[bank_], 0, true);
+                           pending.emplace(experts.expand(bank_, routing, spec));
+                         });
+      return experts.contract(*pending);
+    }
     // The router goes first, so that the host can fetch any misses during the shared expert.
     route(routers[bank_], 0, shared_.has_value());
     // A layer changes the residual little, so the next router already gives nearly its final answer.
     if (guess) route(routers[bank_ + 1], 1, false);
-    if (shared_) shared_->run(inner.writing(spec.shared.columns(0, shape_.width)), nullptr);
+    if (shared_) shared_->run(for_shared, nullptr);
     experts.add(bank_, routing, spec);
   }
 
  private:
+  /// For the shared expert of a few rows, so that it can run beside the others.
+  Pass in_own_memory(Pass pass) const {
+    const Scratch own = shared_->scratch(pass.device.info(), pass.capacity, pass.rows());
+    pass.operand_storage = pass.scratch;
+    pass.result_storage = reinterpret_cast<float*>(pass.scratch + round_up(own.operand_bytes, segment_alignment));
+    return pass;
+  }
+
   MixtureSpec arithmetic(const Pass& pass, const Activations& shared) const {
     MixtureSpec spec{.input = pass.normed(norm_).recipe.normalization,
                      .glu = each_.glu,

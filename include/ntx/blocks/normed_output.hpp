@@ -48,6 +48,7 @@ class NormedOutput final : public Block {
   std::vector<StateArray> state_arrays(const Capacity& capacity) const override {
     return inner_.state_arrays(capacity);
   }
+  std::uint32_t launches() const override { return inner_.launches() + 1; }
   std::string gpu_obstacle() const override { return inner_.gpu_obstacle(); }
 
   void run(const Pass& pass, std::byte* state) const override {
@@ -78,6 +79,8 @@ class ParallelFfnBlock final : public Block {
     const Scratch either = dense_.scratch(device, capacity, rows).or_else(experts_.scratch(device, capacity, rows));
     return either.holding(rows, width_).holding(rows, width_);
   }
+
+  std::uint32_t launches() const override { return dense_.launches() + experts_.launches() + 1; }
 
   void run(const Pass& pass, std::byte* /*state*/) const override {
     Pass inner = pass;

@@ -46,9 +46,9 @@ class StreamMixer {
             std::max<std::uint64_t>(floats, rows * low_width()), floats * sizeof(float)};
   }
 
-  void mix(const Pass& pass, const Activations& low, const Activations& out) const {
+  void mix(const Pass& pass, const Activations& low, const Activations& out, const StreamInjection& before = {}) const {
     const Activations normed{reinterpret_cast<float*>(pass.scratch), pass.rows(), wide_, wide_};
-    pass.device.apply({StreamNorm{pass.residual, streams_, pass.vector(norm_), spec_.epsilon, normed}});
+    pass.device.apply({StreamNorm{pass.residual, streams_, pass.vector(norm_), spec_.epsilon, normed, before}});
     Matrices& matrices = pass.weights.matrices();
     const Projection down = pass.into(low.columns(0, spec_.rank), down_);
     if (inject_) {
@@ -74,13 +74,17 @@ class StreamMixer {
   std::optional<Linear> inject_;
 };
 
+/// A layer has two such blocks in a row. The first leaves its result where the second holds its own, and the second
+/// adds both to the streams.
+enum class InLayer : std::uint8_t { first, second };
+
 /// The inner block has no norm of its own.
 template <std::derived_from<Block> Inner>
 class BetweenStreams final : public Block {
  public:
   template <class Spec>
-  BetweenStreams(Tensors& tensors, const StreamMixerSpec& mixer, const Spec& inner)
-      : width_{tensors.width()}, mixer_{tensors, mixer, true}, inner_{tensors, inner} {}
+  BetweenStreams(Tensors& tensors, InLayer place, const StreamMixerSpec& mixer, const Spec& inner)
+      : place_{place}, width_{tensors.width()}, mixer_{tensors, mixer, true}, inner_{tensors, inner} {}
 
   Scratch scratch(const DeviceInfo& device, const Capacity& capacity, std::uint32_t rows) const override {
     const Scratch either = mixer_.scratch(device, rows).or_else(inner_.scratch(device, capacity, rows));
@@ -90,6 +94,7 @@ class BetweenStreams final : public Block {
   std::vector<StateArray> state_arrays(const Capacity& capacity) const override {
     return inner_.state_arrays(capacity);
   }
+  std::uint32_t launches() const override { return inner_.launches() + 4; }
   std::string gpu_obstacle() const override { return inner_.gpu_obstacle(); }
 
   void run(const Pass& pass, std::byte* state) const override {
@@ -97,12 +102,14 @@ class BetweenStreams final : public Block {
     const Activations low = inner.hold(mixer_.low_width());
     inner.input = inner.hold(width_);
     const Activations branch = inner.hold(width_);
-    mixer_.mix(pass, low, inner.input);
+    const StreamInjection injection{pass.residual, branch, mixer_.logits(low)};
+    mixer_.mix(pass, low, inner.input, place_ == InLayer::second ? injection : StreamInjection{});
     inner_.run(inner.writing(branch), state);
-    pass.device.apply({StreamInjection{pass.residual, branch, mixer_.logits(low)}});
+    if (place_ == InLayer::second) pass.device.apply({injection});
   }
 
  private:
+  InLayer place_;
   std::uint32_t width_;
   StreamMixer mixer_;
   Inner inner_;

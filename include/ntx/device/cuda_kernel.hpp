@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "ntx/device/cuda/occupancy.hpp"
 #include "ntx/device/operations.hpp"
 #include "ntx/quant/format.hpp"
 
@@ -20,11 +21,13 @@ struct Stream {
   CUstream_st* handle = nullptr;
   int ordinal = 0;  ///< Of its GPU.
   unsigned multiprocessors = 0;
-  unsigned shared_bytes = 0;    ///< Of each.
+  Multiprocessor real{};
+  Multiprocessor usable{};      ///< Less, if launches are padded to emulate another card. Tiles and splits follow it.
   unsigned largest_window = 0;  ///< Of an access policy, in bytes.
   // The extras beyond sm_80.
   bool overlaps_launches = false;  ///< A kernel may start before the last one ends.
   bool hopper_products = false;
+  bool shares_gpu = false;  ///< Another stream's blocks fill what a launch leaves idle.
 };
 
 }  // namespace detail::cuda

@@ -63,7 +63,8 @@ struct DeviceInfo {
   std::uint64_t (*operand_bytes)(std::uint32_t rows, std::uint32_t width) = nullptr;
   std::uint64_t (*attention_scratch_bytes)(const AttentionShape& shape, std::uint32_t rows) = nullptr;
   bool drives_display = false;
-  std::string software;  ///< The versions of its runtime and driver, for people.
+  bool limits_pinning = false;  ///< Its driver is known to pin only a part of RAM.
+  std::string software;         ///< The versions of its runtime and driver, for people.
 };
 
 /// Operations join the compute queue, may return before they are done, and allocate nothing. Only record() may.
@@ -128,6 +129,13 @@ class Device {
   virtual void mix(const Mixing& mixing) = 0;
   /// Only for a device with memory of its own that reaches pinned memory.
   virtual void exchange(const ExpertExchange& exchange) = 0;
+
+  /// Does the operations of both, and side by side if it can. Neither may write what the other uses, and `aside` may
+  /// only multiply by resident weights. It is the less urgent, and fills what `main` leaves idle.
+  virtual void beside(const std::function<void()>& aside, const std::function<void()>& main) {
+    aside();
+    main();
+  }
 
   /// Returns a function with the effect of `work`, at less cost if the device can. `work` may do nothing but add the
   /// same operations to the compute queue at every call.

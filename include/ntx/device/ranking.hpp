@@ -22,7 +22,7 @@ struct Ranking {
   /// In tokens, for each row.
   static std::uint64_t scratch_size(std::uint32_t width, std::uint32_t count) { return ceil_div(width, run) * count; }
   /// In words, for each row.
-  static std::uint32_t mask_size(std::uint32_t width) { return (width + 31) / 32; }
+  NTX_HOST_DEVICE static std::uint32_t mask_size(std::uint32_t width) { return (width + 31) / 32; }
 
   Activations logits;
   std::uint32_t count = 0;      ///< From 1 to the width.

@@ -40,12 +40,17 @@ struct Recurrence {
   /// Trees repeat rows, but no more than this.
   static constexpr std::uint64_t most_steps(std::uint64_t rows) { return rows + (rows < 128 ? 8 * rows : 1024); }
 
+  /// A GPU takes runs of up to so many steps, as in decode and in checking a draft, in one launch.
+  static constexpr std::uint32_t brief_steps = 8;
+
   const StateRun* runs = nullptr;
   const StatePiece* pieces = nullptr;
   const StateStep* steps = nullptr;
   std::uint32_t run_count = 0;
   std::uint32_t piece_count = 0;
   std::uint32_t step_count = 0;
+  bool is_brief = false;    ///< No run has more than `brief_steps`.
+  bool overwrites = false;  ///< A run of several steps saves to the slot that it came from.
 };
 
 }  // namespace ntx::detail

@@ -59,6 +59,7 @@ class Checkpoints {
     for (const std::uint32_t end : ends) {
       if (forest[end].save == no_slot) save_end(forest, end);
     }
+    if (recurrent_) save_guesses(forest);
     for (std::uint32_t row = rows; row-- > 0;) {
       if (wishes_[row] == Wish::spare) save(forest, row, Evicts::nothing);
     }
@@ -116,6 +117,22 @@ class Checkpoints {
         raise(row, Wish::rollback);
       } else if (node.parent != PassForest::none) {
         raise(node.parent, Wish::spare);
+      }
+    }
+  }
+
+  /// Whichever guess turns out to be the last that is right, its state spares the next pass a replay, with all the
+  /// experts that this would fetch. In a brief run a GPU saves it for next to nothing. The earlier guesses are the
+  /// likelier.
+  void save_guesses(PassForest& forest) {
+    const auto rows = static_cast<std::uint32_t>(forest.rows().size());
+    for (std::uint32_t row = 0; row < rows; ++row) {
+      if (forest[row].depth > Recurrence::brief_steps) return;
+    }
+    for (std::uint32_t depth = 2; depth <= Recurrence::brief_steps; ++depth) {
+      for (std::uint32_t row = 0; row < rows; ++row) {
+        if (forest[row].depth == depth && forest.rows()[forest[row].parent].wants_logits)
+          save(forest, row, Evicts::nothing);
       }
     }
   }

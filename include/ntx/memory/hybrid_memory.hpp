@@ -115,7 +115,8 @@ class HybridMemory final : public KvCache {
     for (const CellId cell : slots_.by_worth()) {
       const std::uint32_t end = cells()[cell].position + 1;
       if (end > length(sequence) || trunk(sequence)[end - 1] != cell || restorable(sequence, end) < end) continue;
-      if (slots_.use(slots_.find(cell)) != StateUse::spare || slots_.find(trunk(sequence).back()) == no_slot)
+      if (end == length(sequence) || slots_.use(slots_.find(cell)) != StateUse::spare ||
+          slots_.find(trunk(sequence).back()) == no_slot)
         lengths.push_back(end);
     }
     return lengths;

@@ -12,6 +12,19 @@
 namespace ntx::detail {
 
 struct StateSchedule {
+  /// Its arguments are the device's copies of the lists.
+  Recurrence on_device(const StateRun* sent_runs, const StatePiece* sent_pieces, const StateStep* sent_steps) const {
+    const auto count = [](const auto& list) { return static_cast<std::uint32_t>(list.size()); };
+    Recurrence sent{sent_runs, sent_pieces, sent_steps, count(runs), count(pieces), count(steps), true};
+    for (const StateRun& run : runs) {
+      const StatePiece& last = pieces[run.first_piece + run.pieces - 1];
+      const std::uint32_t length = last.first_step + last.steps - run.first_step;
+      sent.is_brief &= length <= Recurrence::brief_steps;
+      sent.overwrites |= length > 1 && last.save != no_slot && last.save == run.from;
+    }
+    return sent;
+  }
+
   std::vector<StateRun> runs;
   std::vector<StatePiece> pieces;
   std::vector<StateStep> steps;

@@ -48,6 +48,8 @@ inline Placement outline_placement(const Description& model, const DeviceInfo& d
                                                 .hidden_rows = mtp || options.speculation.drafter ? logit_rows : 0,
                                                 .mtp = mtp},
                                                options);
+  std::uint32_t launches = 0;
+  model.for_each_block([&](const Block& block) { launches += block.launches(); });
   return {.model = model.shape,
           .device = device.name,
           .context = context,
@@ -59,6 +61,7 @@ inline Placement outline_placement(const Description& model, const DeviceInfo& d
           .checkpoints = capacity.slots - capacity.sequences,
           .table_bytes = model.has_ngrams() ? model.ngrams.weight.tensor.bytes() : 0,
           .mtp = mtp,
+          .launches = launches,
           .capacity = capacity};
 }
 
@@ -149,7 +152,12 @@ class PlacementSearch {
     const bool wanted = measuring_ == Measuring::always || (measuring_ == Measuring::if_needed && room.overflows());
     const Budgets free = probe_room(room);
     if (free.ram == 0 || !unknown || !wanted) return {};
-    return finder().channels(hardware_.gpu, hardware_.cpu, free.vram, free.ram);
+    tier::Speeds speeds = finder().channels(hardware_.gpu, hardware_.cpu, free.vram, free.ram);
+    if (hardware_.gpu == nullptr || !hardware_.device.limits_pinning || !room.overflows()) return speeds;
+    // The buffers of a pass are pinned first.
+    if (const double limit = finder().pinnable(*hardware_.gpu, free.ram); limit > 0)
+      speeds.pinnable = std::max(limit - static_cast<double>(room.ram.scratch + room.group.ring_within(free.ram)), 1.0);
+    return speeds;
   }
 
   const ModelFile& file_;

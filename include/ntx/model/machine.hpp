@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -15,6 +16,7 @@
 
 #include "ntx/blocks/description.hpp"
 #include "ntx/device/cpu/threads.hpp"
+#include "ntx/device/pinning.hpp"
 #include "ntx/io/drive.hpp"
 #include "ntx/model/options.hpp"
 #include "ntx/model/speed_cache.hpp"
@@ -49,6 +51,29 @@ class SpeedFinder {
         concat(gpu != nullptr ? gpu->info().name : "no GPU", "; ", cpu.info().name, "; ", format->layout.name, " x ",
                probe.width, "; ", probe.vram, " and ", probe.ram, " bytes");
     return remembered(key, [&] { return probe.measure(gpu, cpu); });
+  }
+
+  /// For Speeds::pinnable, from a trial with up to `ram` bytes.
+  double pinnable(Device& gpu, std::uint64_t ram) const {
+    const std::uint64_t model = round_up(std::reduce(header_.file_sizes.begin(), header_.file_sizes.end()), gib(1));
+    const MeasurementCache cache{cache_folder("speeds"), "ntx pinning 1"};
+    // WSL2's limit follows its RAM.
+    const std::string key = concat(gpu.info().name, "; ", gpu.info().software, "; ", model, " bytes in ",
+                                   ::sysconf(_SC_PHYS_PAGES), " pages");
+    const std::uint64_t bytes = round_down(std::min(model, ram), page_bytes);
+    // The limit, and the trial's size. One that found no limit says nothing of a much larger size.
+    const auto known = options_.remeasure ? std::nullopt : cache.load(key, 2);
+    if (known && (known->front() > 0 || (known->front() == 0 && known->back() >= 0.9 * static_cast<double>(bytes))))
+      return known->front();
+    const Pages trial{bytes};
+    const std::size_t pinned = most_pinnable(gpu, trial.span());
+    const double limit = pinned == trial.size() ? 0 : static_cast<double>(std::max(pinned, page_bytes));
+    try {
+      cache.store(key, std::array{limit, static_cast<double>(bytes)});
+    } catch (const IoError& error) {
+      options_.on_note(concat("cannot keep the measured limit on pinned RAM: ", error.what()));
+    }
+    return limit;
   }
 
   /// Those that were asked for, or else the default, of which decode gets as many as RAM's bandwidth can feed.

@@ -51,19 +51,17 @@ class InputSender {
     for (std::uint32_t index = 0; index < rows.size(); ++index) {
       if (rows[index].wants_logits) *logit_row++ = index;
     }
-    const PassInputs inputs{
-        .rows = static_cast<std::uint32_t>(rows.size()),
-        .embeddings = on_device<std::byte>(at.embeddings),
-        .ngram_rows = on_device<std::byte>(at.ngram_rows),
-        .rotations = on_device<Rotation>(at.rotations),
-        .views = put(at.views, cache.views()),
-        .window_views = put(at.window_views, cache.window_views()),
-        .logit_rows = on_device<std::uint32_t>(at.logit_rows),
-        .cell_list = put(at.cell_list, cache.cell_list()),
-        .recurrence = {put(at.runs, std::span{schedule.runs}), put(at.pieces, std::span{schedule.pieces}),
-                       put(at.steps, std::span{schedule.steps}), static_cast<std::uint32_t>(schedule.runs.size()),
-                       static_cast<std::uint32_t>(schedule.pieces.size()),
-                       static_cast<std::uint32_t>(schedule.steps.size())}};
+    const PassInputs inputs{.rows = static_cast<std::uint32_t>(rows.size()),
+                            .embeddings = on_device<std::byte>(at.embeddings),
+                            .ngram_rows = on_device<std::byte>(at.ngram_rows),
+                            .rotations = on_device<Rotation>(at.rotations),
+                            .views = put(at.views, cache.views()),
+                            .window_views = put(at.window_views, cache.window_views()),
+                            .logit_rows = on_device<std::uint32_t>(at.logit_rows),
+                            .cell_list = put(at.cell_list, cache.cell_list()),
+                            .recurrence = schedule.on_device(put(at.runs, std::span{schedule.runs}),
+                                                             put(at.pieces, std::span{schedule.pieces}),
+                                                             put(at.steps, std::span{schedule.steps}))};
     if (ngrams) ngrams->finish();
     memory_.host().send(device_, layout.host_inputs, on_device<std::byte>(0), at.bytes);
     return inputs;

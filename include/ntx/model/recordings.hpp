@@ -20,7 +20,8 @@ class Recordings {
   std::function<void()>* find(const Pass& pass) {
     constexpr std::uint64_t least_sightings = 4;
     const Recurrence& steps = pass.inputs.recurrence;
-    const Shape shape{pass.rows(), pass.most_visible, steps.run_count, steps.piece_count, steps.step_count};
+    const Shape shape{pass.rows(),      pass.most_visible, steps.run_count, steps.is_brief ? 0 : steps.piece_count,
+                      steps.step_count, steps.overwrites};
     if (!entries_.contains(shape) && entries_.size() == most_shapes)
       entries_.erase(std::ranges::min_element(entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
     Entry& entry = entries_[shape];
@@ -32,6 +33,7 @@ class Recordings {
   /// All that a pass's launches depend on, besides the contents of memory.
   struct Shape {
     std::uint32_t rows, most_visible, runs, pieces, steps;
+    bool overwrites;
 
     auto operator<=>(const Shape&) const = default;
   };

@@ -63,6 +63,7 @@ struct Placement {
   std::uint32_t checkpoints = 0;
   std::uint64_t table_bytes = 0;  ///< An n-gram table, which stays on disk and is not among `bytes`.
   bool mtp = false;               ///< An MTP block drafts. MemoryUse::draft is what it takes.
+  std::uint32_t launches = 0;     ///< Internal: a GPU's, for a token.
   detail::Capacity capacity;      ///< Internal.
   detail::WeightLayout layout;    ///< Internal.
 
@@ -78,9 +79,9 @@ struct Placement {
 inline tier::PassTime predict(const Placement& placement) {
   tier::Speeds speeds = placement.speeds;
   speeds.disk *= placement.drives_at_work;
-  const tier::PassTime planned =
-      tier::PassCost{placement.plan, placement.tensors, placement.nearest, speeds, placement.resident_bytes}.time(
-          placement.cpu_share(1));
+  const tier::PassTime planned = tier::PassCost{placement.plan, placement.tensors,        placement.nearest,
+                                                speeds,         placement.resident_bytes, placement.launches}
+                                     .time(placement.cpu_share(1));
   const tier::Bytes& streamed = placement.streamed_bytes;
   if (streamed.total() == 0) return planned;
   // They take the same channels as the experts, so the times add up.

@@ -19,7 +19,7 @@ concept CacheRule = std::copy_constructible<R> && requires(const R rule, double 
 /// Counts uses, and lets them fade. The worth is the count's logarithm plus the time, so it changes only at a use.
 struct RecentAndFrequent {
   double half_life = 32;  ///< In tokens.
-  double margin = 2;      ///< In uses.
+  double margin = 3;      ///< In uses. With less, a trained router hits no more often, and more is copied.
 
   double after_use(double worth, double uses, double now) const {
     return std::log2(count(worth, now) + uses) + now / half_life;

@@ -20,9 +20,10 @@ struct PassTime {
 /// It takes all experts to be equally likely, which leaves their caches nothing to learn.
 class PassCost {
  public:
-  /// `resident` is the bytes of matrices that the plan does not cover.
+  /// `resident` is the bytes of matrices that the plan does not cover. `launches` are a GPU's for a token; 0 takes
+  /// those of a Llama or a Mixtral.
   PassCost(const Plan& plan, std::span<const Tensor> tensors, Tier nearest, const Speeds& speeds,
-           std::uint64_t resident = 0)
+           std::uint64_t resident = 0, std::uint32_t launches = 0)
       : bytes_{count_bytes(plan, tensors)},
         resident_{static_cast<double>(resident)},
         used_{tensors.empty() || tensors[0].rows_used == 0
@@ -31,7 +32,10 @@ class PassCost {
         nearest_{nearest},
         speeds_{speeds},
         layers_{tensors.empty() ? 0 : tensors.back().layer},
-        handoffs_{std::min<double>(std::ranges::count(plan.ranges, Tier::ram, &Range::tier), 4.0 * layers_ + 1)} {}
+        handoffs_{std::min<double>(std::ranges::count(plan.ranges, Tier::ram, &Range::tier), 4.0 * layers_ + 1)},
+        launches_{launches > 0 ? launches
+                  : used_ > 0  ? 7 * (layers_ + 1)
+                               : 5 * layers_} {}
 
   PassTime time(double cpu_share, std::uint32_t rows = 1) const {
     const auto [part, rows_each] = reach(rows);
@@ -62,11 +66,13 @@ class PassCost {
   }
 
  private:
-  static constexpr double layer_seconds = 25e-6;    // A layer's small kernels, and the gaps between its launches.
+  static constexpr double launch_seconds = 4e-6;    // What a kernel takes besides its bytes.
   static constexpr double handoff_seconds = 30e-6;  // From the GPU to the CPU and back.
-
-  static constexpr double routing_seconds = 10e-6;  // What a mixture adds to a layer.
   static constexpr double exchange_seconds = 6e-6;  // What misses add besides their bytes, if the GPU need not stop.
+
+  // How much slower than the CPU's products a few threads copy, and the driver's one.
+  static constexpr double copy_cost = 4;
+  static constexpr double driver_copy_cost = 8;
 
   /// The part of the planned weights that a pass uses, and the rows that go through each of those.
   struct Reach {
@@ -87,19 +93,34 @@ class PassCost {
     return bytes / speed + (rows - 1) * bytes / speeds_.host_row;
   }
 
+  /// The part of the RAM tier that is not pinned.
+  double unpinned() const {
+    return speeds_.pinnable > 0 && bytes_.ram > 0 ? std::max(1 - speeds_.pinnable / bytes_.ram, 0.0) : 0;
+  }
+
+  /// What the link loses, in bytes, by waiting for copies out of unpinned RAM. Those take the bandwidth that the CPU's
+  /// share would, so that share is added too. A matrix has its pinned rows first, but an expert is missed wherever it
+  /// lies.
+  double staging_cost(double share) const {
+    const double staged = (used_ > 0 ? (1 - share) * unpinned() : std::max(unpinned() - share, 0.0)) * bytes_.ram;
+    const double copying = speeds_.host / (used_ > 0 ? driver_copy_cost : copy_cost);
+    const double beside = used_ == 0 && staged > 0 ? share * bytes_.ram * speeds_.link / speeds_.host : 0;
+    return staged * std::max(speeds_.link / copying - 1, 0.0) + beside;
+  }
+
   PassTime without_disk(double share, std::uint32_t rows) const {
     const auto [part, rows_each] = reach(rows);
     const double cpu_bytes = share * part * bytes_.ram;
-    const double link_bytes = part * (bytes_.ram + bytes_.disk) - cpu_bytes;
+    const double link_bytes = part * (bytes_.ram + bytes_.disk + staging_cost(share)) - cpu_bytes;
     const double gpu = (resident_ + part * bytes_.total() - cpu_bytes) / speeds_.gpu;
     if (used_ == 0) {
       // The processors work side by side within each step, and nothing but the link works between steps.
-      const double between = layers_ * layer_seconds + (cpu_bytes > 0 ? handoffs_ * handoff_seconds : 0);
+      const double between = launches_ * launch_seconds + (cpu_bytes > 0 ? handoffs_ * handoff_seconds : 0);
       return side_by_side(gpu, between, cpu_bytes, link_bytes, rows_each);
     }
-    const double misses = bytes_.disk > 0 ? handoff_seconds : bytes_.ram > 0 ? exchange_seconds : 0;
-    const double layer = layer_seconds + routing_seconds + misses;
-    return in_turn({gpu + (layers_ + 1) * layer, "VRAM"}, side_by_side(0, 0, cpu_bytes, link_bytes, rows_each));
+    const double misses = bytes_.disk > 0 || unpinned() > 0 ? handoff_seconds : bytes_.ram > 0 ? exchange_seconds : 0;
+    return in_turn({gpu + launches_ * launch_seconds + (layers_ + 1) * misses, "VRAM"},
+                   side_by_side(0, 0, cpu_bytes, link_bytes, rows_each));
   }
 
   PassTime side_by_side(double gpu, double between, double cpu_bytes, double link_bytes, double rows) const {
@@ -123,6 +144,7 @@ class PassCost {
   Speeds speeds_;
   std::uint32_t layers_;
   double handoffs_;
+  std::uint32_t launches_;
 };
 
 /// Sets the plan's CPU shares so that the CPU and the link finish together.

@@ -38,6 +38,9 @@ inline Plan place_all(std::span<const Tensor> tensors, Tier tier) {
   return plan;
 }
 
+/// A GPU multiplies a batch by tiles of so many rows of a matrix, and a cut within one costs a whole tile more.
+inline constexpr std::uint64_t tile_rows = 128;
+
 /// Moves rows from one tier to another until no more than `keep` bytes are left, and less than a row more than it
 /// must. They are taken evenly along the plan, so that the slower channel works all through a pass.
 inline void spill(Plan& plan, std::span<const Tensor> tensors, Tier from, Tier to, std::uint64_t keep) {
@@ -58,8 +61,9 @@ inline void spill(Plan& plan, std::span<const Tensor> tensors, Tier from, Tier t
       const auto due = static_cast<std::uint64_t>(static_cast<double>(seen) / total * excess);
       const std::uint64_t owed = util::left_after(due, moved);
       const std::uint64_t forced = util::left_after(excess, moved + (total - seen));
+      const std::uint64_t grain = range.rows >= 8 * tile_rows && tensors[range.tensor].rows_used == 0 ? tile_rows : 1;
       const std::uint64_t wanted =
-          std::max(owed >= least_piece ? owed / row_bytes : 0, util::ceil_div(forced, row_bytes));
+          std::max(owed >= least_piece ? owed / row_bytes / grain * grain : 0, util::ceil_div(forced, row_bytes));
       rows = static_cast<std::uint32_t>(std::min<std::uint64_t>(wanted, range.rows));
       moved += rows * row_bytes;
     }

@@ -15,6 +15,9 @@ struct Speeds {
   double link_shared = 0;  ///< The link and the CPU while both read RAM at once.
   double host_shared = 0;
   double host_row = 0;  ///< What each further row of a batch costs the CPU.
+
+  /// The bytes of the RAM tier that can be pinned, if there is a limit. The CPU must copy the others for the link.
+  double pinnable = 0;
 };
 
 /// `given`, with its gaps filled from `known`. What `known` says of the link and the CPU together does not carry over
@@ -27,6 +30,7 @@ inline Speeds complete(Speeds given, const Speeds& known) {
   fill(given.link, known.link);
   fill(given.host, known.host);
   fill(given.disk, known.disk);
+  fill(given.pinnable, known.pinnable);
   fill(given.link_shared, same_pair ? known.link_shared : 0);
   fill(given.host_shared, same_pair ? known.host_shared : 0);
   fill(given.host_row, same_host ? known.host_row : 0);

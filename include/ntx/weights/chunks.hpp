@@ -2,10 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <span>
 #include <vector>
 
+#include "ntx/tier/plan.hpp"
 #include "ntx/weights/segment.hpp"
 
 namespace ntx::detail {
@@ -27,9 +27,10 @@ struct Rings {
 /// Both lists are in the order of use.
 struct WorkSplit {
   WorkSplit(std::span<const Segment> segments, double share, const Rings& rings) : cpu_share{share} {
-    for (const Segment& segment : segments) {
+    for (std::size_t index = 0; index < segments.size(); ++index) {
+      const Segment& segment = segments[index];
       if (segment.path == Path::resident) continue;
-      const auto cpu_rows = static_cast<std::uint32_t>(segment.data != nullptr ? std::lround(share * segment.rows) : 0);
+      const std::uint32_t cpu_rows = segment.data != nullptr ? rows_for_cpu(segments, index) : 0;
       if (cpu_rows < segment.rows) cut_into_chunks(segment.part(0, segment.rows - cpu_rows), rings);
       if (cpu_rows > 0) cpu_parts.push_back(segment.part(segment.rows - cpu_rows, cpu_rows));
     }
@@ -40,6 +41,22 @@ struct WorkSplit {
   std::vector<Segment> cpu_parts;  ///< Multiplied by the CPU where they lie.
 
  private:
+  /// Rows in RAM that could be pinned only in part are two segments, and the CPU takes the unpinned one first.
+  std::uint32_t rows_for_cpu(std::span<const Segment> segments, std::size_t index) const {
+    const auto is_pair = [&](std::size_t first) {
+      if (first >= segments.size() - 1) return false;
+      const Segment& pinned = segments[first];
+      const Segment& rest = segments[first + 1];
+      return pinned.matrix == rest.matrix && pinned.path == Path::pinned && rest.path == Path::staged &&
+             rest.data != nullptr;
+    };
+    const std::uint32_t before = is_pair(index - 1) ? segments[index - 1].rows : 0;
+    const std::uint32_t after = is_pair(index) ? segments[index + 1].rows : 0;
+    const std::uint32_t rows = segments[index].rows;
+    return std::min<std::uint32_t>(left_after(Segment{.rows = before + rows + after}.share_of_rows(cpu_share), after),
+                                   rows);
+  }
+
   /// Several chunks fit each ring that they go through, so that it fills while it drains.
   void cut_into_chunks(const Segment& segment, const Rings& rings) {
     const std::uint64_t through_staging = left_after(rings.staging.size() / 8, 2 * page_bytes);
@@ -49,7 +66,10 @@ struct WorkSplit {
                                                                     : std::min(through_staging, through_device);
     const std::uint64_t most_rows =
         std::max<std::uint64_t>(std::max(most_bytes, Rings::least_chunk) / segment.row_bytes(), 1);
-    const auto rows = static_cast<std::uint32_t>(ceil_div(segment.rows, ceil_div(segment.rows, most_rows)));
+    // Whole tiles of a GPU's matmuls, where a chunk has several.
+    const std::uint64_t grain = most_rows >= 4 * tier::tile_rows ? tier::tile_rows : 1;
+    const auto rows = static_cast<std::uint32_t>(
+        round_up(ceil_div(segment.rows, ceil_div(segment.rows, round_down(most_rows, grain))), grain));
     for (std::uint32_t skip = 0; skip < segment.rows; skip += rows) {
       chunks.push_back(segment.part(skip, std::min(rows, segment.rows - skip)));
     }

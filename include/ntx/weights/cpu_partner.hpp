@@ -41,12 +41,16 @@ class CpuPartner {
     handovers_.reserve(products);
   }
 
-  /// Starts a step: asks for the operand as the compute queue will leave it.
-  void request(const Operand& operand) {
+  /// Starts a step, whose operand will have the shape of this one.
+  void start(const Operand& operand) {
     operand_ = {operand_memory_.data(), operand.rows, operand.width};
     products_.clear();
     handovers_.clear();
     next_result_ = reinterpret_cast<float*>(results_.data());
+  }
+
+  /// Asks for the step's operand as the compute queue will leave it.
+  void request(const Operand& operand) {
     const Handover floats{.from = operand.floats(), .to = operand_.floats()};
     device_.hand_over({&floats, 1});
     operand_arrived_->record(Queue::compute);
@@ -63,10 +67,14 @@ class CpuPartner {
   /// Adds a product whose output is on the host.
   void add_for_host(const Product& product) { products_.push_back(product); }
 
-  /// Ends the step. This thread runs `meanwhile` while the others start on the products.
-  void finish(const std::function<void()>& meanwhile) {
-    const auto arrive = [this] { spin_until([this] { return operand_arrived_->reached(); }); };
-    cpu_.multiply_for_another(operand_, products_, arrive, meanwhile);
+  /// Ends the step. This thread runs `launch`, which must request() the operand, while the others fetch their first
+  /// weights: RAM would lie idle during those calls to the driver. It runs `meanwhile` while they multiply.
+  void finish(const std::function<void()>& launch, const std::function<void()>& meanwhile) {
+    const auto arrive = [&] {
+      launch();
+      spin_until([this] { return operand_arrived_->reached(); });
+    };
+    cpu_.multiply_for_another(operand_, products_, std::cref(arrive), meanwhile);
     if (!handovers_.empty()) device_.hand_over(handovers_);
   }
 

@@ -72,26 +72,43 @@ class Matrices {
     const auto cpu_parts = of_matrices(split_.cpu_parts, first, Count);
     std::array<const FormatKernels*, Count> formats{};
     std::ranges::transform(matrices_.subspan(first, Count), formats.begin(), &Weight::format);
-    const Operand operand = offer(input, cpu_parts, common_form(formats));
+    const OperandForm form = common_form(formats);
+    Operand operand;
 
     // Resident rows go first and together: they need not wait, and can share a launch.
-    std::array<Product, Count> products;
-    std::size_t count = 0;
-    for (const Segment& segment : of_matrices(used_, first, Count)) {
-      if (segment.path != Path::resident) continue;
-      if (count == Count) device_.multiply(operand, {products.data(), std::exchange(count, 0)});
-      products[count++] = product(segment);
-    }
-    if (count > 0) device_.multiply(operand, {products.data(), count});
-
+    const auto resident = [&] {
+      std::array<Product, Count> products;
+      std::size_t count = 0;
+      for (const Segment& segment : of_matrices(used_, first, Count)) {
+        if (segment.path != Path::resident) continue;
+        if (count == Count) device_.multiply(operand, {products.data(), std::exchange(count, 0)});
+        products[count++] = product(segment);
+      }
+      if (count > 0) device_.multiply(operand, {products.data(), count});
+    };
     const auto stream = [&] {
       for_each_chunk(first, Count, [&](const Segment& chunk) {
         const Product streamed = product(chunk);
         device_.multiply(operand, {&streamed, 1});
       });
     };
-    for (const Segment& part : cpu_parts) partner_->add_for_device(product(part));
-    cpu_parts.empty() ? stream() : partner_->finish(std::cref(stream));
+    if (!cpu_parts.empty()) {
+      partner_->start(input);
+      for (const Segment& part : cpu_parts) partner_->add_for_device(product(part));
+      const auto launch = [&] {
+        operand = offer(input);
+        resident();
+      };
+      return partner_->finish(std::cref(launch), std::cref(stream));
+    }
+    operand = prepare(input, form);
+    // In a long batch, each chunk's last wave of tiles would leave much of a GPU idle. Products in other forms may
+    // rewrite the operand.
+    if (input.rows >= least_rows_side_by_side && form == OperandForm::integers &&
+        !of_matrices(split_.chunks, first, Count).empty())
+      return device_.beside(std::cref(resident), std::cref(stream));
+    resident();
+    stream();
   }
 
   /// Projects through as many of a resident matrix's first rows as the result is wide.
@@ -138,7 +155,7 @@ class Matrices {
     const MatrixId matrix = projection.matrix;
     const Activations& out = projection.out;
     const auto cpu_parts = of_matrices(split_.cpu_parts, matrix, 1);
-    const Operand operand = offer(input, cpu_parts);
+    Operand operand = cpu_parts.empty() ? prepare(input, OperandForm::floats) : input;
     const auto multiply_slices = [&](const Segment& part) {
       const auto most_rows =
           static_cast<std::uint32_t>(std::min<std::size_t>(scratch.size() / operand.rows, part.rows));
@@ -159,9 +176,12 @@ class Matrices {
       }
       for_each_chunk(matrix, 1, multiply_slices);
     };
+    if (cpu_parts.empty()) return on_device();
+    partner_->start(input);
     for (const Segment& part : cpu_parts)
       partner_->add_for_host(product_of({matrix, host_bias, out, Store::replace, projection.scale}, part));
-    cpu_parts.empty() ? on_device() : partner_->finish(std::cref(on_device));
+    const auto launch = [&] { operand = offer(input); };
+    partner_->finish(std::cref(launch), std::cref(on_device));
     for (const Segment& part : cpu_parts) {
       if (cap > 0) partner_->cpu().apply({Capping{out.columns(part.first_row, part.rows), cap}});
     }
@@ -180,17 +200,21 @@ class Matrices {
   }
 
  private:
+  static constexpr std::uint32_t least_rows_side_by_side = 256;
+
   static std::span<const Segment> of_matrices(std::span<const Segment> segments, MatrixId first, MatrixId count) {
     return {std::ranges::lower_bound(segments, first, {}, &Segment::matrix),
             std::ranges::lower_bound(segments, first + count, {}, &Segment::matrix)};
   }
 
-  /// Makes an operand ready for the device's products, and sends it to the CPU if that has a part.
-  Operand offer(Operand input, std::span<const Segment> cpu_parts, OperandForm form = OperandForm::floats) {
-    if (cpu_parts.empty()) {
-      if (input.recipe.kind != Recipe::Kind::none) input.only_form = form;
-      return device_.prepare(input);
-    }
+  /// Makes an operand ready for the device's products, which all take that form.
+  Operand prepare(Operand input, OperandForm form) {
+    if (input.recipe.kind != Recipe::Kind::none) input.only_form = form;
+    return device_.prepare(input);
+  }
+
+  /// Likewise, and sends it to the CPU.
+  Operand offer(const Operand& input) {
     const Operand filled = device_.fill(input);
     partner_->request(filled);
     return filled;

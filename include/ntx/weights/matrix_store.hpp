@@ -7,8 +7,10 @@
 #include <functional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "ntx/device/pinning.hpp"
 #include "ntx/tier/policy.hpp"
 #include "ntx/weights/loader.hpp"
 #include "ntx/weights/segment.hpp"
@@ -67,9 +69,10 @@ class MatrixStore {
     }
 
     // Pinned only now: the reads have touched the pages on many threads, which pinning would do on one.
-    const Path ram_path = !device.info().own_memory ? Path::resident : mapped ? Path::mapped : pin_ram(device, report);
+    const Path ram_path = !device.info().own_memory ? Path::resident : mapped ? Path::mapped : pin_ram(device);
     for (Segment* segment : in_vram) segment->path = Path::resident;
     for (Segment* segment : in_ram) segment->path = ram_path;
+    if (ram_path == Path::staged) pin_first_rows(in_ram.size(), device, report);
     // There is one staging ring, so it can lie on the device only if nothing else needs it. Kernels take a block where
     // it lies, which must then be as well aligned as in any file of the usual alignment.
     const bool direct = !device.info().own_memory ||
@@ -87,6 +90,8 @@ class MatrixStore {
   }
 
   std::uint64_t loaded_bytes() const { return loaded_bytes_; }
+  /// Of each matrix's rows in RAM. They are its last.
+  double unpinned_part() const { return unpinned_part_; }
   std::span<const Segment> segments() const { return segments_; }
   /// By row.
   std::span<const Segment> segments(MatrixId matrix) const {
@@ -109,11 +114,34 @@ class MatrixStore {
     }
   }
 
-  Path pin_ram(Device& device, const LoadReport& report) {
-    if (ram_.size() == 0) return Path::pinned;
-    if (pins_.emplace_back(device.pin(ram_.span(), HostMemory::anonymous))) return Path::pinned;
-    report.note(concat("cannot pin ", format_size(ram_.size()), " of RAM, so a thread will copy it, which is slower"));
-    return Path::staged;
+  Path pin_ram(Device& device) {
+    return ram_.size() == 0 || pins_.emplace_back(device.pin(ram_.span(), HostMemory::anonymous)) ? Path::pinned
+                                                                                                  : Path::staged;
+  }
+
+  /// Pins what it can, as the same part of each of the `count` segments in RAM, so that PCIe has work in every step.
+  void pin_first_rows(std::size_t count, Device& device, const LoadReport& report) {
+    const std::uint64_t pinnable = left_after(most_pinnable(device, ram_.span()), 2 * count * page_bytes);
+    unpinned_part_ = 1 - static_cast<double>(pinnable) / static_cast<double>(ram_.size());
+    const auto page_of = [&](const std::byte* at) { return static_cast<std::size_t>(at - ram_.data()) / page_bytes; };
+    std::size_t next_page = 0;
+    std::uint64_t pinned = 0;
+    for (const Segment& segment : std::exchange(segments_, {})) {
+      const bool in_ram = segment.path == Path::staged && segment.data != nullptr;
+      Segment first = segment.part(0, in_ram ? segment.rows - segment.share_of_rows(unpinned_part_) : 0);
+      // A page can be registered only once, and a copy cannot span two registrations.
+      if (first.rows > 0 && page_of(first.data) >= next_page) {
+        const std::size_t start = page_of(first.data);
+        next_page = page_of(first.data + first.extent.bytes - 1) + 1;
+        const auto pages = ram_.span().subspan(start * page_bytes, (next_page - start) * page_bytes);
+        if (pins_.emplace_back(device.pin(pages, HostMemory::anonymous))) first.path = Path::pinned;
+      }
+      const std::uint32_t rows = in_ram && first.path == Path::pinned ? first.rows : 0;
+      if (rows > 0) pinned += segments_.emplace_back(first).extent.bytes;
+      if (rows < segment.rows) segments_.push_back(segment.part(rows, segment.rows - rows));
+    }
+    report.note(concat("can pin only ", format_size(pinned), " of the ", format_size(ram_.size()),
+                       " of weights in RAM, so the CPU multiplies or copies the rest, which is slower"));
   }
 
   /// Makes the backend's mapping the RAM tier, if it has one and the device accepts it.
@@ -166,6 +194,7 @@ class MatrixStore {
 
   std::vector<Segment> segments_;
   std::uint64_t loaded_bytes_ = 0;
+  double unpinned_part_ = 0;
   DeviceMemory vram_;
   Pages ram_;
   std::vector<Pin> pins_;

@@ -93,19 +93,33 @@ class ProductProbe {
 };
 
 /// Filled on many threads, with a byte that makes small, normal numbers in every format.
-inline HostBuffer probe_buffer(Device& device, std::uint64_t bytes, unsigned threads) {
-  Pages pages{round_up(bytes, page_bytes)};
-  ThreadPool{threads}.for_each(ceil_div(pages.size(), mib(2)), [&](std::size_t index, unsigned /*thread*/) {
-    std::memset(pages.data() + index * mib(2), 0x2c, std::min(mib(2), pages.size() - index * mib(2)));
-  });
-  return {device, std::move(pages)};
-}
+class ProbeBuffer {
+ public:
+  ProbeBuffer(Device& device, std::uint64_t bytes, unsigned threads) : pages_{round_up(bytes, page_bytes)} {
+    ThreadPool{threads}.for_each(ceil_div(pages_.size(), mib(2)), [&](std::size_t index, unsigned /*thread*/) {
+      std::memset(pages_.data() + index * mib(2), 0x2c, std::min(mib(2), pages_.size() - index * mib(2)));
+    });
+    for (std::size_t size = pages_.size(); size > 0 && !pin_; size = round_down(size / 2, page_bytes)) {
+      pin_ = device.pin(pages_.span().first(size), HostMemory::anonymous);
+      if (pin_) for_link_ = pages_.span().first(size);
+    }
+  }
+
+  std::span<std::byte> span() const { return pages_.span(); }
+  /// The part that is pinned, or all if none is.
+  std::span<std::byte> for_link() const { return for_link_; }
+
+ private:
+  Pages pages_;
+  std::span<std::byte> for_link_ = pages_.span();
+  Pin pin_;
+};
 
 /// The fewest threads that multiply `bytes` of weights by one token about as fast as any number up to `most`.
 inline unsigned measure_decode_threads(const FormatKernels& format, std::uint32_t width, std::uint64_t bytes,
                                        unsigned most) {
   const auto owner = make_cpu_device(1);
-  const HostBuffer weights = probe_buffer(*owner, bytes, most);
+  const ProbeBuffer weights{*owner, bytes, most};
   return enough_threads(most, [&](unsigned threads) {
     const auto cpu = make_cpu_device(threads);
     return rate_of(ProductProbe{*cpu, format, width, weights.span(), mib(4) * most}.work(1), 0.09);
@@ -164,7 +178,7 @@ struct ChannelProbe {
   /// All but the disk, in about a second. Without a GPU, the CPU alone.
   tier::Speeds measure(Device* gpu, Device& cpu) const {
     tier::Speeds speeds;
-    const HostBuffer weights = probe_buffer(gpu != nullptr ? *gpu : cpu, ram, threads);
+    const ProbeBuffer weights{gpu != nullptr ? *gpu : cpu, ram, threads};
     ProductProbe on_cpu{cpu, format, width, weights.span(), mib(4) * threads};
     const double batched = rate_of(on_cpu.work(ProductProbe::most_rows), 0.03);
     const Work one_row = on_cpu.work(1);
@@ -173,11 +187,11 @@ struct ChannelProbe {
     if (gpu == nullptr) return speeds;
 
     const DeviceMemory memory = gpu->allocate(vram);
-    for (std::uint64_t done = 0; done < vram; done += ram) {
-      gpu->upload(Queue::compute, memory.get() + done, weights.span().first(std::min(ram, vram - done)));
-    }
+    const std::span<std::byte> pinned = weights.for_link();
+    for (std::uint64_t done = 0; done < vram; done += pinned.size())
+      gpu->upload(Queue::compute, memory.get() + done, pinned.first(std::min(pinned.size(), vram - done)));
     speeds.gpu = rate_of(ProductProbe{*gpu, format, width, {memory.get(), vram}, vram}.work(1), 0.015);
-    LinkProbe link{*gpu, weights.span(), {memory.get(), vram}};
+    LinkProbe link{*gpu, pinned, {memory.get(), vram}};
     speeds.link = link.alone(0.06);
     std::tie(speeds.link_shared, speeds.host_shared) = link.beside(one_row, speeds.link * 0.25);
     speeds.link_shared = std::min(speeds.link_shared, speeds.link);

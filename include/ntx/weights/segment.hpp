@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -51,6 +52,7 @@ struct Segment {
   Extent extent;                    ///< Where the file has them.
 
   std::uint64_t row_bytes() const { return extent.bytes / rows; }
+  std::uint32_t share_of_rows(double share) const { return static_cast<std::uint32_t>(std::lround(share * rows)); }
 
   /// `count` of its rows, after the first `skip`.
   Segment part(std::uint32_t skip, std::uint32_t count) const {

@@ -1,6 +1,7 @@
 // The thread that keeps the staging ring full.
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <cstring>
 #include <exception>
@@ -10,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "ntx/core/thread_pool.hpp"
+#include "ntx/device/cpu/threads.hpp"
 #include "ntx/weights/read_queue.hpp"
 #include "ntx/weights/segment.hpp"
 
@@ -85,7 +88,7 @@ class Stager {
         if (chunk.data == nullptr) {
           reads.start(chunk.extent, space, memory_);
         } else {
-          reads.pass(static_cast<std::byte*>(std::memcpy(space, chunk.data, chunk.extent.bytes)));
+          reads.pass(copy({chunk.data, chunk.extent.bytes}, space));
           publish(reads);
         }
         next = (next + 1) % chunks_.size();
@@ -96,6 +99,17 @@ class Stager {
         done_with_[slot.after - 1].wait();
       }
     }
+  }
+
+  /// One thread would copy at a fraction of PCIe's speed.
+  std::byte* copy(std::span<const std::byte> from, std::byte* to) {
+    constexpr std::size_t piece = kib(512);
+    constexpr unsigned most_threads = 4;
+    if (!copiers_) copiers_.emplace(std::min(default_threads().decode, most_threads));
+    copiers_->for_each(ceil_div(from.size(), piece), [&](std::size_t index, unsigned /*thread*/) {
+      std::memcpy(to + index * piece, &from[index * piece], std::min(piece, from.size() - index * piece));
+    });
+    return to;
   }
 
   void publish(ReadQueue& reads) {
@@ -109,6 +123,7 @@ class Stager {
   Reader& io_;
   Device& device_;
   const RingEvents done_with_;
+  std::optional<ThreadPool> copiers_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -85,7 +85,7 @@ class Weights {
 
   void start_pass(std::uint32_t rows, const PassTerms& terms) {
     const double cpu_share = placement_.cpu_share(rows);
-    if (!terms.resident_only) matrices_->start(cpu_share);
+    if (!terms.resident_only) matrices_->start(share_of_matrices(cpu_share, rows));
     if (mixture_)
       mixture_->start_pass({rows, cpu_share, terms.every_layer, matrices_->all_resident() && !terms.pauses});
   }
@@ -113,6 +113,16 @@ class Weights {
   }
 
  private:
+  /// Staging a weight costs the CPU more than multiplying one row by it. So it gets all that could not be pinned, also
+  /// if the plan did not know of that limit, or nearly gave it as much.
+  double share_of_matrices(double planned, std::uint32_t rows) const {
+    constexpr double nearly = 0.05;
+    const double unpinned = matrix_store_->unpinned_part();
+    const bool takes_unpinned =
+        planned > 0 && !placement_.fixed_cpu_share && (rows == 1 || planned > unpinned - nearly);
+    return takes_unpinned ? std::max(planned, unpinned) : planned;
+  }
+
   /// Aligned to a page, for a backend that reads into them.
   std::span<std::byte> allocate_rings(Device& device) {
     const std::uint64_t bytes = placement_.layout.matrix_rings.device + placement_.layout.expert_rings.device;

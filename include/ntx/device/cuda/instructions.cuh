@@ -34,6 +34,13 @@ inline __device__ void copy_async(unsigned to, const void* from) {
 }
 inline __device__ void copy_async(void* to, const void* from) { copy_async(shared_address(to), from); }
 
+inline __device__ void copy_async_if(bool wanted, void* to, const void* from) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(shared_address(to)),
+      "l"(from), "r"(unsigned{wanted})
+      : "memory");
+}
+
 /// As the next, for the start of a long run: the L2 cache fetches 256 bytes.
 inline __device__ void copy_async_ahead(void* to, const void* from, unsigned count) {
   asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(count)

@@ -22,18 +22,24 @@ namespace detail::cuda {
 /// The busiest multiprocessor sets the time. A large tile takes as long as `ratio` small ones.
 template <class Small, class Large>
 bool small_is_faster(double ratio, const Operand& operand, std::span<const Product> products, const Stream& stream) {
+  if (stream.shares_gpu && operand.rows >= Large::batch_rows &&
+      2 * count_blocks<Large>(operand, products) >= stream.multiprocessors)
+    return false;
   return blocks_for(count_blocks<Small>(operand, products), stream.multiprocessors) <
          ratio * blocks_for(count_blocks<Large>(operand, products), stream.multiprocessors);
 }
 
-/// Tall tiles read the operand half as often, but a small matrix has too few of them to fill the GPU.
+/// Tall tiles read the operand half as often, but a small matrix has too few of them to fill the GPU, and on an RTX
+/// card those of the larger formats leave room for too few warps.
 template <Unpacked F, unsigned BatchTiles>
 struct NarrowKernels {
   using Short = NarrowTiling<F, 1, BatchTiles>;
   using Tall = NarrowTiling<F, 2, BatchTiles>;
 
   static void multiply(const Operand& operand, std::span<const Product> products, const Stream& stream) {
-    const bool few = count_blocks<Tall>(operand, products) < 2 * stream.multiprocessors;
+    const bool few = count_blocks<Tall>(operand, products) < 2 * stream.multiprocessors ||
+                     stream.usable.blocks_that_fit(Tall::warps * sizeof(typename Tall::Shared), Tall::threads) <
+                         (BatchTiles == 1 ? 3 : 2);
     (few ? multiply_narrow<Short> : multiply_narrow<Tall>)(operand, products, stream);
   }
   static void load() {

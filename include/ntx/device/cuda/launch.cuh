@@ -58,24 +58,30 @@ inline unsigned gpu_attribute(cudaDeviceAttr attribute) {
   return static_cast<unsigned>(value);
 }
 
-/// Loads a kernel's code, once for each GPU. Returns whether it was compiled with an await_turn() that waits.
+struct alignas(4) LoadedKernel {
+  std::uint16_t ptx_version = 0;  ///< 0 until it is loaded.
+  std::uint16_t static_shared_bytes = 0;
+
+  /// Whether it was compiled with an await_turn() that waits.
+  bool awaits_turn() const { return ptx_version >= 90; }
+};
+
+/// Loads a kernel's code, once for each GPU. Two threads may both do that.
 template <auto Kernel>
-bool load_kernel(int ordinal = current_gpu()) {
-  static std::atomic<int> ptx_versions[most_gpus];  // 0 until it is loaded. Two threads may both do that.
-  std::atomic<int>& version = ptx_versions[ordinal];
-  if (version == 0) {
-    cudaFuncAttributes attributes{};
-    check(cudaFuncGetAttributes(&attributes, Kernel), "load its kernels (is this GPU in -Dcuda-arch?)");
-    check(cudaFuncSetAttribute(
-              Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-              static_cast<int>(gpu_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - attributes.sharedSizeBytes)),
-          "reserve shared memory");
-    // A multiprocessor must drain to divide its memory differently, so all kernels ask for the same.
-    check(cudaFuncSetAttribute(Kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
-          "reserve shared memory");
-    version = attributes.ptxVersion;
-  }
-  return version >= 90;
+LoadedKernel load_kernel(int ordinal = current_gpu()) {
+  static std::atomic<LoadedKernel> by_gpu[most_gpus];
+  if (const LoadedKernel known = by_gpu[ordinal]; known.ptx_version != 0) return known;
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, Kernel), "load its kernels (is this GPU in -Dcuda-arch?)");
+  check(cudaFuncSetAttribute(
+            Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+            static_cast<int>(gpu_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - attributes.sharedSizeBytes)),
+        "reserve shared memory");
+  // A multiprocessor must drain to divide its memory differently, so all kernels ask for the same.
+  check(cudaFuncSetAttribute(Kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
+        "reserve shared memory");
+  return by_gpu[ordinal] = {static_cast<std::uint16_t>(attributes.ptxVersion),
+                            static_cast<std::uint16_t>(attributes.sharedSizeBytes)};
 }
 
 struct Grid {
@@ -90,7 +96,10 @@ template <auto Kernel, class... Arguments>
 void launch(const Stream& stream, const Grid& grid, const Arguments&... arguments) {
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  if (load_kernel<Kernel>(stream.ordinal) && stream.overlaps_launches) {
+  const LoadedKernel kernel = load_kernel<Kernel>(stream.ordinal);
+  const unsigned shared_bytes = padded_bytes(kernel.static_shared_bytes + static_cast<unsigned>(grid.shared_bytes),
+                                             grid.threads, stream.real, stream.usable);
+  if (kernel.awaits_turn() && stream.overlaps_launches) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
@@ -101,7 +110,7 @@ void launch(const Stream& stream, const Grid& grid, const Arguments&... argument
   }
   const cudaLaunchConfig_t config{.gridDim = grid.blocks,
                                   .blockDim = grid.threads,
-                                  .dynamicSmemBytes = grid.shared_bytes,
+                                  .dynamicSmemBytes = shared_bytes - kernel.static_shared_bytes,
                                   .stream = stream.handle,
                                   .attrs = attributes.data(),
                                   .numAttrs = count};

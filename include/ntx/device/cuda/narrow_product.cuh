@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(Tiling::threads, Tiling::min_blocks)
       for (unsigned step = 0; step < Span::steps; ++step) {
         const unsigned set = Span::steps == 2 ? step : slot % 2;
         load(1 - set, step + 1 < Span::steps ? span * Span::steps + step + 1 : (span + Tiling::warps) * Span::steps);
-        product.add_step(rows, step, inputs[set]);
+        product.add_step(rows, step, inputs[set], [](unsigned /*turn*/) {});
       }
       __syncwarp();
       fetch(slot, span + Tiling::depth * Tiling::warps);

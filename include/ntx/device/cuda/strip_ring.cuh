@@ -212,7 +212,7 @@ class StripRing {
 template <Unpacked F>
 Grid vector_grid(const dim3& blocks, const Stream& stream) {
   return {blocks, vector_threads,
-          std::max<std::size_t>(sizeof(VectorShared<F>), stream.overlaps_launches ? stream.shared_bytes / 2 : 0)};
+          std::max<std::size_t>(sizeof(VectorShared<F>), stream.overlaps_launches ? stream.real.shared_bytes / 2 : 0)};
 }
 
 }  // namespace ntx::detail::cuda

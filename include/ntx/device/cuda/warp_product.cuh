@@ -30,9 +30,12 @@ struct LanePanels {
 template <Unpacked F, unsigned WeightTiles, unsigned BatchTiles>
 class WarpProduct {
  public:
-  /// `rows` start at row lane / 4 of the warp's. `inputs` are like LanePanels.
-  template <unsigned Stride, class Inputs>
-  __device__ void add_step(const LaneRows<Stride>& rows, unsigned step, const Inputs& inputs) {
+  /// `rows` start at row lane / 4 of the warp's. `inputs` are like LanePanels. Calls `between` in each of its
+  /// 2 * BatchTiles turns.
+  template <unsigned Stride, class Inputs, class Between>
+  __device__ void add_step(const LaneRows<Stride>& rows, unsigned step, const Inputs& inputs, const Between& between) {
+    uint4 next_levels = inputs.levels(0, 0);
+    float4 next_scales = inputs.scales(0, 0);
 #pragma unroll
     for (unsigned pair = 0; pair < 2; ++pair) {
       Weights weights[2][WeightTiles];
@@ -41,8 +44,14 @@ class WarpProduct {
         weights[i % 2][i / 2] = unpack(rows, i / 2, 4 * step + 2 * pair + i % 2);
 #pragma unroll
       for (unsigned n = 0; n < BatchTiles; ++n) {
-        const uint4 levels = inputs.levels(pair, n);
-        const float4 scales = inputs.scales(pair, n);
+        const uint4 levels = next_levels;
+        const float4 scales = next_scales;
+        // No load moves across a copy, so these go ahead by hand.
+        if (const unsigned next = pair * BatchTiles + n + 1; next < 2 * BatchTiles) {
+          next_levels = inputs.levels(next / BatchTiles, next % BatchTiles);
+          next_scales = inputs.scales(next / BatchTiles, next % BatchTiles);
+        }
+        between(pair * BatchTiles + n);
 #pragma unroll
         for (unsigned m = 0; m < WeightTiles; ++m)
           add_group(sums_[m][n], weights[0][m], {levels.x, levels.y}, {scales.x, scales.y});

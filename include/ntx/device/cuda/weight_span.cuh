@@ -40,19 +40,21 @@ struct alignas(16) WeightSpan {
     constexpr unsigned row_step = Threads / row_lanes;
     const unsigned first_row = threadIdx.x % Threads / row_lanes;
     const std::byte* start = tile.bytes(first_row) + span * bytes;
-    const int length = static_cast<int>(min(bytes, tile.row_bytes - span * bytes));
 #pragma unroll
     for (unsigned row = first_row, i = 0; i < Rows / row_step; ++i, row += row_step) {
-      const unsigned skip = skip_of<F>(start);
-      if (row < tile.rows) {
-        if constexpr (columns == F::block_values) {
-          if (Unpacker<F>::alignment == 16 || at < skip + bytes) copy_async(&rows[row][at], start - skip + at);
-        } else {
-          const int count = min(max(static_cast<int>(skip + length - at), 0), 16);
-          copy_async(&rows[row][at], start - skip + (count > 0 ? at : 0), count);
-        }
-      }
+      if (row < tile.rows) fetch_piece(start, row, at, tile.row_bytes - span * bytes);
       start += row_step * tile.row_bytes;
+    }
+  }
+
+  /// The 16 bytes from `at` on of a row's span, which begins at `start` and has `left` bytes of the row from there on.
+  __device__ void fetch_piece(const std::byte* start, unsigned row, unsigned at, unsigned left) {
+    const unsigned skip = skip_of<F>(start);
+    if constexpr (columns == F::block_values) {
+      if (Unpacker<F>::alignment == 16 || at < skip + bytes) copy_async(&rows[row][at], start - skip + at);
+    } else {
+      const int count = min(max(static_cast<int>(skip + min(bytes, left) - at), 0), 16);
+      copy_async(&rows[row][at], start - skip + (count > 0 ? at : 0), count);
     }
   }
 

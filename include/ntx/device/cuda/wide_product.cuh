@@ -28,6 +28,63 @@ struct WideTiling {
   };
 };
 
+/// A thread's part of the copies for a step, one instruction at a time. All at once, they would hold up the loads from
+/// shared memory behind them, and cost a tenth of the speed.
+template <class Tiling>
+class WideCopier {
+  using F = typename Tiling::Format;
+  using Span = typename Tiling::Span;
+  using Shared = typename Tiling::Shared;
+  static constexpr unsigned row_lanes = 4;
+  static constexpr unsigned row_step = Tiling::threads / row_lanes;
+  static constexpr unsigned own_rows = Tiling::rows / row_step;
+  static constexpr unsigned own_pieces = blocks_for(Span::pieces, row_lanes);
+  static constexpr unsigned panel_pieces = sizeof(Panel) * Tiling::panels / 16;
+  static constexpr unsigned sum_pieces = Unpacker<F>::has_offset ? sizeof(PanelSums) * Tiling::panels / 16 : 0;
+  static constexpr unsigned whole_copies = panel_pieces / Tiling::threads;
+  static_assert(panel_pieces % Tiling::threads + sum_pieces <= Tiling::threads);
+
+ public:
+  static constexpr unsigned weight_copies = own_rows * own_pieces;
+  static constexpr unsigned input_copies = whole_copies + 1;
+
+  __device__ WideCopier(Shared& shared, const BlockPlace<F>& place, const Operand& operand)
+      : shared_{shared}, all_{operand}, first_input_{place.first_input}, row_bytes_{place.tile.row_bytes} {
+#pragma unroll
+    for (unsigned i = 0; i < own_rows; ++i)
+      rows_[i] = reinterpret_cast<const std::byte*>(place.tile.blocks(threadIdx.x / row_lanes + i * row_step));
+  }
+
+  __device__ unsigned steps() const { return all_.steps; }
+
+  __device__ void copy_weights(unsigned span, unsigned copy) const {
+    const unsigned row = copy / own_pieces;
+    const unsigned piece = copy % own_pieces * row_lanes + threadIdx.x % row_lanes;
+    if (piece >= Span::pieces) return;
+    shared_.spans[span % 2].fetch_piece(rows_[row] + span * Span::bytes, threadIdx.x / row_lanes + row * row_step,
+                                        16 * piece, row_bytes_ - span * Span::bytes);
+  }
+
+  __device__ void copy_inputs(unsigned step, unsigned copy, bool wanted = true) const {
+    const unsigned index = all_.index(step, first_input_);
+    const unsigned piece = copy * Tiling::threads + threadIdx.x;
+    // The last copy has the end of the panels and the sums. A branch would cut the compiler's schedule in two.
+    const bool is_sum = copy == whole_copies && piece >= panel_pieces;
+    const unsigned at = is_sum ? piece - panel_pieces : piece;
+    void* const to = is_sum ? static_cast<void*>(shared_.sums[step % 2]) : shared_.inputs[step % 2];
+    const void* const from = is_sum ? static_cast<const void*>(all_.sums + index) : all_.panels + index;
+    copy_async_if(wanted && (copy < whole_copies || piece < panel_pieces + sum_pieces), static_cast<uint4*>(to) + at,
+                  static_cast<const uint4*>(from) + at);
+  }
+
+ private:
+  Shared& shared_;
+  Panels all_;
+  unsigned first_input_;
+  unsigned row_bytes_;
+  const std::byte* rows_[own_rows];
+};
+
 template <class Tiling>
 __global__ void __launch_bounds__(Tiling::threads, 1)
     wide_product(const __grid_constant__ ProductList list, const __grid_constant__ Operand operand) {
@@ -41,33 +98,41 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
   const unsigned warp_row = warp_index() % (Tiling::rows / Tiling::warp_rows) * Tiling::warp_rows;
   const unsigned warp_panel = warp_index() / (Tiling::rows / Tiling::warp_rows) * Tiling::warp_panels;
 
-  const Panels all{operand};
-  const auto fetch_inputs = [&](unsigned step) {
-    fetch_array<Tiling::threads>(shared.inputs[step % 2], all.panels + all.index(step, first_input));
-    if constexpr (Unpacker<F>::has_offset)
-      fetch_array<Tiling::threads>(shared.sums[step % 2], all.sums + all.index(step, first_input));
-  };
-  fetch_codebook<F, Tiling::threads>();  // The first step waits for all copies.
-  shared.spans[0].template fetch<Tiling::threads>(tile, 0);
+  using Copier = WideCopier<Tiling>;
+  const Copier copier{shared, place, operand};
+  fetch_codebook<F, Tiling::threads>();
+#pragma unroll
+  for (unsigned copy = 0; copy < Copier::weight_copies; ++copy) copier.copy_weights(0, copy);
   await_turn();
-  fetch_inputs(0);
+#pragma unroll
+  for (unsigned copy = 0; copy < Copier::input_copies; ++copy) copier.copy_inputs(0, copy);
   commit_copies();
 
+  // The copies are spread over the first turns of a step, so that they have come when it ends.
+  constexpr unsigned turns = Tiling::warp_panels * Span::steps / 2;
   typename Tiling::Warp product;
-  const unsigned spans = all.steps / Span::steps;
+  const unsigned spans = copier.steps() / Span::steps;
   for (unsigned span = 0; span < spans; ++span) {
     const auto rows = shared.spans[span % 2].lane_rows(tile, span, warp_row + lane_index() / 4);
+    const bool goes_on = span + 1 < spans;
 #pragma unroll
     for (unsigned part = 0; part < Span::steps; ++part) {
       const unsigned step = span * Span::steps + part;
       await_copies<0>();
       __syncthreads();
-      if (step + 1 < all.steps) fetch_inputs(step + 1);
-      if (part == 0 && span + 1 < spans) shared.spans[(span + 1) % 2].template fetch<Tiling::threads>(tile, span + 1);
-      commit_copies();
-      product.add_step(rows, part,
-                       LanePanels{shared.inputs[step % 2] + warp_panel,
-                                  shared.sums[step % 2] + (Unpacker<F>::has_offset ? warp_panel : 0)});
+      const LanePanels inputs{shared.inputs[step % 2] + warp_panel,
+                              shared.sums[step % 2] + (Unpacker<F>::has_offset ? warp_panel : 0)};
+      product.add_step(rows, part, inputs, [&](unsigned turn) {
+        const unsigned weights = part == 0 ? Copier::weight_copies : 0;
+        const unsigned copies = weights + Copier::input_copies;
+#pragma unroll
+        for (unsigned copy = 0; copy < Copier::weight_copies + Copier::input_copies; ++copy) {
+          if (copy >= copies || copy * turns / copies != turn) continue;
+          if (copy >= weights) copier.copy_inputs(step + 1, copy - weights, goes_on || part + 1 < Span::steps);
+          if (copy < weights && goes_on) copier.copy_weights(span + 1, copy);
+        }
+        if (turn + 1 == turns) commit_copies();
+      });
     }
   }
   product.for_each_sum([&](unsigned row, unsigned input, float sum) {

@@ -23,7 +23,11 @@ struct Convolution {
 
   NTX_HOST_DEVICE std::uint32_t reach() const { return (taps - 1) * dilation; }
   NTX_HOST_DEVICE float* remembered(std::uint32_t slot, std::uint32_t position) const {
-    return histories + (std::size_t{slot} * (reach() + 1) + position % (reach() + 1)) * in.width;
+    return remembered(slot, position, reach() + 1);
+  }
+  /// For a caller that knows the ring's length as a constant.
+  NTX_HOST_DEVICE float* remembered(std::uint32_t slot, std::uint32_t position, std::uint32_t ring) const {
+    return histories + (std::size_t{slot} * ring + position % ring) * in.width;
   }
   /// The input `back` tokens before a step of the run. Null before the sequence's start.
   NTX_HOST_DEVICE const float* input(const StateRun& run, std::uint32_t step, std::uint32_t back) const {

@@ -5,6 +5,23 @@
 
 namespace ntx::detail {
 
+/// Each stream gains the branch times 2 * sigmoid(its logit).
+struct StreamInjection {
+  Activations residual;
+  Activations branch;
+  Activations logits;  ///< One for each stream.
+
+  std::uint32_t rows() const { return residual.rows; }
+  std::uint32_t parts() const { return logits.width; }
+
+  template <class Team>
+  NTX_HOST_DEVICE void run(Team& team, std::uint32_t row, std::uint32_t stream) const {
+    const float weight = 2 * sigmoid(logits.row(row)[stream]);
+    float* const out = residual.row(row) + stream * branch.width;
+    team.fill(out, branch.width, [&](std::uint32_t i) { return out[i] + weight * branch.row(row)[i]; });
+  }
+};
+
 /// Norms each stream by itself, with its own slice of the weights.
 struct StreamNorm {
   Activations residual;
@@ -12,12 +29,14 @@ struct StreamNorm {
   const float* weight = nullptr;
   float epsilon = 0;
   Activations out;
+  StreamInjection before{};  ///< If it has a branch, it is done first, which spares a GPU a launch.
 
   std::uint32_t rows() const { return residual.rows; }
   std::uint32_t parts() const { return streams; }
 
   template <class Team>
   NTX_HOST_DEVICE void run(Team& team, std::uint32_t row, std::uint32_t stream) const {
+    if (before.branch.data != nullptr) before.run(team, row, stream);
     const std::uint32_t width = residual.width / streams;
     const std::uint32_t first = stream * width;
     const float* const in = residual.row(row) + first;
@@ -53,23 +72,6 @@ struct StreamMean {
       }
       out.row(row)[i] = sum * share;
     });
-  }
-};
-
-/// Each stream gains the branch times 2 * sigmoid(its logit).
-struct StreamInjection {
-  Activations residual;
-  Activations branch;
-  Activations logits;  ///< One for each stream.
-
-  std::uint32_t rows() const { return residual.rows; }
-  std::uint32_t parts() const { return logits.width; }
-
-  template <class Team>
-  NTX_HOST_DEVICE void run(Team& team, std::uint32_t row, std::uint32_t stream) const {
-    const float weight = 2 * sigmoid(logits.row(row)[stream]);
-    float* const out = residual.row(row) + stream * branch.width;
-    team.fill(out, branch.width, [&](std::uint32_t i) { return out[i] + weight * branch.row(row)[i]; });
   }
 };
 

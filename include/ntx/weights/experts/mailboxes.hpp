@@ -50,12 +50,13 @@ class Mailboxes {
   /// Fills in the choices' experts. Throws if the device has failed or stalled.
   void await_post(std::uint32_t layer, std::span<Choice> choices) const {
     constexpr double quiet_seconds = 300e-6;  // Longer than a layer takes. Asking the driver would delay the answer.
-    std::uint32_t* const post = in<std::uint32_t>(layer, at_.mailbox.post);
+    std::uint32_t* post = in<std::uint32_t>(layer, at_.mailbox.post);
     const Stopwatch waiting;
-    for (std::size_t index = 0; index < choices.size(); ++index) {
-      spin_until([&] { return load(post[index]) != 0 || (waiting.seconds() > quiet_seconds && launched_->reached()); });
-      if (load(post[index]) == 0) throw DeviceError{"the GPU ended a pass without choosing its experts"};
-      choices[index].expert = load(post[index]) - 1;
+    for (Choice& choice : choices) {
+      spin_until([&] { return load(*post) != 0 || (waiting.seconds() > quiet_seconds && launched_->reached()); });
+      const std::uint32_t word = load(*post++);
+      if (word == 0) throw DeviceError{"the GPU ended a pass without choosing its experts"};
+      choice.expert = word - 1;
     }
     if (has_stalled()) throw Stalled{};
   }

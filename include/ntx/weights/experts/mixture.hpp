@@ -72,6 +72,7 @@ class Mixture {
 
   /// While this is set, add() only gives the device its work, and serve_recorded_pass() has to follow each replay.
   void set_recording(bool recording) { is_recording_ = recording; }
+  bool is_recording() const { return is_recording_; }
   void serve_recorded_pass() {
     if (lead_ == Lead::exchange) server_.serve_until(shape_.layers);
   }
@@ -109,39 +110,24 @@ class Mixture {
 
   /// Stores what the experts make of each row. The device has been given `routing`.
   void add(std::uint32_t layer, const Routing& routing, const MixtureSpec& spec) {
-    Mixing mixing{spec.out, shape_.used, routing.choices, memory_.on_device<float>(at_.results),
-                  nullptr,  spec.store,  spec.shared};
-    if (lead_ != Lead::host) return add_on_device(layer, routing.groups, spec, mixing);
+    if (lead_ != Lead::host) {
+      contract(expand(layer, routing, spec));
+      if (lead_ == Lead::exchange && !is_recording_) server_.serve_until(layer + 1);
+      return;
+    }
+    Mixing mixing = mixing_of(routing, spec);
     mixing.places = waves_.run(layer, spec, routing.logits.rows);
     device_.mix(mixing);
     waves_.look_ahead(layer + 1);
   }
 
- private:
-  enum class Lead : std::uint8_t { host, device, exchange };
-
-  ExpertBooks books() { return {experts_, cache_, jobs_, traffic_}; }
-
-  void write_constants() {
-    const std::span<std::byte> all{memory_.on_device<std::byte>(at_.rows_of_choices),
-                                   at_.results - at_.rows_of_choices};
-    std::vector<std::uint32_t> words(all.size() / sizeof(std::uint32_t));  // The counters and the verdict are zeros.
-    for (std::uint32_t choice = 0; choice < std::min(most_lone_rows(shape_), memory_.batch) * shape_.used; ++choice)
-      words[choice] = choice / shape_.used;
-    device_.upload(Queue::compute, all.data(), std::as_bytes(std::span{words}));
-    device_.finish(Queue::compute);
-  }
-
-  Lead lead_of(const MixturePass& pass) {
-    if (!directory_.is_uniform() || tile_rows_for(shape_, pass.rows, device_.info().tiles_groups) > 1)
-      return Lead::host;
-    if (directory_.is_complete()) return Lead::device;
-    if (cache_.uses_disk() || !pass.every_layer || !pass.host_is_free || !server_.takes_pass(pass.rows))
-      return Lead::host;
-    return directory_.refresh().on_disk == 0 ? Lead::exchange : Lead::host;
-  }
-
-  void add_on_device(std::uint32_t layer, RowGroup* groups, const MixtureSpec& spec, const Mixing& mixing) {
+  struct Pending {
+    ExpertStep step;
+    Mixing mixing;
+  };
+  /// In a recording, add() is these two. Only the second needs a shared expert's result.
+  Pending expand(std::uint32_t layer, const Routing& routing, const MixtureSpec& spec) {
+    RowGroup* const groups = routing.groups;
     const std::uint32_t choices = spec.input.in.rows * shape_.used;
     Normalization gather = spec.input;
     if (gather.in.rows == 1) {
@@ -173,11 +159,42 @@ class Mixture {
       device_.exchange(exchange);
       step.expand_lone(device_, exchange.arrived);
     }
-    if (!device_.multiply_mixed(step.hidden, step.contraction, mixing)) {
-      step.contract(device_);
-      device_.mix(mixing);
-    }
-    if (lead_ == Lead::exchange && !is_recording_) server_.serve_until(layer + 1);
+    return {step, mixing_of(routing, spec)};
+  }
+  void contract(const Pending& pending) {
+    const auto& [step, mixing] = pending;
+    if (device_.multiply_mixed(step.hidden, step.contraction, mixing)) return;
+    step.contract(device_);
+    device_.mix(mixing);
+  }
+
+ private:
+  enum class Lead : std::uint8_t { host, device, exchange };
+
+  Mixing mixing_of(const Routing& routing, const MixtureSpec& spec) const {
+    return {spec.out, shape_.used, routing.choices, memory_.on_device<float>(at_.results),
+            nullptr,  spec.store,  spec.shared};
+  }
+
+  ExpertBooks books() { return {experts_, cache_, jobs_, traffic_}; }
+
+  void write_constants() {
+    const std::span<std::byte> all{memory_.on_device<std::byte>(at_.rows_of_choices),
+                                   at_.results - at_.rows_of_choices};
+    std::vector<std::uint32_t> words(all.size() / sizeof(std::uint32_t));  // The counters and the verdict are zeros.
+    for (std::uint32_t choice = 0; choice < std::min(most_lone_rows(shape_), memory_.batch) * shape_.used; ++choice)
+      words[choice] = choice / shape_.used;
+    device_.upload(Queue::compute, all.data(), std::as_bytes(std::span{words}));
+    device_.finish(Queue::compute);
+  }
+
+  Lead lead_of(const MixturePass& pass) {
+    if (!directory_.is_uniform() || tile_rows_for(shape_, pass.rows, device_.info().tiles_groups) > 1)
+      return Lead::host;
+    if (directory_.is_complete()) return Lead::device;
+    if (cache_.uses_disk() || !pass.every_layer || !pass.host_is_free || !server_.takes_pass(pass.rows))
+      return Lead::host;
+    return directory_.refresh().on_disk == 0 ? Lead::exchange : Lead::host;
   }
 
   const ExpertSet& experts_;

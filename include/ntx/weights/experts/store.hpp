@@ -47,8 +47,8 @@ class ExpertStore {
       load(std::move(transfers), io, device, staging,
            [&](std::uint64_t bytes) { report.progress(done += bytes, total); });
       if (ram_.size() > 0) pin_ = device.pin(ram_.span(), HostMemory::anonymous);
-      if (ram_.size() > 0 && !pin_)
-        report.note(concat("cannot pin ", format_size(ram_.size()), " of RAM, so copies to the GPU are slower"));
+      is_all_pinned_ = static_cast<bool>(pin_);
+      if (ram_.size() > 0 && !pin_) pin_first_slots(device, report);
       upload_copies(experts, device);
     } catch (...) {
       quiesce(device);
@@ -65,8 +65,8 @@ class ExpertStore {
 
   /// Each expert's, as they were filled. A slot is as large as its layer's slot_size().
   std::span<const ExpertSlots> slots() const { return slots_; }
-  /// The start of the slots in RAM. Null if there are none, or they are not pinned.
-  std::byte* pinned_ram() const { return pin_ ? ram_.data() : nullptr; }
+  /// The start of the slots in RAM. Null if there are none, or not all are pinned.
+  std::byte* pinned_ram() const { return is_all_pinned_ ? ram_.data() : nullptr; }
 
  private:
   void carve_slots(const ExpertSet& experts, std::span<const ExpertHome> homes, Device& device) {
@@ -84,6 +84,18 @@ class ExpertStore {
     }
   }
 
+  /// Whole ones, since a copy cannot be partly from pinned memory.
+  void pin_first_slots(Device& device, const LoadReport& report) {
+    const std::size_t pinnable = most_pinnable(device, ram_.span());
+    std::size_t bytes = 0;
+    for (const ExpertSlots& slots : slots_) {
+      if (slots.ram != nullptr && slots.ram <= ram_.data() + pinnable) bytes = slots.ram - ram_.data();
+    }
+    if (bytes > 0) pin_ = device.pin(ram_.span().first(bytes), HostMemory::anonymous);
+    report.note(concat("can pin only ", format_size(pin_ ? bytes : 0), " of the ", format_size(ram_.size()),
+                       " of experts in RAM, so decode and copies to the GPU are slower"));
+  }
+
   /// Experts that start out in both are read only once.
   void upload_copies(const ExpertSet& experts, Device& device) const {
     for (ExpertId id = 0; id < slots_.size(); ++id) {
@@ -96,6 +108,7 @@ class ExpertStore {
   DeviceMemory vram_;
   Pages ram_;
   Pin pin_;
+  bool is_all_pinned_ = false;
 };
 
 }  // namespace ntx::detail
