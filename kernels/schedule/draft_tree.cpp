@@ -31,10 +31,10 @@ DraftTree::Node DraftTree::parent(Node node) const { return at(guesses_, node).p
 
 std::uint32_t DraftTree::depth(Node node) const { return at(guesses_, node).depth; }
 
-std::uint32_t DraftTree::capacity() const { return controller_.most_nodes(); }
+std::uint32_t DraftTree::capacity() const { return guesses_.growth().most_nodes; }
 
 std::optional<DraftTree::Node> DraftTree::add(Node parent, Token token, float probability) {
-  if (depth(parent) >= controller_.most_depth() || !(probability > 0) || static_cast<std::size_t>(token) >= tokens_)
+  if (depth(parent) >= guesses_.growth().most_depth || !(probability > 0) || static_cast<std::size_t>(token) >= tokens_)
     return std::nullopt;
   const Node node =
       guesses_.add(parent, token, std::min(probability, 1.0F), guesser_, controller_.floor(guesses_, parent));
@@ -59,8 +59,9 @@ void DraftTree::add_logits(Node parent, std::span<const ScoredToken> best) {
 
 std::span<const DraftTree::Node> DraftTree::next_level() {
   if (levels_ > 0 && level_.empty()) return {};
-  if (levels_ > 0) controller_.time_level(level_.size(), clock_.seconds() - level_start_);
-  level_ = controller_.level(guesses_, levels_++, clock_.seconds());
+  const double seconds = (clock_.seconds() - level_start_) / static_cast<double>(sharers_);
+  if (levels_ > 0) controller_.time_level(level_.size(), seconds);
+  level_ = controller_.level(guesses_, levels_++, spent_ += seconds);
   level_start_ = clock_.seconds();
   return level_;
 }

@@ -1,5 +1,7 @@
 // Every drafter with every architecture, as a server runs them: under grammars, and on from the prompt cache.
 #include "ntx/convert/named_shapes.hpp"
+#include "ntx/speculate/controller.hpp"
+#include "ntx/speculate/model_drafters.hpp"
 #include "same_tokens.hpp"
 #include "sieve.hpp"
 
@@ -113,4 +115,78 @@ TEST_CASE("cpu: every drafter gives every architecture's own tokens, under a gra
       }
     }
   }
+}
+
+TEST_CASE("texts that share a draft model's passes get the trees that they would get alone") {
+  constexpr std::size_t texts = 4;
+  const convert::Shape shape{};
+  const auto guesses_of = [&](std::size_t together, std::uint32_t context) {
+    Options options = on_cpu({}, Speculation::usual_level);
+    options.context = context;
+    Engine<> draft{model_file("Q8_0", shape), options};
+    detail::DraftModelDrafter drafter{draft.model(), shape.vocabulary};
+    REQUIRE(drafter.most_together() == texts);
+    detail::Controller controller{{.depth = 4, .nodes = 8}};
+    Sampler sampler{{.temperature = 0}};
+    std::array<std::vector<Token>, texts> histories;
+    for (unsigned text = 0; text < texts; ++text) histories.at(text) = some_tokens(60 + 7 * text, text);
+    std::vector<std::pair<Token, detail::Guesses::Node>> all;
+    for (unsigned round = 0; round < 3; ++round) {
+      std::array<detail::Guesses, texts> trees;
+      std::vector<detail::Draft> drafts;
+      controller.start_round(texts, 8, texts);
+      for (SequenceId text = 0; text < texts; ++text) {
+        const std::vector<Token>& history = histories.at(text);
+        trees.at(text).start(history.back());
+        controller.start(trees.at(text), 8, 100);
+        drafts.push_back(
+            {history,
+             {trees.at(text), controller, detail::Guesser::drafter, sampler, history, shape.vocabulary, text}});
+      }
+      for (std::size_t first = 0; first < texts; first += together)
+        drafter.propose(std::span{drafts}.subspan(first, together));
+      for (unsigned text = 0; text < texts; ++text) {
+        const detail::Guesses& tree = trees.at(text);
+        for (detail::Guesses::Node node = 1; node < tree.size(); ++node)
+          all.emplace_back(tree[node].token, tree[node].parent);
+        // Each text goes on along as many of its guesses as its number.
+        for (detail::Guesses::Node at = tree.best_child(0); at != 0 && tree[at].depth <= text; at = tree.best_child(at))
+          histories.at(text).push_back(tree[at].token);
+        histories.at(text).push_back(static_cast<Token>(5 + round));
+      }
+    }
+    return all;
+  };
+  const auto alone = guesses_of(1, 2000);
+  CHECK(alone.size() > 3 * texts * 8);
+  CHECK(guesses_of(texts, 2000) == alone);
+  // Here they push each other out of the KV cache.
+  CHECK(guesses_of(texts, detail::draft_cells(Speculation::usual_level) + 170) == alone);
+}
+
+TEST_CASE("texts that together see more than a draft's pass can list take turns") {
+  constexpr std::uint32_t texts = 16;
+  constexpr std::uint32_t length = 3000;
+  const convert::Shape shape{.layers = 1};
+  Options options = on_cpu({}, Speculation::widest_level);
+  options.batch = 64;
+  options.context = length + 200 + detail::draft_cells(Speculation::widest_level);
+  Engine<> draft{model_file("Q8_0", shape), options};
+  REQUIRE(texts * length > draft.model().cache().most_attended());
+  detail::DraftModelDrafter drafter{draft.model(), shape.vocabulary};
+  detail::Controller controller{{.depth = 2, .nodes = 2}};
+  controller.start_round(texts, 2, texts);
+  Sampler sampler{{.temperature = 0}};
+  const std::vector<Token> history = some_tokens(length);
+  std::array<detail::Guesses, texts> trees;
+  std::vector<detail::Draft> drafts;
+  for (SequenceId text = 0; text < texts; ++text) {
+    drafter.prepare(text, std::span{history}.first(length - 1), length);
+    trees.at(text).start(history.back());
+    controller.start(trees.at(text), 2, 100);
+    drafts.push_back(
+        {history, {trees.at(text), controller, detail::Guesser::drafter, sampler, history, shape.vocabulary, text}});
+  }
+  drafter.propose(drafts);
+  for (const detail::Guesses& tree : trees) CHECK(tree[tree.best_child(tree.best_child(0))].depth == 2);
 }

@@ -235,14 +235,25 @@ TEST_CASE("a recurrent draft model replays only within its trees while its texts
       detail::Guesses guesses;
       guesses.start(history.back());
       controller.start_round(1, 3, 1);
-      controller.start(3, 100);
-      DraftTree tree{guesses, controller, detail::Guesser::drafter, sampler, history, vocabulary, text};
-      drafter.propose(history, tree);
+      controller.start(guesses, 3, 100);
+      detail::Draft one{history, {guesses, controller, detail::Guesser::drafter, sampler, history, vocabulary, text}};
+      drafter.propose({&one, 1});
       CHECK(guesses.size() > 3);
     }
   }
   // The second node of a level has no state of its own to go on from, which costs the path to it.
   CHECK(draft.replayed_tokens() <= 4 * 16 * 3);
+}
+
+TEST_CASE("with slots to spare, no accepted token of a chain is computed again") {
+  for (const std::uint32_t checkpoints : {0U, 3U}) {
+    Options options = on_cpu({.depth = 3, .nodes = 3, .simulated_acceptance = 0.6});
+    options.checkpoints = checkpoints;
+    Engine<> engine{file("tiny-qwen35moe"), options};
+    const Generation made = engine.generate(some_tokens(8), {.max_tokens = 100, .ignore_end = true});
+    CHECK(made.accepted > 30);
+    CHECK((engine.replayed_tokens() == 0) == (checkpoints > 0));
+  }
 }
 
 TEST_CASE("a simulated acceptance takes the first choices at its rate") {

@@ -72,7 +72,7 @@ Outcome simulate(const Machine& machine, const std::vector<double>& skills, std:
     double spent = 0;
     for (std::size_t text = 0; text < texts; ++text) {
       all[text].start(0);
-      controller.start(controller.share(), 1000);
+      controller.start(all[text], controller.share(), 1000);
       missed[text] = controller.can_afford(missed[text], spent) ? 0 : missed[text] + 1;
       if (missed[text] == 0) spent += draft(controller, all[text], machine);
     }
@@ -107,8 +107,8 @@ std::vector<std::string> looked_up(std::string_view text, std::size_t count) {
   const std::vector<Token> history{text.begin(), text.end()};
   detail::Controller controller{{.nodes = count}};
   controller.start_round(1, count, 1);
-  controller.start(count, 100);
   Guesses guesses;
+  controller.start(guesses, count, 100);
   guesses.start(history.back());
   Sampler sampler{{}};
   DraftTree tree{guesses, controller, detail::Guesser::lookup, sampler, history, 256, 0};
@@ -177,8 +177,12 @@ TEST_CASE("no level is wider than the pass, whose room a model's own layers shar
   for (Token token = 0; token < 20; ++token) guesses.add(Guesses::root, token, 0.05F, detail::Guesser::drafter, 0);
   detail::Controller fixed{{.depth = 2, .nodes = 3}};
   fixed.start_round(1, 3, 1);
-  fixed.start(3, 100);
-  CHECK(fixed.level(guesses, 1, 0).size() == 3);
+  fixed.start(guesses, 3, 100);
+  CHECK(fixed.level(guesses, 1, 0).size() == 2);  // The third guess is the first's child.
+  detail::Controller chain{{.depth = 3, .nodes = 3}};
+  chain.start_round(1, 3, 1);
+  chain.start(guesses, 3, 100);
+  CHECK(chain.level(guesses, 1, 0).size() == 1);
 }
 
 TEST_CASE("lookup follows the longest match, and goes round a text that repeats") {

@@ -35,7 +35,7 @@ inline std::unique_ptr<MtpPlan> plan_mtp(const Setup& setup, ModelFile& file, co
     throw DeviceError{concat(name, ": its MTP block cannot run on the GPU: ", obstacle)};
   const Options own{
       .context = context_of(options, setup.model.shape), .cache_type = options.cache_type, .cpu_share = 0};
-  Placement placement = place_resident(block, own, Speculation::widest_level,
+  Placement placement = place_resident(block, own, Speculation::usual_level,
                                        &file == &setup.file ? 0 : file.header.header_bytes, hardware);
   placement.fingerprint = file.fingerprint;
   return std::make_unique<MtpPlan>(MtpPlan{&file, std::move(block), std::move(placement)});

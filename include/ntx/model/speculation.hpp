@@ -54,8 +54,9 @@ class AnyDrafter {
 struct Speculation {
   static constexpr std::uint32_t most_depth = 64;
   static constexpr std::uint32_t most_nodes = 4095;
-  static constexpr std::uint32_t widest_level = 16;                ///< The most nodes that a drafter continues at once.
-  static constexpr std::uint32_t draft_cells = 32 * widest_level;  ///< Internal: a draft model's room for a tree.
+  static constexpr std::uint32_t usual_level = 16;  ///< The nodes that a drafter continues at once.
+  static constexpr std::uint32_t widest_level =
+      64;  ///< Those of a draft model's largest trees, or of several requests together.
 
   std::filesystem::path draft_model;  ///< A small GGUF with the same vocabulary, or an mtp- file. It is resident.
   bool self = false;                  ///< Keep the layers that matter most resident, whole, and draft with them.
@@ -86,6 +87,15 @@ inline std::uint32_t most_tree_rows(const Speculation& speculation, bool gpu) {
   const std::uint32_t usual = speculation.has_other_drafter() ? (gpu ? 256 : 64) : speculation.lookup ? 32 : 16;
   return std::max(speculation.depth.value_or(0) + 1, usual);
 }
+
+/// The rows in a draft model's pass. Only a GPU takes more for the same time.
+inline std::uint32_t draft_rows(const Speculation& speculation, bool gpu, bool has_many_requests) {
+  const bool wide = (gpu && has_many_requests) || speculation.nodes > 8 * Speculation::usual_level;
+  return wide ? Speculation::widest_level : Speculation::usual_level;
+}
+
+/// A draft model's room for its trees, in cells of its KV cache.
+inline std::uint32_t draft_cells(std::size_t rows) { return 32 * static_cast<std::uint32_t>(rows); }
 
 inline void check(const Speculation& speculation, std::uint32_t batch) {
   const auto& [draft_model, self, drafter, lookup, depth, nodes, mtp, acceptance] = speculation;

@@ -15,6 +15,7 @@
 #include "ntx/model/pass_inputs.hpp"
 #include "ntx/model/pass_outputs.hpp"
 #include "ntx/model/recordings.hpp"
+#include "ntx/model/speculation.hpp"
 #include "ntx/model/state_copier.hpp"
 
 namespace ntx::detail {
@@ -188,7 +189,10 @@ class Transformer final : public Model {
     if (keeps_hidden()) hidden_.link_pass(rows, cache_.schedule(), links());
     Pass pass = send(rows, false);
     pass.every_layer = terms.every_layer;
-    const bool is_decoding = pass.rows() <= Routing::few_rows && terms.every_layer && !terms.pauses;
+    // The host leads a mixture's larger passes. A draft's levels and a server's batches are mostly powers of two.
+    const bool is_usual =
+        model_.routers.empty() && pass.rows() <= Speculation::widest_level && std::has_single_bit(pass.rows());
+    const bool is_decoding = (pass.rows() <= Routing::few_rows || is_usual) && terms.every_layer && !terms.pauses;
     is_decoding ? run_few_rows(pass) : run_layers(pass, options);
     return pass;
   }

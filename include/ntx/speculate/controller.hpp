@@ -17,7 +17,7 @@
 
 namespace ntx::detail {
 
-/// A round drafts level by level for each of its texts, and then checks the guesses that choose() returns in one pass.
+/// A round drafts level by level for its texts, and then checks the guesses that choose() returns in one pass.
 class Controller {
  public:
   using Node = Guesses::Node;
@@ -34,39 +34,42 @@ class Controller {
   /// More than a text's equal part, since its guesses may be better than the others'.
   std::size_t share() const { return std::min(room_, 2 * ceil_div(room_, texts_)); }
 
-  /// A guesser may add `nodes` guesses, and the text has room for `depth` of them in a row.
-  void start(std::size_t nodes, std::size_t depth) {
-    most_nodes_ = static_cast<std::uint32_t>(std::min(nodes, room_));
-    most_depth_ = static_cast<std::uint32_t>(std::min<std::size_t>({depth, depth_.value_or(usual_depth), most_nodes_}));
-    floor_ = nodes_ || depth_ ? 0 : negligible;
-    spine_ = Guesses::root;
+  /// A guesser may add `nodes` guesses, and continue `widest` at once. The text has room for `depth` of them in a row.
+  void start(Guesses& guesses, std::size_t nodes, std::size_t depth,
+             std::uint32_t widest = Speculation::usual_level) const {
+    const auto most_nodes = static_cast<std::uint32_t>(std::min(nodes, room_));
+    guesses.growth() = {
+        .most_nodes = most_nodes,
+        .most_depth =
+            static_cast<std::uint32_t>(std::min<std::size_t>({depth, depth_.value_or(usual_depth), most_nodes})),
+        .widest = std::min({widest, most_nodes, std::max(Speculation::usual_level, nodes_.value_or(0) / 8)}),
+        .floor = nodes_ || depth_ ? 0 : negligible};
   }
 
-  std::uint32_t most_nodes() const { return most_nodes_; }
-  std::uint32_t most_depth() const { return most_depth_; }
   /// A new guess below `parent` that is less likely than this will not be checked.
   float floor(const Guesses& guesses, Node parent) const {
-    return depth_ && guesses[parent].first_child == Guesses::root ? 0 : floor_;
+    return depth_ && guesses[parent].first_child == Guesses::root ? 0 : guesses.growth().floor;
   }
 
-  /// The nodes of that depth that are worth continuing, after `spent` seconds of drafting for this text.
-  std::vector<Node> level(Guesses& guesses, std::uint32_t depth, double spent) {
-    if (depth >= most_depth_) return {};
+  /// The nodes of that depth that are worth continuing, after `spent` seconds of drafting for this text. Texts that
+  /// draft in the same passes share their time.
+  std::vector<Node> level(Guesses& guesses, std::uint32_t depth, double spent) const {
+    auto& [most_nodes, most_depth, widest, floor, spine] = guesses.growth();
+    if (depth >= most_depth) return {};
     if (depth == 0) return {Guesses::root};
     if (!nodes_ && !depth_ && !timed()) return {};
     const std::vector<Node> ranked = guesses.likeliest(guesses.size());
-    if (ranked.size() >= most_nodes_) floor_ = std::max(floor_, guesses[ranked[most_nodes_ - 1]].path);
+    if (ranked.size() >= most_nodes) floor = std::max(floor, guesses[ranked[most_nodes - 1]].path);
     std::vector<Node> frontier;
     for (const Node node : ranked) {
-      if (guesses[node].depth == depth && frontier.size() < std::min(Speculation::widest_level, most_nodes_))
-        frontier.push_back(node);
+      if (guesses[node].depth == depth && frontier.size() < widest) frontier.push_back(node);
     }
 
     std::size_t width = 0;
     if (nodes_ && depth_) {
-      width = 2 * ceil_div(most_nodes_, *depth_);
+      width = std::min<std::size_t>(2 * ceil_div(most_nodes, *depth_), most_nodes - most_depth + 1);
     } else if (nodes_) {
-      while (width < frontier.size() && guesses[frontier[width]].path * guesses.first_choice() > floor_) ++width;
+      while (width < frontier.size() && guesses[frontier[width]].path * guesses.first_choice() > floor) ++width;
     } else if (timed()) {
       width = paying_width(guesses, frontier, size_to_aim_at(guesses, paths_of(guesses, ranked), frontier, spent));
     }
@@ -103,9 +106,7 @@ class Controller {
     return chosen;
   }
 
-  void time_level(std::size_t rows, double seconds) {
-    levels_.observe(std::min<std::size_t>(std::bit_ceil(rows), Speculation::widest_level), seconds);
-  }
+  void time_level(std::size_t rows, double seconds) { levels_.observe(std::bit_ceil(rows), seconds); }
   /// The drafter has read that many tokens in one go.
   void time_reading(std::size_t tokens, double seconds) { reading_ = seconds / static_cast<double>(tokens); }
 
@@ -197,17 +198,17 @@ class Controller {
   /// A tree that is still shallow is best checked in a small pass, though the largest may be better once it has grown.
   Size size_to_aim_at(const Guesses& guesses, std::span<const float> paths, std::span<const Node> frontier,
                       double spent) const {
-    const std::size_t room = std::min<std::size_t>(most_nodes_, ceil_div(room_, texts_));
-    const Size best = best_size(paths, texts_, depth_ ? most_depth_ : 0, room, spent);
+    const std::size_t room = std::min<std::size_t>(guesses.growth().most_nodes, ceil_div(room_, texts_));
+    const Size best = best_size(paths, texts_, depth_ ? guesses.growth().most_depth : 0, room, spent);
     const std::size_t nodes = std::min(room, reach(texts_));
-    if (nodes < 2 * Speculation::widest_level) return best;
+    if (nodes < 2 * Speculation::usual_level) return best;
     // A chain would go on for p / (1 - p) tokens, and a large tree goes about twice as far.
     const double further = 2 * guesses.first_choice() / (1.05 - guesses.first_choice());
     double gain = 0;
     for (const float path : paths.first(std::min(nodes, paths.size()))) gain += path;
     for (const Node node : frontier) gain += guesses[node].path * further;
     const auto copies = static_cast<double>(texts_);
-    const double drafting = spent + further * levels_.seconds(Speculation::widest_level);
+    const double drafting = spent + further * levels_.seconds(guesses.growth().widest);
     const double rate =
         (static_cast<double>(rows_) + copies * gain) / (copies * drafting + passes_.seconds(rows_ + texts_ * nodes));
     return rate > best.rate ? Size{nodes, rate, paths.size() >= nodes ? paths[nodes - 1] : 0} : best;
@@ -230,11 +231,12 @@ class Controller {
   }
 
   /// A depth that is fixed is reached by the chain of first choices.
-  void follow_spine(const Guesses& guesses, std::uint32_t depth, std::vector<Node>& frontier) {
-    if (const Node next = guesses.best_child(spine_); next != Guesses::root) spine_ = next;
-    if (guesses[spine_].depth != depth || std::ranges::count(frontier, spine_) > 0) return;
+  static void follow_spine(Guesses& guesses, std::uint32_t depth, std::vector<Node>& frontier) {
+    Node& spine = guesses.growth().spine;
+    if (const Node next = guesses.best_child(spine); next != Guesses::root) spine = next;
+    if (guesses[spine].depth != depth || std::ranges::count(frontier, spine) > 0) return;
     if (!frontier.empty()) frontier.pop_back();
-    frontier.push_back(spine_);
+    frontier.push_back(spine);
   }
 
   std::optional<std::uint32_t> depth_;
@@ -247,10 +249,6 @@ class Controller {
   std::size_t rows_ = 1;
   std::size_t room_ = 0;
   std::size_t texts_ = 1;
-  std::uint32_t most_nodes_ = 0;
-  std::uint32_t most_depth_ = 0;
-  float floor_ = 0;
-  Node spine_ = Guesses::root;
 };
 
 }  // namespace ntx::detail

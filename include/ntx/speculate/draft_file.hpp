@@ -43,12 +43,14 @@ struct DraftFile {
     if (const std::string obstacle = gpu_obstacle(file.description);
         hardware.device.kernels == KernelFamily::cuda && !obstacle.empty())
       throw DeviceError{concat(path.string(), ": cannot draft on the GPU: ", obstacle)};
-    const Options for_draft{.context = context_of(options, large.description.shape) + Speculation::draft_cells,
+    const std::uint32_t rows = draft_rows(options.speculation, hardware.device.own_memory, options.logit_rows > 1);
+    const Options for_draft{.context = context_of(options, large.description.shape) + draft_cells(rows),
                             .cpu_share = 0,
-                            .logit_rows = Speculation::widest_level,
+                            .logit_rows = rows,
                             .sequences = options.sequences,
                             .checkpoints = 4};
-    placement = place_resident(file.description, for_draft, 1, file.header.header_bytes, hardware);
+    placement = place_resident(file.description, for_draft, hardware.device.own_memory ? rows : 1,
+                               file.header.header_bytes, hardware);
   }
   DraftFile(const DraftFile&) = delete;
   DraftFile& operator=(const DraftFile&) = delete;

@@ -60,6 +60,8 @@ class DraftTree {
   /// For a drafter whose guesses take time: the nodes that are worth continuing next, a level at a time, starting with
   /// the root. Empty when it is time to stop. It lasts until the next call.
   std::span<const Node> next_level();
+  /// Internal: the time until the next level is shared by so many trees.
+  void share_time(std::size_t trees) { sharers_ = trees; }
 
  private:
   detail::Guesses& guesses_;
@@ -77,6 +79,8 @@ class DraftTree {
   std::vector<Node> level_;
   std::uint32_t levels_ = 0;
   double level_start_ = 0;
+  double spent_ = 0;
+  std::size_t sharers_ = 1;
 };
 
 }  // namespace ntx

@@ -34,6 +34,17 @@ class Guesses {
     std::size_t kind() const { return claims[2] > 0 ? 3 : claims[1] == 0 ? 0 : claims[0] == 0 ? 1 : 2; }
   };
 
+  /// The Controller's notes on the guesser whose turn it is.
+  struct Growth {
+    std::uint32_t most_nodes = 0;
+    std::uint32_t most_depth = 0;
+    std::uint32_t widest = 0;  ///< Of a level.
+    float floor = 0;
+    Node spine = root;
+  };
+  Growth& growth() { return growth_; }
+  const Growth& growth() const { return growth_; }
+
   void start(Token last) {
     nodes_.assign(1, {last});
     stale_ = false;
@@ -123,6 +134,7 @@ class Guesses {
   }
 
   std::vector<Guess> nodes_;
+  Growth growth_;
   bool stale_ = false;  // A path changed that has others below it.
   std::array<Odds, 4> odds_;
   float first_choice_ = 0.6F;

@@ -167,45 +167,66 @@ class Speculator {
     }
     controller_.start_round(texts.size(), room, trees.size());
     const Stopwatch clock;
+    const std::size_t together = drafter_ ? std::min(drafter_->most_together(), trees.size()) : 0;
+    std::vector<const RoundText*> waiting;
     double on_others = 0;
     for (const RoundText& one : texts) {
       if (one.drafting == nullptr) continue;
-      draft(one, room, on_others);
+      if (guess_cheaply(one, room) && drafter_ && brief(one, on_others)) waiting.push_back(&one);
+      if (waiting.size() == together) draft(std::exchange(waiting, {}));
       on_others = clock.seconds();
     }
+    draft(waiting);
     return controller_.choose(trees, clock.seconds());
   }
 
-  void draft(const RoundText& one, std::size_t room, double spent_on_others) {
-    Drafting& drafting = drafting_of(one);
-    const std::span<const Token> history = one.text.history();
-    const auto tree_for = [&](Guesser guesser, std::size_t nodes) {
-      controller_.start(nodes, one.text.tokens_left() - 1);
-      return DraftTree{drafting.guesses, controller_, guesser,      one.text.sampler(),
-                       history,          tokens_,     one.sequence, &model_};
-    };
-    drafting.guesses.start(history.back());
-    DraftTree forced = tree_for(Guesser::grammar, room);
-    if (controller_.most_depth() == 0) return;
+  DraftTree tree_for(const RoundText& one, Guesser guesser, std::size_t nodes,
+                     std::size_t widest = Speculation::usual_level) {
+    Guesses& guesses = drafting_of(one).guesses;
+    controller_.start(guesses, nodes, one.text.tokens_left() - 1, static_cast<std::uint32_t>(widest));
+    return {guesses, controller_, guesser, one.text.sampler(), one.text.history(), tokens_, one.sequence, &model_};
+  }
+
+  /// Adds what the grammar forces, and what lookup finds. False if the text has no room for guesses.
+  bool guess_cheaply(const RoundText& one, std::size_t room) {
+    Guesses& guesses = drafting_of(one).guesses;
+    guesses.start(one.text.history().back());
+    DraftTree forced = tree_for(one, Guesser::grammar, room);
+    const std::uint32_t depth = guesses.growth().most_depth;
+    if (depth == 0) return false;
     std::optional<DraftTree::Node> node = DraftTree::root;
-    for (const Token token :
-         one.text.forced_tokens(std::min(controller_.most_depth(), forced_depth(drafting.guesses)))) {
+    for (const Token token : one.text.forced_tokens(std::min(depth, forced_depth(guesses)))) {
       if (node) node = forced.add(*node, token, forced_claim);
     }
     if (lookup_) {
-      DraftTree tree = tree_for(Guesser::lookup, room);
-      LookupDrafter::propose(history, tree);
+      DraftTree tree = tree_for(one, Guesser::lookup, room);
+      LookupDrafter::propose(one.text.history(), tree);
     }
-    if (!drafter_) return;
+    return true;
+  }
+
+  /// Lets the drafter read what it has missed of the text. False if it is not to draft for it in this round.
+  bool brief(const RoundText& one, double spent_on_others) {
+    Drafting& drafting = drafting_of(one);
+    const std::size_t known = one.text.history().size();
     const std::size_t unread = missed(one, drafting);
     if (!controller_.can_afford(unread, spent_on_others)) {
-      drafting.rested_at = history.size();
-      return;
+      drafting.rested_at = known;
+      return false;
     }
     if (unread > 0) let_read(one);
-    drafting.told = history.size();
-    DraftTree tree = tree_for(Guesser::drafter, controller_.share());
-    drafter_->propose(history, tree);
+    drafting.told = known;
+    return drafter_->can_draft(one.sequence);
+  }
+
+  void draft(std::span<const RoundText* const> texts) {
+    if (texts.empty()) return;
+    std::vector<Draft> drafts;
+    drafts.reserve(texts.size());
+    for (const RoundText* one : texts)
+      drafts.push_back({one->text.history(),
+                        tree_for(*one, Guesser::drafter, controller_.share(), drafter_->most_rows() / texts.size())});
+    drafter_->propose(drafts);
   }
 
   /// Fills rows_, and returns where each text's start, and where the last one's end.
