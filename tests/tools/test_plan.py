@@ -146,26 +146,41 @@ def test_each_speed_has_its_source(ntx):
     assert plan(ntx, "--shape", "70b", *DESKTOP[:-1], "8G")["speed_sources"]["disk"] == "assumed"
 
 
+FLASH = "flash-next --type GSQ-IQ3_XXS"
+LARGE = "122b-a10b --type GSQ-IQ3_XXS"
+
+
 @pytest.mark.parametrize(
-    ("flags", "rate", "measured"),
+    ("shape", "decode", "prefill"),
     [
-        (["--shape", "8b"], "prefill", 15345),
-        (["--shape", "8x7b"], "prefill", 5651),
-        (["--shape", "30b-a3b"], "prefill", 11343),
-        (["--shape", "qwen3.6-35b-a3b"], "prefill", 11791),
-        (["--shape", "qwen3.8-flash-next"], "prefill", 4488),
-        (["--shape", "gpt-oss-120b"], "prefill", 7385),
-        (["--shape", "gemma-4-26b-a4b"], "prefill", 12559),
-        (["--shape", "70b", "--vram", "24G"], "prefill", 1596),
-        (["--shape", "70b", "--vram", "24G", "-c", 16384], "batch", 149),
+        ("8b", 602, 16293),
+        ("70b", 87.7, None),
+        ("8x7b", 353, 6008),
+        ("30b-a3b", 607, 11566),
+        ("35b-a3b", 576, 11302),
+        (FLASH, 228, 4001),
+        ("gpt-oss-120b", 516, 7189),
+        (LARGE, 287, 4840),
+        ("26b-a4b --type UD-Q4_K_M", 463, 12559),
+        ("70b --vram 24G -c 512", 7.65, None),
+        ("70b --vram 24G", 6.74, 1900),
+        ("27b --vram 8G -c 2048", None, 4184),
+        ("31b --vram 8G -c 2048", None, 3567),
+        ("26b-a4b --type UD-Q4_K_M --vram 8G -c 8192", None, 9664),
+        (f"{LARGE} --vram 24G -c 8192", None, 8581),
     ],
 )
-def test_predictions_are_near_what_an_h200_measured(ntx, flags, rate, measured):
-    """The figures of docs/performance.md, and 0.1.0's for Qwen3-30B-A3B."""
-    h200 = ["--gpu-bw", 4200, "--pcie", 55, "--host-bw", 110, "--ram", "100G"]
-    predicted = plan(ntx, *flags, *h200, *([] if "--vram" in flags else ["--vram", "140G"]))[f"predicted_{rate}_tok_s"]
-    print(f"{flags}: {predicted:.0f} predicted, {measured} measured")
-    assert measured / 1.6 < predicted < measured * 1.6
+def test_predictions_are_near_what_an_h200_measured(ntx, shape, decode, prefill):
+    """The figures of docs/performance.md. The offloaded ones are from its usual hosts."""
+    h200 = ["--gpu-bw", 4240, "--pcie", 55, "--host-bw", 120, "--ram", "100G"]
+    predicted = plan(ntx, "--shape", *shape.split(), *h200, *([] if "--vram" in shape else ["--vram", "140G"]))
+    for key, measured in (("predicted_tok_s", decode), ("predicted_prefill_tok_s", prefill)):
+        assert measured is None or predicted[key] == pytest.approx(measured, rel=0.15)
+
+
+def test_a_batch_is_predicted_roughly(ntx):
+    flags = ["--shape", "70b", "--vram", "24G", "-c", 16384, "--gpu-bw", 4240, "--pcie", 55, "--host-bw", 110]
+    assert 149 / 1.6 < plan(ntx, *flags, "--ram", "100G")["predicted_batch_tok_s"] < 149 * 1.6
 
 
 def test_a_long_context_gets_advice(ntx, tiny):

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -50,35 +51,49 @@ class PassForecast {
     // The GPU multiplies what has arrived while more is on its way.
     constexpr double unbounded = 1e30;
     const tier::Speeds only_gpu = tier::complete({placement_.speeds.gpu, unbounded, unbounded, unbounded}, {});
-    return std::max(moving, moving_seconds(only_gpu, rows) + operations(rows, rows_with_logits) / gpu_operations_);
+    return std::max(moving, moving_seconds(only_gpu, rows) + operations(rows, rows_with_logits) / gpu_operations_ +
+                                host_seconds(rows));
   }
 
   double moving_seconds(tier::Speeds speeds, std::uint32_t rows) const {
     speeds.disk *= placement_.drives_at_work;
-    const auto time = [&](const tier::Plan& plan, const std::vector<tier::Tensor>& tensors, std::uint64_t resident) {
-      return tier::PassCost{plan, tensors, placement_.nearest, speeds, resident}
+    const auto time = [&](const tier::Plan& plan, const std::vector<tier::Tensor>& tensors, std::uint64_t resident,
+                          std::uint32_t launches) {
+      return tier::PassCost{plan, tensors, placement_.nearest, speeds, resident, launches}
           .time(placement_.cpu_share(rows), rows)
           .seconds;
     };
-    const double planned = time(placement_.plan, placement_.tensors, placement_.resident_bytes);
+    const double planned = time(placement_.plan, placement_.tensors, placement_.resident_bytes, placement_.launches);
     const tier::Bytes& streamed = placement_.streamed_bytes;
     if (streamed.total() == 0) return planned;
     return planned + time({{{0, 0, 1, tier::Tier::ram}, {1, 0, 1, tier::Tier::disk}}},
-                          {{.rows = 1, .row_bytes = streamed.ram}, {.rows = 1, .row_bytes = streamed.disk}}, 0);
+                          {{.rows = 1, .row_bytes = streamed.ram}, {.rows = 1, .row_bytes = streamed.disk}}, 0, 0);
   }
 
-  /// Against a dense matrix. The fewer rows an expert gets, the emptier the tensor cores' tiles are. Fitted to an H200.
-  static double expert_cost(double rows_each) {
-    constexpr double idle_rows = 56;
-    return rows_each == 0 ? 0 : std::clamp(1 + idle_rows / rows_each, 2.0, 7.0);
+  // These are fitted to an H200.
+  static constexpr double expert_cost = 1.33;      // Against a dense matrix.
+  static constexpr double idle_rows = 22;          // In the tensor cores' tiles, for each expert that is used.
+  static constexpr double row_operations = 1.9e7;  // What a row costs a kernel, besides any matmul.
+  static constexpr double expert_seconds = 1.4e-6;
+
+  double used() const {
+    const ModelShape& model = placement_.model;
+    return model.experts > 0 ? static_cast<double>(model.experts_used) / model.experts : 0;
+  }
+  /// The part of the experts that any of the rows goes through.
+  double reached(double rows) const { return 1 - std::pow(1 - used(), rows); }
+
+  /// The host sorts the rows by expert.
+  double host_seconds(double rows) const {
+    return reached(rows) * placement_.model.experts * placement_.model.layers * expert_seconds;
   }
 
   double operations(double rows, double rows_with_logits) const {
     const ModelShape& model = placement_.model;
-    const double used = model.experts > 0 ? static_cast<double>(model.experts_used) / model.experts : 0;
     const double kept = model.layers / static_cast<double>(model.layers + placement_.skipped.layers.size());
-    return 2 * (rows * kept * (weights_.shared + expert_cost(rows * used) * used * weights_.experts) +
-                rows_with_logits * model.width * model.vocabulary);
+    const double rows_an_expert = expert_cost * rows * used() + idle_rows * reached(rows);
+    return 2 * kept * (rows * weights_.shared + rows_an_expert * weights_.experts) +
+           2 * rows_with_logits * model.width * model.vocabulary + rows * placement_.launches * row_operations;
   }
 
   const Placement& placement_;

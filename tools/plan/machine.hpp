@@ -67,7 +67,7 @@ class Machine {
 
   /// What the GPU does a second in a large matmul. Nothing measures that.
   static double gpu_operations(const Placement& placement) {
-    constexpr double operations_a_byte = 50;  // An H200's, with the instructions that RTX cards have.
+    constexpr double operations_a_byte = 62;  // An H200's, with the instructions that RTX cards have.
     const std::optional<NamedGpu> known = find_gpu(placement.device.substr(0, placement.device.find(" (")));
     return known ? known->operations() : operations_a_byte * placement.speeds.gpu;
   }
