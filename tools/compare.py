@@ -292,7 +292,7 @@ def parse_arguments(words: Sequence[object]) -> argparse.Namespace:
     works = {work.name: work for work in WORKLOADS}
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Workloads: {', '.join(works)}")
     parser.add_argument("llama_bench", type=Path, help="built with CUDA, and with llama-completion beside it")
-    parser.add_argument("--models", type=Path, required=True, help="a folder with room for one model, of up to 77 GB")
+    parser.add_argument("--models", type=Path, required=True, help="a folder with room for one model, of up to 64 GB")
     parser.add_argument("--keep", action="store_true", help="keep the models for the next run")
     parser.add_argument("--tools", type=Path, default=Path(__file__).resolve().parent.parent / "build/tools")
     parser.add_argument(

@@ -78,5 +78,6 @@ WORKLOADS = [
     *mixture("26b-a4b", Model("26b-a4b", "UD-Q4_K_M"), 8, (20, 23), 4600),
     *mixture("flash-next", Model("flash-next", "GSQ-IQ3_XXS", ("--ngram-rows", "100000")), 24, (28, 31), 17500),
     *mixture("gpt-oss-120b", Model("gpt-oss-120b", "MXFP4_MOE"), 24, (24, 27), 21000),
-    *mixture("122b-a10b", Model("122b-a10b", "UD-Q4_K_M"), 24, (36, 37), 17800),
+    # In UD-Q4_K_M, 128 GiB of RAM would not hold both its file and a pinned copy.
+    *mixture("122b-a10b", Model("122b-a10b", "GSQ-IQ3_XXS"), 24, (27, 29), 17800),
 ]
