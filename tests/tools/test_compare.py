@@ -115,7 +115,7 @@ def test_the_best_of_the_split_and_the_expert_cache_counts(measure, capsys):
 def test_the_peer_maps_a_model_that_ram_cannot_hold_twice(measure, compare, monkeypatch):
     monkeypatch.setattr(compare, "free_ram", lambda: 1 << 30)
     (row,) = measure("--only", "122b-a10b-24g-prompt-8192", "--only-sm-80")
-    assert (row["llama_cpp_flags"], row["ntx_sm_80"], row["ntx"]) == ("-lm mmap -ngl 99 -ncmoe 37", 900, None)
+    assert (row["llama_cpp_flags"], row["ntx_sm_80"], row["ntx"]) == ("-lm mmap -ngl 99 -ncmoe 34", 900, None)
 
 
 def test_one_model_is_there_at_a_time_and_each_row_is_saved_at_once(measure):
