@@ -86,13 +86,15 @@ class ExpertsBlock final : public Block {
     const Pass for_shared = inner.writing(spec.shared.columns(0, shape_.width));
     // Outside a recording, the host's calls for that would take longer than it saves.
     if (shared_ && experts.is_recording()) {
+      const DenseFfnBlock& shared = *shared_;
       std::optional<Mixture::Pending> pending;
-      pass.device.beside([&] { shared_->run(in_own_memory(for_shared), nullptr); },
+      pass.device.beside([&] { shared.run(in_own_memory(shared, for_shared), nullptr); },
                          [&] {
                            route(routers[bank_], 0, true);
                            pending.emplace(experts.expand(bank_, routing, spec));
                          });
-      return experts.contract(*pending);
+      if (pending) experts.contract(*pending);
+      return;
     }
     // The router goes first, so that the host can fetch any misses during the shared expert.
     route(routers[bank_], 0, shared_.has_value());
@@ -104,8 +106,8 @@ class ExpertsBlock final : public Block {
 
  private:
   /// For the shared expert of a few rows, so that it can run beside the others.
-  Pass in_own_memory(Pass pass) const {
-    const Scratch own = shared_->scratch(pass.device.info(), pass.capacity, pass.rows());
+  static Pass in_own_memory(const DenseFfnBlock& shared, Pass pass) {
+    const Scratch own = shared.scratch(pass.device.info(), pass.capacity, pass.rows());
     pass.operand_storage = pass.scratch;
     pass.result_storage = reinterpret_cast<float*>(pass.scratch + round_up(own.operand_bytes, segment_alignment));
     return pass;
