@@ -1,9 +1,11 @@
 """The Python package, against the tools."""
 
 import ctypes
+import dis
 import itertools
 import logging
 import pickle
+import queue
 import re
 import signal
 import subprocess
@@ -290,6 +292,65 @@ def test_ctrl_c_leaves_a_model_that_works(package, letters, call):
             assert process.communicate(timeout=30)[0] == "(1, 260) 3\n"
         finally:
             process.kill()
+
+
+def interrupt(call, folder, place):
+    """Runs `call` with a Ctrl-C at that place. Returns the exception, or None if `call` has fewer places.
+
+    They are where Python runs signal handlers: the calls, returns and loops in and from the folder's code.
+    """
+    places = itertools.count()
+
+    def watch(frame, event, argument):
+        if not any(one.f_code.co_filename.startswith(folder) for one in (frame, frame.f_back)):
+            return None
+        frame.f_trace_opcodes = True
+        loops = event == "opcode" and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "JUMP_BACKWARD"
+        # Python itself drops what a finalizer raises.
+        if (loops or event in ("call", "c_return")) and frame.f_code.co_name != "__del__" and next(places) == place:
+            raise KeyboardInterrupt
+        return watch
+
+    try:
+        sys.settrace(watch)
+        sys.setprofile(watch)
+        call()
+    except KeyboardInterrupt as error:
+        return error
+    finally:
+        sys.setprofile(None)
+        sys.settrace(None)
+    assert next(places) <= place, "the interrupt was swallowed"
+    return None
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "llm.logits('abc')",
+        "llm.detokenize([70, 71])",
+        "llm.generate('a', max_tokens=2)",
+        "list(llm.stream([HI], max_tokens=2))",
+        "list(llm.batch(['a', 'b'], max_tokens=2, progress=False))",
+    ],
+)
+def test_ctrl_c_at_any_place_frees_the_model_for_other_threads(package, letters, call):
+    # Not closed, since that would wait for ever on a lock that is left held.
+    llm = package.LLM(letters, device="cpu", threads=1)
+    expected = llm.logits("a")
+    code = compile(call, "<call>", "eval")
+    found = queue.SimpleQueue()
+    for place in itertools.count():
+        for stream in [llm.stream("a", **ENDLESS) for _ in range(2)]:
+            next(stream)
+        del stream  # The call has to drop their requests first.
+        # A notebook, too, keeps the exception, and with it every frame that was left.
+        error = interrupt(lambda: eval(code, {"llm": llm, "HI": HI}), package.__path__[0], place)
+        if error is None:
+            break
+        threading.Thread(target=lambda: found.put(llm.logits("a")), daemon=True).start()
+        np.testing.assert_array_equal(found.get(timeout=30), expected)
+    assert place > 10
 
 
 def test_a_model_from_hugging_face(ntx, package, llm, letters, monkeypatch, tmp_path):

@@ -1,10 +1,10 @@
 """Keeps an engine's passes full from an iterable of requests."""
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ._engine import Answer, Engine, Requests, Submission
+from ._engine import Answer, Requests, Submission
 from ._errors import DeviceError, IoError, UsageError
 from ._requests import Request, fields_of, route_of, to_json, with_schemas
 from ._results import Result, to_result
@@ -26,25 +26,24 @@ def _prepare(position: int, request: Request, defaults: Mapping[str, Any]) -> tu
 
 
 def run(
-    engine: Engine, requests: Iterable[Request], defaults: Mapping[str, Any], window: int
-) -> Generator[Finished, None, None]:
+    open_requests: Requests, requests: Iterable[Request], defaults: Mapping[str, Any], window: int
+) -> Iterator[Finished]:
     """Gives each result with its request's position, as they end. At most `window` requests are open."""
     source = enumerate(requests)
     waiting: dict[int, tuple[int, Labels]] = {}
-    with Requests(engine) as open_requests:
-        while (taken := list(itertools.islice(source, window - len(waiting)))) or waiting:
-            prepared = [(position, *_prepare(position, request, defaults)) for position, request in taken]
-            sound = [one for _, _, one in prepared if isinstance(one, Submission)]
-            numbers = iter(open_requests.submit(sound) if sound else [])
-            for position, labels, one in prepared:
-                outcome = next(numbers) if isinstance(one, Submission) else one
-                if isinstance(outcome, int):
-                    waiting[outcome] = position, labels
-                else:
-                    yield position, _result(outcome, labels)
-            for number, answer in open_requests.wait() if waiting else []:
-                position, labels = waiting.pop(number)
-                yield position, _result(answer, labels)
+    while (taken := list(itertools.islice(source, window - len(waiting)))) or waiting:
+        prepared = [(position, *_prepare(position, request, defaults)) for position, request in taken]
+        sound = [one for _, _, one in prepared if isinstance(one, Submission)]
+        numbers = iter(open_requests.submit(sound) if sound else [])
+        for position, labels, one in prepared:
+            outcome = next(numbers) if isinstance(one, Submission) else one
+            if isinstance(outcome, int):
+                waiting[outcome] = position, labels
+            else:
+                yield position, _result(outcome, labels)
+        for number, answer in open_requests.wait() if waiting else []:
+            position, labels = waiting.pop(number)
+            yield position, _result(answer, labels)
 
 
 def _result(answer: Answer, labels: Labels) -> Result[Any]:

@@ -1,16 +1,19 @@
-"""One engine, shared by threads and by generators that take turns."""
+"""One engine, shared by threads and by generators that take turns.
+
+A block that must clean up after Ctrl-C leaves its loops to a function: in Python 3.13, an interrupt at the end of a
+loop's body can skip the `with` or `finally` around it.
+"""
 
 from __future__ import annotations
 
 import collections
-import contextlib
 import ctypes
 import itertools
 import json
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from . import _library as c
 from ._errors import UsageError, error_of
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 Answer = dict[str, Any] | Exception
+_T = TypeVar("_T")
 
 
 class Submission(NamedTuple):
@@ -37,20 +41,21 @@ class Engine:
         # The collector can close a generator in the middle of another call, so it only leaves word here.
         self.abandoned: collections.deque[int] = collections.deque()
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[ctypes.c_void_p]:
-        # With one lock alone, a thread that steps in a loop would take it again before any other could.
-        with self._next_in_line:
-            self._lock.acquire()
+    def in_turn(self, work: Callable[[ctypes.c_void_p], _T]) -> _T:
+        """Calls `work` with the handle. A context manager would keep the lock if Ctrl-C struck as it was left."""
         try:
+            # With one lock alone, a thread that steps in a loop would take it again before any other could.
+            with self._next_in_line:
+                self._lock.acquire()
             if not self._free.alive:
                 raise UsageError("the model has been closed")
-            while self.abandoned:
-                c.check(c.lib.ntx_drop(self._handle, self.abandoned[0]))
-                self.abandoned.popleft()
-            yield self._handle
+            self._drop_abandoned()
+            return work(self._handle)
         finally:
-            self._lock.release()
+            try:
+                self._lock.release()
+            except RuntimeError:
+                pass  # Ctrl-C struck before this thread had the lock.
 
     def is_wanted(self) -> bool:
         """Whether the current turn should end."""
@@ -59,6 +64,11 @@ class Engine:
     def close(self) -> None:
         with self._next_in_line, self._lock:
             self._free()
+
+    def _drop_abandoned(self) -> None:
+        while self.abandoned:
+            c.check(c.lib.ntx_drop(self._handle, self.abandoned[0]))
+            self.abandoned.popleft()
 
 
 class Requests:
@@ -79,21 +89,24 @@ class Requests:
 
     def submit(self, submissions: Sequence[Submission]) -> list[int | UsageError]:
         """Gives each request's number, or why it is refused. They take one turn, so no pass runs between them."""
-        with self._engine.turn() as handle:
-            return [self._submit(handle, *submission) for submission in submissions]
+        return self._engine.in_turn(lambda handle: [self._submit(handle, *submission) for submission in submissions])
 
     def wait(self) -> list[tuple[int, Answer]]:
         """Runs passes, for the other callers' requests too, until one of these has output."""
+        while True:
+            if answers := self._engine.in_turn(self._run_passes):
+                return answers
+
+    def _run_passes(self, handle: ctypes.c_void_p) -> list[tuple[int, Answer]]:
+        """Gives nothing if another caller wants the engine first."""
         ready, count = ctypes.POINTER(ctypes.c_uint64)(), ctypes.c_size_t()
         while True:
-            with self._engine.turn() as handle:
-                while True:
-                    c.check(c.lib.ntx_ready(handle, ready, count))
-                    if count.value and (own := [number for number in ready[: count.value] if number in self._open]):
-                        return [(number, self._read(handle, number)) for number in own]
-                    c.check(c.lib.ntx_step(handle))
-                    if self._engine.is_wanted():
-                        break
+            c.check(c.lib.ntx_ready(handle, ready, count))
+            if count.value and (own := [number for number in ready[: count.value] if number in self._open]):
+                return [(number, self._read(handle, number)) for number in own]
+            c.check(c.lib.ntx_step(handle))
+            if self._engine.is_wanted():
+                return []
 
     def _submit(self, handle: ctypes.c_void_p, route: str, body: bytes, json_id: bytes | None) -> int | UsageError:
         number = next(self._engine.numbers)

@@ -68,6 +68,8 @@ def sized(kind: type[_Struct], **fields: Any) -> _Struct:
     return kind(size=ctypes.sizeof(kind), **fields)
 
 
+# Pass an array as `array.ctypes.data`. Converting `array.ctypes` runs Python code, in which ctypes would turn a
+# KeyboardInterrupt into an ArgumentError.
 _SIZE = POINTER(c_size_t)
 _FUNCTIONS: dict[str, list[Any]] = {
     "ntx_parse_size": [c_char_p, POINTER(c_uint64)],

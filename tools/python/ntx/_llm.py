@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
@@ -44,6 +44,17 @@ def _token_array(tokens: Tokens) -> NDArray[np.int32]:
     return given.astype(np.int32)
 
 
+def _outputs(requests: Requests, fields: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    [outcome] = requests.submit([Submission(route_of(fields), to_json(with_schemas(fields)))])
+    if isinstance(outcome, Exception):
+        raise outcome
+    while requests:
+        for _, answer in requests.wait():
+            if isinstance(answer, Exception):
+                raise answer
+            yield answer
+
+
 class LLM:
     """A GGUF model, loaded within budgets for VRAM and RAM. Threads may share it, and their requests share passes."""
 
@@ -61,8 +72,7 @@ class LLM:
         self._options = _loading.to_struct(options)  # It owns the callbacks.
         self._engine = Engine(_loading.load(_loading.locate(model, hf), self._options, progress))
         plan = c.sized(c.Plan)
-        with self._engine.turn() as handle:
-            c.check(c.lib.ntx_get_plan(handle, plan))
+        self._engine.in_turn(lambda handle: c.check(c.lib.ntx_get_plan(handle, plan)))
         self.plan = _loading.to_plan(plan)
 
     def close(self) -> None:
@@ -102,7 +112,7 @@ class LLM:
     ) -> Generator[Piece, None, None]:
         """As `chat`, or for a string as `generate`, piece by piece. Closing the generator cancels the request."""
         fields = fields_of(messages) | {**settings, "response_format": response_format, "stream": True}
-        return (to_piece(chunk) for chunk in self._outputs(fields) if chunk["choices"])
+        return self._pieces(fields)
 
     @overload
     def batch(
@@ -136,20 +146,17 @@ class LLM:
             raise UsageError("batch takes an iterable of requests, not one request")
         check_names(settings.keys() - {"response_format"}, ChatSettings)  # It would fail every request.
         total = operator.length_hint(requests) or None
-        results = _batch.run(self._engine, requests, settings, window=2 * self._options.parallel)
-        counted = tqdm(results, total=total, unit=" requests", smoothing=0, disable=not progress)
-        try:
-            for _, result in _batch.in_order(counted) if ordered else counted:
-                yield result
-        finally:
-            results.close()
-            counted.close()
+        with Requests(self._engine) as open_requests:
+            results = _batch.run(open_requests, requests, settings, window=2 * self._options.parallel)
+            with tqdm(results, total=total, unit=" requests", smoothing=0, disable=not progress) as counted:
+                yield from (result for _, result in (_batch.in_order(counted) if ordered else counted))
 
     def tokenize(self, text: str, *, bos: bool = True, special: bool = True) -> list[int]:
         """`bos` adds the model's BOS token, if it uses one. `special=False` reads control tokens as plain text."""
         data, count = text.encode(), ctypes.c_size_t()
         flags = (0 if bos else c.TOKENIZE_NO_BOS) | (0 if special else c.TOKENIZE_NO_SPECIAL)
-        with self._engine.turn() as handle:
+
+        def work(handle: ctypes.c_void_p) -> list[int]:
             while True:
                 tokens = (ctypes.c_int32 * max(count.value, len(data) // 2))()
                 status = c.lib.ntx_tokenize(handle, data, len(data), flags, tokens, len(tokens), count)
@@ -157,15 +164,20 @@ class LLM:
                     c.check(status)
                     return tokens[: count.value]
 
+        return self._engine.in_turn(work)
+
     def detokenize(self, tokens: Tokens) -> str:
         array, length = _token_array(tokens), ctypes.c_size_t()
-        with self._engine.turn() as handle:
+
+        def work(handle: ctypes.c_void_p) -> str:
             while True:
                 text = ctypes.create_string_buffer(max(length.value, 8 * array.size))
-                status = c.lib.ntx_detokenize(handle, array.ctypes, array.size, text, len(text), length)
+                status = c.lib.ntx_detokenize(handle, array.ctypes.data, array.size, text, len(text), length)
                 if status != c.ERROR_BUFFER:
                     c.check(status)
                     return text.raw[: length.value].decode(errors="replace")
+
+        return self._engine.in_turn(work)
 
     def logits(self, prompt: str | Tokens, *, last: int | None = None) -> NDArray[np.float32]:
         """One row of logits for each token of the prompt, or for its `last` tokens. A row scores the next token."""
@@ -177,26 +189,25 @@ class LLM:
             raise ContextError(f"the prompt has {tokens.size} tokens, and the context {self.plan.context}")
         logits = np.empty((rows, self.plan.vocabulary), np.float32)
         skipped = tokens.size - rows
-        with self._engine.turn() as handle:
+
+        def work(handle: ctypes.c_void_p) -> None:
             for start in range(0, tokens.size, self.plan.batch):  # A call for each pass lets Ctrl-C through.
                 part = tokens[start : start + self.plan.batch]
                 out = logits[max(start - skipped, 0) : max(start + part.size - skipped, 0)]
-                c.check(c.lib.ntx_logits(handle, part.ctypes, part.size, start, len(out), out.ctypes, out.size))
+                c.check(
+                    c.lib.ntx_logits(handle, part.ctypes.data, part.size, start, len(out), out.ctypes.data, out.size)
+                )
+
+        self._engine.in_turn(work)
         return logits
 
-    def _outputs(self, fields: Mapping[str, Any]) -> Generator[dict[str, Any], None, None]:
+    def _pieces(self, fields: Mapping[str, Any]) -> Generator[Piece, None, None]:
         with Requests(self._engine) as requests:
-            [outcome] = requests.submit([Submission(route_of(fields), to_json(with_schemas(fields)))])
-            if isinstance(outcome, Exception):
-                raise outcome
-            while requests:
-                for _, answer in requests.wait():
-                    if isinstance(answer, Exception):
-                        raise answer
-                    yield answer
+            yield from (to_piece(chunk) for chunk in _outputs(requests, fields) if chunk["choices"])
 
     def _answer(self, fields: Mapping[str, Any]) -> Result[Any]:
         if fields.get("stream"):
             raise UsageError("to stream an answer, call stream()")
-        [response] = self._outputs(fields)
+        with Requests(self._engine) as requests:
+            [response] = _outputs(requests, fields)
         return to_result(response, response_format=fields.get("response_format"))
