@@ -59,11 +59,15 @@ class LateDevice final : public detail::Device {
   void attach() override {}
 
   detail::DeviceMemory allocate(std::size_t bytes) override {
-    detail::DeviceMemory memory = cpu_->allocate(bytes);
+    const std::shared_ptr<std::byte> memory = cpu_->allocate(bytes);
     std::memset(memory.get(), 0xff, bytes);  // NaN, in every format.
-    regions_[memory.get()] = bytes;
+    (*regions_)[memory.get()] = bytes;
     allocated_ += bytes;
-    return memory;
+    // A region that outlived its memory would hide the one that gets those addresses next.
+    return {memory.get(), [regions = regions_, kept = memory](std::byte* start) mutable {
+              regions->erase(start);
+              kept.reset();
+            }};
   }
 
   detail::Pin pin(std::span<const std::byte> memory, detail::HostMemory kind) override {
@@ -216,8 +220,8 @@ class LateDevice final : public detail::Device {
   Tasks& tasks(Queue queue) { return queues_[static_cast<std::size_t>(queue)]; }
   Point end_of(Queue queue) { return {queue, tasks(queue).done + tasks(queue).waiting.size()}; }
 
-  using Pins = std::map<const std::byte*, std::size_t>;
-  Pins::const_iterator overlapping_pin(std::span<const std::byte> memory) const {
+  using Regions = std::map<const std::byte*, std::size_t>;
+  Regions::const_iterator overlapping_pin(std::span<const std::byte> memory) const {
     auto after = pinned_->lower_bound(memory.data() + memory.size());
     if (after == pinned_->begin()) return pinned_->end();
     --after;
@@ -246,8 +250,8 @@ class LateDevice final : public detail::Device {
   }
 
   void require_own(const std::byte* address, std::size_t bytes) const {
-    const auto next = regions_.upper_bound(address);
-    if (next == regions_.begin() || address + bytes > std::prev(next)->first + std::prev(next)->second) {
+    const auto next = regions_->upper_bound(address);
+    if (next == regions_->begin() || address + bytes > std::prev(next)->first + std::prev(next)->second) {
       throw std::logic_error{"the device was given memory that is not its own"};
     }
   }
@@ -267,13 +271,13 @@ class LateDevice final : public detail::Device {
   Pinning pinning_;
   int refused_pin_ = -1;
   std::size_t pin_limit_ = SIZE_MAX;
-  std::shared_ptr<Pins> pinned_ = std::make_shared<Pins>();
+  std::shared_ptr<Regions> pinned_ = std::make_shared<Regions>();
   int pins_ = 0;
   int exchanges_ = 0;
   int stalls_ = 0;
   unsigned stall_odds_ = 0;
   std::optional<std::vector<Task>> recording_;
-  std::map<const std::byte*, std::size_t> regions_;
+  std::shared_ptr<Regions> regions_ = std::make_shared<Regions>();
   std::uint64_t allocated_ = 0;
   std::mutex mutex_;
   std::mt19937 random_;
