@@ -68,7 +68,7 @@ gives 0 "2 passed | 0 failed" test-io -tc='a backend<BoundNvme>,*on a bound driv
 
 # A program that is killed leaves the drive fit for the next.
 ntx-run --device cpu -m /maps/model.gguf.map --io nvme --tier streaming -p a --ignore-eos >/tmp/text 2>/dev/null &
-for _ in $(seq 300); do [ -s /tmp/text ] || sleep 0.1; done
+while [ ! -s /tmp/text ] && kill -0 $!; do sleep 0.1; done
 gives 1 "a program is using it" ntx-nvme restore
 gives 1 "another program" ntx-run --device cpu -m /maps/raw --io nvme -p a
 kill -9 $!

@@ -7,12 +7,12 @@ import pty
 import signal
 import subprocess
 import termios
-import time
 from pathlib import Path
 
 import pytest
 
 from programs import execute
+from server import wait_until
 
 MIB = 1 << 20
 PROMPT = ["-p", "The capital of France is", "-n", 2, "--temp", 0, "-c", 64, "--device", "cpu"]
@@ -48,6 +48,13 @@ def test_a_closed_stderr_does_not_stop_the_work(ntx, tiny):
     assert (process.returncode, text) == (0, execute(ntx.path("run"), "-m", tiny, *PROMPT).stdout)
 
 
+def has_open(process, path):
+    try:
+        return any(file.readlink() == path for file in Path(f"/proc/{process.pid}/fd").iterdir())
+    except FileNotFoundError:
+        return False  # It closed a file meanwhile.
+
+
 @pytest.mark.parametrize("tool", ["run", "chat", "serve"])
 def test_ctrl_c_while_loading_ends_the_tool_and_says_so(ntx, smollm, tool):
     if not ntx.path(tool).exists():
@@ -59,10 +66,7 @@ def test_ctrl_c_while_loading_ends_the_tool_and_says_so(ntx, smollm, tool):
     command = [ntx.path(tool), "-m", smollm("Q8_0"), "--device", ntx.device, *flags]
     default = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with start(*command, stdin=subprocess.DEVNULL, stderr=terminal, preexec_fn=default) as process:
-        deadline = time.monotonic() + 60
-        while not any(file.resolve() == smollm("Q8_0") for file in Path(f"/proc/{process.pid}/fd").iterdir()):
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        wait_until(lambda: has_open(process, smollm("Q8_0")))
         process.send_signal(signal.SIGINT)
         termios.tcflow(terminal, termios.TCOON)
         assert (process.wait(60), process.stdout.read()) == (-signal.SIGINT, b"")

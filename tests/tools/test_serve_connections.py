@@ -230,17 +230,17 @@ def test_malformed_http_gets_an_error_and_a_close(server, connect, data, status)
 
 
 def test_a_slow_reader_holds_up_no_one_and_loses_nothing_until_its_deadline(ntx, model, connect):
-    # Its 10 MB of events are more than the kernel buffers.
-    fields = {"prompt": "a", "n": 16, "max_tokens": 400, "ignore_eos": True, "logprobs": 20, "stream": True}
-    with Server(ntx, model, "-t", 1, "-c", 8192, "--alias", "m" * 1000) as server:
+    # Its 10 MB of log probabilities are more than the kernel buffers, however many tokens share an event.
+    fields = {"prompt": "a", "n": 16, "max_tokens": 1200, "ignore_eos": True, "logprobs": 20, "stream": True}
+    with Server(ntx, model, "-t", 1, "-c", 20000) as server:
         slow = connect(server, post(**fields), receive_buffer=4096)
         assert slow.recv(1, socket.MSG_PEEK)
         assert server.ask(TEXT, SHORT)[0] == 200
         server.wait_for(0, 1)
         events = [json.loads(line[6:]) for line in response_on(slow)[2].split(b"\n\n") if line.startswith(b"data: {")]
-        assert sum(len((event["choices"][0]["logprobs"] or {"tokens": []})["tokens"]) for event in events) == 16 * 400
+        assert sum(len((event["choices"][0]["logprobs"] or {"tokens": []})["tokens"]) for event in events) == 16 * 1200
         server.wait_for(0, 0)
-    with Server(ntx, model, "-t", 1, "-c", 8192, "--alias", "m" * 1000, "--timeout", 1) as server:
+    with Server(ntx, model, "-t", 1, "-c", 20000, "--timeout", 1) as server:
         stalled = connect(server, post(**fields), receive_buffer=4096)
         assert stalled.recv(1, socket.MSG_PEEK)
         server.wait_for(0, 0)
