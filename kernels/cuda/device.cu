@@ -314,16 +314,19 @@ class CudaDevice final : public Device {
     forked_.record(compute());
     forked_.hold(streams_.side());
     stream_.handle = streams_.side();
-    aside();
-    joined_.record(streams_.side());
-    stream_.handle = compute();
+    const auto join = [this] {
+      joined_.record(streams_.side());
+      joined_.hold(compute());
+    };
     try {
+      aside();
+      stream_.handle = compute();
       main();
     } catch (...) {
-      joined_.hold(compute());  // So that finish() leaves nothing running.
+      join();  // So that finish() leaves nothing running.
       throw;
     }
-    joined_.hold(compute());
+    join();
   }
 
   std::function<void()> record(std::function<void()> work) override {
