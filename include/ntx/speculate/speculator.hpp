@@ -23,7 +23,8 @@ namespace ntx::detail {
 inline PassTimes::Forecast forecast_for(const Placement& placement) {
   const tier::Bytes& bytes = placement.pass_bytes;
   if (placement.nearest != tier::Tier::vram || bytes.vram == bytes.total() || placement.model.experts > 0) return {};
-  const tier::PassCost cost{placement.plan, placement.tensors, placement.nearest, placement.speeds};
+  const tier::PassCost cost{placement.plan,    placement.tensors, placement.nearest, placement.speeds, 0,
+                            placement.launches};
   const auto seconds = [cost, &placement](std::size_t count) {
     constexpr double rows_a_read = 32;  // The arithmetic for this many takes about as long as reading the weights.
     const auto rows = static_cast<std::uint32_t>(count);

@@ -31,6 +31,7 @@ class TreeGrower {
     std::uint32_t count = 0;
     for (const Draft& draft : drafts)
       count = std::max(count, std::min({tokens_, most_guesses, 4 * draft.tree.capacity()}));
+    for (Draft& draft : drafts) draft.tree.share_time(drafts.size());  // They have all waited for the texts' reading.
     std::vector<RowsOfNodes> rows_of(drafts.size());
     for (std::vector<Continued> continued;; continued.clear()) {
       const std::size_t first = rows_.size();
