@@ -154,6 +154,8 @@ LARGE = "122b-a10b --type GSQ-IQ3_XXS"
     ("shape", "decode", "prefill"),
     [
         ("8b", 602, 16293),
+        ("8b --type F16", 213, 19452),
+        ("8b --type Q8_0", 403, None),
         ("70b", 87.7, None),
         ("8x7b", 353, 6008),
         ("30b-a3b", 607, 11566),

@@ -14,6 +14,12 @@
 
 namespace ntx::tool {
 
+/// A GPU's operations a second in a large matmul, by the format of the weights.
+struct GpuArithmetic {
+  double quantised;
+  double half;
+};
+
 struct NamedGpu {
   std::string_view name;
   double vram_gib;
@@ -25,8 +31,9 @@ struct NamedGpu {
   std::uint64_t usable_vram() const { return gib(vram_gib) - mib(512); }
   /// Of weights, in bytes a second.
   double speed() const { return 0.85 * gigabytes_a_second * 1e9; }
-  /// Of a quantised matmul, a second. The tensor cores multiply, but the ordinary ones apply the blocks' scales.
-  double operations() const { return 2 * fp32_teraflops * 1e12; }
+  /// In a quantised matmul the ordinary cores apply the blocks' scales. With sums in floats, a GeForce's tensor cores
+  /// multiply halves at twice its FP32 rate, of which a kernel gets about 80%.
+  GpuArithmetic arithmetic() const { return {2 * fp32_teraflops * 1e12, 0.8 * 2 * fp32_teraflops * 1e12}; }
 };
 
 inline constexpr auto named_gpus = std::to_array<NamedGpu>({

@@ -65,11 +65,12 @@ class Machine {
     if (gpu_ && placement.nearest == tier::Tier::vram) placement.device = gpu_->name;
   }
 
-  /// What the GPU does a second in a large matmul. Nothing measures that.
-  static double gpu_operations(const Placement& placement) {
-    constexpr double operations_a_byte = 62;  // An H200's, with the instructions that RTX cards have.
+  /// Nothing measures this.
+  static GpuArithmetic gpu_arithmetic(const Placement& placement) {
+    constexpr GpuArithmetic a_byte{62, 100};  // An H200's, with the instructions that RTX cards have.
     const std::optional<NamedGpu> known = find_gpu(placement.device.substr(0, placement.device.find(" (")));
-    return known ? known->operations() : operations_a_byte * placement.speeds.gpu;
+    const double bytes = placement.speeds.gpu;
+    return known ? known->arithmetic() : GpuArithmetic{a_byte.quantised * bytes, a_byte.half * bytes};
   }
 
   /// Of the speeds that this placement depends on.

@@ -53,9 +53,9 @@ class Forecaster {
     machine_.name_device(placement);
     const gguf::Header header =
         with_backend(model, [&](auto backend) { return gguf::read_header(backend, model.path); });
-    for (const std::uint64_t size : header.file_sizes) outlook.file_bytes += size;
+    outlook.file_bytes = header.file_bytes();
     const LayerWeights weights = LayerWeights::of(header);
-    const PassForecast forecast{placement, weights, Machine::gpu_operations(placement)};
+    const PassForecast forecast{placement, weights, Machine::gpu_arithmetic(placement)};
     outlook.bits_a_weight = weights.bits_each();
     outlook.decode = predict(placement);
     outlook.prefill_rate = forecast.prefill();

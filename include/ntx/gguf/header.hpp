@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,6 +43,8 @@ struct Header {
   std::vector<std::filesystem::path> files;  ///< By FileId.
   std::vector<std::uint64_t> file_sizes;
   std::uint64_t header_bytes = 0;  ///< Summed over the files.
+
+  std::uint64_t file_bytes() const { return std::reduce(file_sizes.begin(), file_sizes.end()); }
 
   /// Null if there is no such tensor.
   const TensorInfo* find(std::string_view name) const {

@@ -75,21 +75,24 @@ struct Placement {
   }
 };
 
-/// The time for one token of decoding, in a short context.
-inline tier::PassTime predict(const Placement& placement) {
-  tier::Speeds speeds = placement.speeds;
+/// The time that a pass of so many rows takes to move its weights, at those speeds.
+inline tier::PassTime pass_time(const Placement& placement, tier::Speeds speeds, std::uint32_t rows) {
   speeds.disk *= placement.drives_at_work;
   const tier::PassTime planned = tier::PassCost{placement.plan, placement.tensors,        placement.nearest,
                                                 speeds,         placement.resident_bytes, placement.launches}
-                                     .time(placement.cpu_share(1));
+                                     .time(placement.cpu_share(rows), rows);
   const tier::Bytes& streamed = placement.streamed_bytes;
   if (streamed.total() == 0) return planned;
   // They take the same channels as the experts, so the times add up.
   const std::array<tier::Tensor, 2> tiers{
       {{.rows = 1, .row_bytes = streamed.ram}, {.rows = 1, .row_bytes = streamed.disk}}};
   const tier::Plan plan{{{0, 0, 1, tier::Tier::ram}, {1, 0, 1, tier::Tier::disk}}};
-  const tier::PassTime more = tier::PassCost{plan, tiers, placement.nearest, speeds}.time(placement.cpu_share(1));
+  const tier::PassTime more =
+      tier::PassCost{plan, tiers, placement.nearest, speeds}.time(placement.cpu_share(rows), rows);
   return {planned.seconds + more.seconds, (planned.seconds > more.seconds ? planned : more).bottleneck};
 }
+
+/// The time for one token of decoding, in a short context.
+inline tier::PassTime predict(const Placement& placement) { return pass_time(placement, placement.speeds, 1); }
 
 }  // namespace ntx

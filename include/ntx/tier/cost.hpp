@@ -16,6 +16,9 @@ struct PassTime {
   std::string_view bottleneck;
 };
 
+/// The part of a layer's experts that any of `rows` goes through, if each picks the part `used` at random.
+inline double part_reached(double used, double rows) { return 1 - std::pow(1 - used, rows); }
+
 /// A model of one plan's passes. It leaves out attention over a long context, and the GPU's arithmetic for a batch.
 /// It takes all experts to be equally likely, which leaves their caches nothing to learn.
 class PassCost {
@@ -80,7 +83,7 @@ class PassCost {
     double rows;
   };
   Reach reach(std::uint32_t rows) const {
-    const double part = used_ > 0 ? 1 - std::pow(1 - used_, rows) : 1;
+    const double part = used_ > 0 ? part_reached(used_, rows) : 1;
     return {part, used_ > 0 ? rows * used_ / part : rows};
   }
 
