@@ -36,16 +36,6 @@ std::vector<Speculation> drafters_of(const convert::Shape& shape, const std::fil
   return drafters;
 }
 
-Options on_cpu(Speculation speculation, std::uint32_t parallel) {
-  return {.context = 2000,
-          .threads = 1,
-          .device = DeviceChoice::cpu,
-          .speeds = given_speeds,
-          .logit_rows = parallel,
-          .speculation = std::move(speculation),
-          .sequences = parallel};
-}
-
 /// Conversations of two turns, with plain decoding's answers. A sieve constrains every other one.
 class Conversations {
  public:
@@ -53,7 +43,7 @@ class Conversations {
   static constexpr std::size_t first_prompt = 64;
 
   Conversations(const std::filesystem::path& path, const convert::Shape& shape) {
-    Engine<> plain{path, on_cpu({.mtp = false}, 1)};
+    Engine<> plain{path, speculating({.mtp = false}, 1)};
     const Grammar sieve{std::make_shared<Sieve>(shape.vocabulary)};
     for (unsigned seed = 0; seed < most; ++seed) {
       const GenerateOptions options{.max_tokens = 10,
@@ -110,7 +100,7 @@ TEST_CASE("cpu: every drafter gives every architecture's own tokens, under a gra
       for (const std::uint32_t count : {1U, Conversations::most}) {
         INFO(std::string{shape.architecture}, ", ", count, " at once, lookup ", drafter.lookup, ", self ", drafter.self,
              ", MTP ", drafter.mtp.value_or(false));
-        Engine<> engine{path, on_cpu(drafter, count)};
+        Engine<> engine{path, speculating(drafter, count)};
         conversations.check(engine, count);
       }
     }
@@ -121,7 +111,7 @@ TEST_CASE("texts that share a draft model's passes get the trees that they would
   constexpr std::size_t texts = 4;
   const convert::Shape shape{};
   const auto guesses_of = [&](std::size_t together, std::uint32_t context) {
-    Options options = on_cpu({}, Speculation::usual_level);
+    Options options = speculating({}, Speculation::usual_level);
     options.context = context;
     Engine<> draft{model_file("Q8_0", shape), options};
     detail::DraftModelDrafter drafter{draft.model(), shape.vocabulary};
@@ -168,7 +158,7 @@ TEST_CASE("texts that together see more than a draft's pass can list take turns"
   constexpr std::uint32_t texts = 16;
   constexpr std::uint32_t length = 3000;
   const convert::Shape shape{.layers = 1};
-  Options options = on_cpu({}, Speculation::widest_level);
+  Options options = speculating({}, Speculation::widest_level);
   options.batch = 64;
   options.context = length + 200 + detail::draft_cells(Speculation::widest_level);
   Engine<> draft{model_file("Q8_0", shape), options};

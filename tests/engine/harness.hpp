@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ntx/convert/shape.hpp"
@@ -22,6 +23,17 @@ std::vector<float> reference_logits(const std::filesystem::path& path, std::span
 
 /// Keeps an engine from measuring.
 inline constexpr tier::Speeds given_speeds = tier::typical_speeds;
+
+/// On the CPU, for so many requests at once.
+inline Options speculating(Speculation speculation, std::uint32_t parallel = 1) {
+  return {.context = 2000,
+          .threads = 1,
+          .device = DeviceChoice::cpu,
+          .speeds = given_speeds,
+          .logit_rows = parallel,
+          .speculation = std::move(speculation),
+          .sequences = parallel};
+}
 
 inline std::vector<Token> some_tokens(std::size_t count, unsigned salt = 0) {
   std::vector<Token> tokens(count);

@@ -7,7 +7,6 @@
 #include <iomanip>
 #include <iostream>
 #include <map>
-#include <numeric>
 #include <optional>
 #include <string>
 
@@ -73,7 +72,7 @@ inline Json summarise(const gguf::Header& written, double seconds) {
   Json files = Json::array();
   for (const auto& file : written.files) files.push_back(file.string());
   return {{"files", files},
-          {"bytes", std::reduce(written.file_sizes.begin(), written.file_sizes.end())},
+          {"bytes", written.file_bytes()},
           {"tensor_bytes", tensor_bytes},
           {"tensors", types},
           {"seconds", seconds}};

@@ -59,7 +59,7 @@ class ExpertsBlock final : public Block {
     if (!shared_) return routed;
     Scratch shared = shared_->scratch(device, capacity, rows).holding(rows, shape_.width + 1);
     const Scratch few = shared_->scratch(device, capacity, std::min(rows, Routing::few_rows));
-    shared.scratch_bytes = round_up(few.operand_bytes, segment_alignment) + few.result_floats * sizeof(float);
+    shared.scratch_bytes = results_offset(few) + few.result_floats * sizeof(float);
     return routed.or_else(shared);
   }
 
@@ -105,11 +105,14 @@ class ExpertsBlock final : public Block {
   }
 
  private:
-  /// For the shared expert of a few rows, so that it can run beside the others.
+  /// The shared expert of a few rows has memory of its own, so that it can run beside the others: its operand, and then
+  /// its results.
+  static std::uint64_t results_offset(const Scratch& own) { return round_up(own.operand_bytes, segment_alignment); }
+
   static Pass in_own_memory(const DenseFfnBlock& shared, Pass pass) {
     const Scratch own = shared.scratch(pass.device.info(), pass.capacity, pass.rows());
     pass.operand_storage = pass.scratch;
-    pass.result_storage = reinterpret_cast<float*>(pass.scratch + round_up(own.operand_bytes, segment_alignment));
+    pass.result_storage = reinterpret_cast<float*>(pass.scratch + results_offset(own));
     return pass;
   }
 

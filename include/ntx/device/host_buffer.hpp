@@ -8,9 +8,8 @@ namespace ntx::detail {
 /// Host memory that a device copies from and to. It is pinned if that is allowed; copies work either way.
 class HostBuffer {
  public:
-  HostBuffer(Device& device, std::size_t bytes) : HostBuffer{device, Pages{round_up(bytes, page_bytes)}} {}
-  HostBuffer(Device& device, Pages pages)
-      : pages_{std::move(pages)},
+  HostBuffer(Device& device, std::size_t bytes)
+      : pages_{round_up(bytes, page_bytes)},
         pin_{pages_.size() > 0 ? device.pin(pages_.span(), HostMemory::anonymous) : Pin{}},
         reachable_{pin_ && device.info().reaches_pinned} {}
 

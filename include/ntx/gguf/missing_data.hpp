@@ -188,9 +188,7 @@ inline std::vector<std::uint64_t> holes_of(const std::filesystem::path& path, st
 /// Reads a page in every 128 KiB of a small model, and 512 pages of a large one. Holes are asked for only if the
 /// header's paths lead to the data.
 inline void refuse_missing_data(const gguf::Header& header, const ReadSamples& read, bool paths_hold_data) {
-  std::uint64_t total = 0;
-  for (const std::uint64_t size : header.file_sizes) total += size;
-  const std::uint64_t stride = std::max(kib(128), total / 512);
+  const std::uint64_t stride = std::max(kib(128), header.file_bytes() / 512);
   for (io::FileId file = 0; file < header.files.size(); ++file) {
     const std::uint64_t size = header.file_sizes[file];
     MissingDataSearch{header, file, read}.run(

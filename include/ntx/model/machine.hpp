@@ -10,8 +10,8 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <numeric>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "ntx/blocks/description.hpp"
@@ -55,7 +55,7 @@ class SpeedFinder {
 
   /// For Speeds::pinnable, from a trial with up to `ram` bytes.
   double pinnable(Device& gpu, std::uint64_t ram) const {
-    const std::uint64_t model = round_up(std::reduce(header_.file_sizes.begin(), header_.file_sizes.end()), gib(1));
+    const std::uint64_t model = round_up(header_.file_bytes(), gib(1));
     const MeasurementCache cache{cache_folder("speeds"), "ntx pinning 1"};
     // WSL2's limit follows its RAM.
     const std::string key = concat(gpu.info().name, "; ", gpu.info().software, "; ", model, " bytes in ",
@@ -68,11 +68,7 @@ class SpeedFinder {
     const Pages trial{bytes};
     const std::size_t pinned = most_pinnable(gpu, trial.span());
     const double limit = pinned == trial.size() ? 0 : static_cast<double>(std::max(pinned, page_bytes));
-    try {
-      cache.store(key, std::array{limit, static_cast<double>(bytes)});
-    } catch (const IoError& error) {
-      options_.on_note(concat("cannot keep the measured limit on pinned RAM: ", error.what()));
-    }
+    keep("limit on pinned RAM", [&] { cache.store(key, std::array{limit, static_cast<double>(bytes)}); });
     return limit;
   }
 
@@ -82,8 +78,7 @@ class SpeedFinder {
     const ThreadCounts most = default_threads();
     // Far more than a cache holds. A smaller model or budget is not measured.
     constexpr std::uint64_t bytes = mib(512);
-    const std::uint64_t room = std::min({std::reduce(header_.file_sizes.begin(), header_.file_sizes.end()),
-                                         options_.ram.value_or(2 * bytes), available_ram()});
+    const std::uint64_t room = std::min({header_.file_bytes(), options_.ram.value_or(2 * bytes), available_ram()});
     if (most.decode <= ThreadCounts::few || room < 2 * bytes || options_.speeds.host > 0) return most;
 
     const auto [format, width] = commonest_matrix();
@@ -94,11 +89,7 @@ class SpeedFinder {
     if (known && known->front() >= 1 && known->front() <= most.decode)
       return {most.batch, static_cast<unsigned>(known->front())};
     const unsigned decode = measure_decode_threads(*format, width, bytes, most.decode);
-    try {
-      cache.store(key, std::array{static_cast<double>(decode)});
-    } catch (const IoError& error) {
-      options_.on_note(concat("cannot keep the measured number of threads: ", error.what()));
-    }
+    keep("number of threads", [&] { cache.store(key, std::array{static_cast<double>(decode)}); });
     return {most.batch, decode};
   }
 
@@ -146,13 +137,17 @@ class SpeedFinder {
     const std::string key = processor_name() + "; " + subject;
     if (const auto known = options_.remeasure ? std::nullopt : cache_.load(key)) return *known;
     const tier::Speeds speeds = measure();
-    try {
-      cache_.store(key, speeds);
-    } catch (const IoError& error) {
-      options_.on_note(
-          concat("cannot keep the measured speeds, so the CPU's share may vary between runs: ", error.what()));
-    }
+    keep("speeds, so the CPU's share may vary between runs", [&] { cache_.store(key, speeds); });
     return speeds;
+  }
+
+  /// A measurement that cannot be stored still serves this run.
+  void keep(std::string_view what, const std::function<void()>& store) const {
+    try {
+      store();
+    } catch (const IoError& error) {
+      options_.on_note(concat("cannot keep the measured ", what, ": ", error.what()));
+    }
   }
 
   const Description& model_;

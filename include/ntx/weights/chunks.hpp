@@ -43,18 +43,16 @@ struct WorkSplit {
  private:
   /// Rows in RAM that could be pinned only in part are two segments, and the CPU takes the unpinned one first.
   std::uint32_t rows_for_cpu(std::span<const Segment> segments, std::size_t index) const {
-    const auto is_pair = [&](std::size_t first) {
-      if (first >= segments.size() - 1) return false;
-      const Segment& pinned = segments[first];
-      const Segment& rest = segments[first + 1];
-      return pinned.matrix == rest.matrix && pinned.path == Path::pinned && rest.path == Path::staged &&
-             rest.data != nullptr;
-    };
-    const std::uint32_t before = is_pair(index - 1) ? segments[index - 1].rows : 0;
-    const std::uint32_t after = is_pair(index) ? segments[index + 1].rows : 0;
-    const std::uint32_t rows = segments[index].rows;
-    return std::min<std::uint32_t>(left_after(Segment{.rows = before + rows + after}.share_of_rows(cpu_share), after),
-                                   rows);
+    const Segment& own = segments[index];
+    const std::uint32_t before = index > 0 && is_pair(segments[index - 1], own) ? segments[index - 1].rows : 0;
+    const std::uint32_t after =
+        index + 1 < segments.size() && is_pair(own, segments[index + 1]) ? segments[index + 1].rows : 0;
+    return std::min<std::uint32_t>(left_after(share_of_rows(before + own.rows + after, cpu_share), after), own.rows);
+  }
+
+  static bool is_pair(const Segment& pinned, const Segment& rest) {
+    return pinned.matrix == rest.matrix && pinned.path == Path::pinned && rest.path == Path::staged &&
+           rest.data != nullptr;
   }
 
   /// Several chunks fit each ring that they go through, so that it fills while it drains.

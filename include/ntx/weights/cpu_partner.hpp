@@ -67,8 +67,8 @@ class CpuPartner {
   /// Adds a product whose output is on the host.
   void add_for_host(const Product& product) { products_.push_back(product); }
 
-  /// Ends the step. This thread runs `launch`, which must request() the operand, while the others fetch their first
-  /// weights: RAM would lie idle during those calls to the driver. It runs `meanwhile` while they multiply.
+  /// Ends the step. This thread runs `launch`, which must request() the operand, and then `meanwhile` while the others
+  /// multiply. For one row they fetch their first weights during `launch`, when RAM would lie idle.
   void finish(const std::function<void()>& launch, const std::function<void()>& meanwhile) {
     const auto arrive = [&] {
       launch();

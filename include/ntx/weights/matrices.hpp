@@ -70,9 +70,6 @@ class Matrices {
     const MatrixId first = projections.front().matrix;
     const auto product = [&](const Segment& part) { return product_of(projections[part.matrix - first], part); };
     const auto cpu_parts = of_matrices(split_.cpu_parts, first, Count);
-    std::array<const FormatKernels*, Count> formats{};
-    std::ranges::transform(matrices_.subspan(first, Count), formats.begin(), &Weight::format);
-    const OperandForm form = common_form(formats);
     Operand operand;
 
     // Resident rows go first and together: they need not wait, and can share a launch.
@@ -101,6 +98,9 @@ class Matrices {
       };
       return partner_->finish(std::cref(launch), std::cref(stream));
     }
+    std::array<const FormatKernels*, Count> formats{};
+    std::ranges::transform(matrices_.subspan(first, Count), formats.begin(), &Weight::format);
+    const OperandForm form = common_form(formats);
     operand = prepare(input, form);
     // In a long batch, each chunk's last wave of tiles would leave much of a GPU idle. Products in other forms may
     // rewrite the operand.

@@ -128,7 +128,7 @@ class MatrixStore {
     std::uint64_t pinned = 0;
     for (const Segment& segment : std::exchange(segments_, {})) {
       const bool in_ram = segment.path == Path::staged && segment.data != nullptr;
-      Segment first = segment.part(0, in_ram ? segment.rows - segment.share_of_rows(unpinned_part_) : 0);
+      Segment first = segment.part(0, in_ram ? segment.rows - share_of_rows(segment.rows, unpinned_part_) : 0);
       // A page can be registered only once, and a copy cannot span two registrations.
       if (first.rows > 0 && page_of(first.data) >= next_page) {
         const std::size_t start = page_of(first.data);

@@ -52,7 +52,6 @@ struct Segment {
   Extent extent;                    ///< Where the file has them.
 
   std::uint64_t row_bytes() const { return extent.bytes / rows; }
-  std::uint32_t share_of_rows(double share) const { return static_cast<std::uint32_t>(std::lround(share * rows)); }
 
   /// `count` of its rows, after the first `skip`.
   Segment part(std::uint32_t skip, std::uint32_t count) const {
@@ -65,6 +64,10 @@ struct Segment {
             {extent.file, extent.offset + skipped, count * row_bytes()}};
   }
 };
+
+inline std::uint32_t share_of_rows(std::uint32_t rows, double share) {
+  return static_cast<std::uint32_t>(std::lround(share * rows));
+}
 
 /// Where segments start in a device's memory.
 inline constexpr std::size_t segment_alignment = 256;

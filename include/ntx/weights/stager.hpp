@@ -105,7 +105,9 @@ class Stager {
   std::byte* copy(std::span<const std::byte> from, std::byte* to) {
     constexpr std::size_t piece = kib(512);
     constexpr unsigned most_threads = 4;
-    if (!copiers_) copiers_.emplace(std::min(default_threads().decode, most_threads));
+    // A new Stager starts whenever the CPU's share changes, and counting the cores reads a file for each.
+    static const unsigned threads = std::min(default_threads().decode, most_threads);
+    if (!copiers_) copiers_.emplace(threads);
     copiers_->for_each(ceil_div(from.size(), piece), [&](std::size_t index, unsigned /*thread*/) {
       std::memcpy(to + index * piece, &from[index * piece], std::min(piece, from.size() - index * piece));
     });
