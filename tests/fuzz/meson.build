@@ -8,7 +8,7 @@ fuzz_flags = ['-fsanitize=fuzzer,float-cast-overflow', '-fno-sanitize-recover=al
 fuzzed = static_library(
   'fuzzed',
   files('../../kernels/architectures.cpp', '../../kernels/sampler.cpp', '../../kernels/tokenizer.cpp'),
-  files('../../kernels/thread_pool.cpp'),
+  files('../../kernels/thread_pool.cpp', '../../kernels/grammar/absent.cpp'),
   include_directories: ntx_includes,
   dependencies: ntx_dependencies,
   cpp_args: fuzz_flags,

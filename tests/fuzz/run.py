@@ -20,7 +20,7 @@ TARGETS = sorted(source.stem for source in HERE.glob("*.cpp") if source.stem != 
 def build(targets, jobs):
     if not (BUILD / "build.ninja").exists():
         options = ["-Db_sanitize=address,undefined", "-Db_lundef=false", "-Doptimization=1", "-Dcuda=disabled"]
-        options += ["-Dtools=false", "-Dtests=true"]
+        options += ["-Dgrammar=disabled", "-Dtools=false", "-Dtests=true"]
         environment = {"CXX": "clang++-22"} | dict(os.environ)
         subprocess.run(["meson", "setup", BUILD, ROOT, *options], check=True, env=environment)
     subprocess.run(["ninja", "-C", BUILD, f"-j{jobs}", *(f"tests/fuzz/fuzz-{name}" for name in targets)], check=True)
