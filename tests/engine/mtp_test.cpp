@@ -25,6 +25,12 @@ const std::filesystem::path& file(const std::string& name) {
   return files[name];
 }
 
+Options on_cpu(Speculation speculation, std::uint32_t sequences = 1) {
+  Options options = speculating(std::move(speculation), sequences);
+  options.context = 800;
+  return options;
+}
+
 /// The block's best logits for two more tokens, after the sequence's last has been computed.
 std::vector<float> drafts(Engine<>& engine, SequenceId sequence) {
   const std::uint32_t length = engine.length(sequence);
@@ -62,7 +68,7 @@ void copy_through_host(Engine<>& from, Engine<>& to, std::span<const Token> toke
 
 struct Texts {
   Texts(const std::string& name, std::size_t count) {
-    Engine<> plain{file(name), speculating({.mtp = false})};
+    Engine<> plain{file(name), on_cpu({.mtp = false})};
     for (unsigned seed = 0; seed < count; ++seed) {
       const BatchRequest& request = requests.emplace_back(
           BatchRequest{some_tokens(9 + seed % 5, seed),
@@ -114,11 +120,11 @@ TEST_CASE("cpu: the MTP block gives the same drafts however the text before them
   const std::span text{all};
   for (const std::string name : with_mtp) {
     INFO(name);
-    Engine<> whole{file(name), speculating({})};
+    Engine<> whole{file(name), on_cpu({})};
     REQUIRE(whole.placement().mtp);
     const std::vector<float> expected = drafts_after(whole, text);
 
-    Options cramped = speculating({});
+    Options cramped = on_cpu({});
     cramped.batch = 20;
     cramped.checkpoints = 0;
     Engine<> engine{file(name), cramped};
@@ -145,11 +151,11 @@ TEST_CASE("cpu: the MTP block gives the same drafts however the text before them
 TEST_CASE("cpu: the MTP block changes no logit of the model, and drafts alike under every plan") {
   for (const std::string name : with_mtp) {
     INFO(name);
-    Engine<> plain{file(name), speculating({.mtp = false})};
-    Engine<> resident{file(name), speculating({})};
+    Engine<> plain{file(name), on_cpu({.mtp = false})};
+    Engine<> resident{file(name), on_cpu({})};
     const std::vector<float> expected = workload(plain);
     CHECK(same_bits(workload(resident), expected));
-    Options options = speculating({.mtp = true});
+    Options options = on_cpu({.mtp = true});
     options.device = DeviceChoice::automatic;
     options.cpu_share = 0;
     auto device = std::make_unique<LateDevice>(3);
@@ -165,8 +171,8 @@ TEST_CASE("cuda: the MTP block drafts as on the CPU, and the tokens are those of
   if (!has_gpu()) return;
   for (const std::string name : with_mtp) {
     INFO(name);
-    Engine<> cpu{file(name), speculating({})};
-    Options options = speculating({.nodes = 15});
+    Engine<> cpu{file(name), on_cpu({})};
+    Options options = on_cpu({.nodes = 15});
     options.device = DeviceChoice::cuda;
     Engine<> engine{file(name), options};
     for (const std::size_t length : {300, 1, 1})
@@ -195,7 +201,7 @@ TEST_CASE("cpu: every architecture gives its own tokens with guesses, for 1 requ
     const Texts texts{name, 16};
     // The last has to borrow the checkpoints' slots.
     for (const auto [parallel, sequences] : {std::array{1U, 1U}, {16U, 16U}, {16U, 1U}}) {
-      Engine<> engine{file(name), speculating({.drafter = Oracle{&texts}, .nodes = 24}, sequences)};
+      Engine<> engine{file(name), on_cpu({.drafter = Oracle{&texts}, .nodes = 24}, sequences)};
       const std::size_t accepted = texts.check_batch(engine, parallel);
       CHECK(accepted > 40);
       // Accepted tokens ride along in the next pass once, and nothing before them does.
@@ -203,16 +209,16 @@ TEST_CASE("cpu: every architecture gives its own tokens with guesses, for 1 requ
     }
     if (!name.starts_with("tiny-qwen")) continue;
     for (const std::uint32_t parallel : {1, 16}) {
-      Engine<> engine{file(name), speculating({.lookup = parallel > 1, .depth = 2, .nodes = 6}, parallel)};
+      Engine<> engine{file(name), on_cpu({.lookup = parallel > 1, .depth = 2, .nodes = 6}, parallel)};
       texts.check_batch(engine, parallel);
     }
-    Engine<> twins{file(name), speculating({.draft_model = file(name), .depth = 2, .nodes = 6}, 16)};
+    Engine<> twins{file(name), on_cpu({.draft_model = file(name), .depth = 2, .nodes = 6}, 16)};
     CHECK(texts.check_batch(twins, 16) > 40);
   }
 }
 
 TEST_CASE("a recurrent draft model replays only within its trees while its texts take turns") {
-  Options options = speculating({.mtp = false}, 4);
+  Options options = on_cpu({.mtp = false}, 4);
   options.context = 1000;
   options.checkpoints = 4;
   Engine<> draft{file("tiny-qwen35"), options};
@@ -237,7 +243,7 @@ TEST_CASE("a recurrent draft model replays only within its trees while its texts
 
 TEST_CASE("with slots to spare, no accepted token of a chain is computed again") {
   for (const std::uint32_t checkpoints : {0U, 3U}) {
-    Options options = speculating({.depth = 3, .nodes = 3, .simulated_acceptance = 0.6});
+    Options options = on_cpu({.depth = 3, .nodes = 3, .simulated_acceptance = 0.6});
     options.checkpoints = checkpoints;
     Engine<> engine{file("tiny-qwen35moe"), options};
     const Generation made = engine.generate(some_tokens(8), {.max_tokens = 100, .ignore_end = true});
@@ -248,7 +254,7 @@ TEST_CASE("with slots to spare, no accepted token of a chain is computed again")
 
 TEST_CASE("a simulated acceptance takes the first choices at its rate") {
   for (const double rate : {0.0, 0.75, 1.0}) {
-    Engine<> engine{file("tiny-qwen35"), speculating({.depth = 3, .nodes = 3, .simulated_acceptance = rate})};
+    Engine<> engine{file("tiny-qwen35"), on_cpu({.depth = 3, .nodes = 3, .simulated_acceptance = rate})};
     const Generation made = engine.generate(some_tokens(8), {.max_tokens = 401, .ignore_end = true});
     const double expected = 1 + rate + rate * rate + rate * rate * rate;
     CHECK(400.0 / made.decode_passes == doctest::Approx(expected).epsilon(rate == 0.75 ? 0.07 : 1e-9));
@@ -259,7 +265,7 @@ TEST_CASE("the MTP block is used by default only where there is room, and no oth
   const auto& path = file("tiny-qwen35moe");
   std::string notes;
   const auto plan = [&](const Speculation& speculation, std::optional<std::uint64_t> ram = {}) {
-    Options options = speculating(speculation);
+    Options options = on_cpu(speculation);
     options.ram = ram;
     options.on_note = [&](std::string_view note) { notes += note; };
     return preview<quant::All>(path, options, tier::Auto{}, io::Auto{});
@@ -276,12 +282,12 @@ TEST_CASE("the MTP block is used by default only where there is room, and no oth
   CHECK_CONTAINS(error_of([&] { plan({.mtp = true}, mib(1)); }), ", draft ");
   CHECK_CONTAINS(error_of([&] { plan({.draft_model = path, .mtp = true}); }), "one drafter");
   CHECK_CONTAINS(error_of([&] { plan({.depth = 3, .mtp = false}); }), "no drafter");
-  CHECK_CONTAINS(error_of([&] { Engine<>{file("tiny-gemma4"), speculating({.mtp = true})}; }), "has no MTP block");
+  CHECK_CONTAINS(error_of([&] { Engine<>{file("tiny-gemma4"), on_cpu({.mtp = true})}; }), "has no MTP block");
 }
 
 TEST_CASE("the output matrix stays resident for the MTP block when a mixture's matrices stream") {
   const auto& path = file("tiny-qwen35moe");
-  Options options = speculating({.mtp = true});
+  Options options = on_cpu({.mtp = true});
   Engine<> resident{path, options};
   options.ram = mib(1);
   try {
@@ -302,7 +308,7 @@ TEST_CASE("a draft scores the part of the vocabulary that the text comes from") 
   CHECK(detail::frequent_tokens(text, 248320) == 114688);
   CHECK(detail::frequent_tokens(std::span{text}.first(1), 512) == 512);
 
-  Engine<> engine{file("tiny-qwen35"), speculating({})};
+  Engine<> engine{file("tiny-qwen35"), on_cpu({})};
   engine.feed(some_tokens(5));
   const auto best = [&](std::uint32_t count, std::uint32_t tokens) {
     const Row row{7, 5};
