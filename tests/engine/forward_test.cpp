@@ -94,6 +94,24 @@ void check_long_text(DeviceChoice device) {
 TEST_CASE("cpu: logits match a float64 reference, whatever the batch") { check_formats_and_shapes(DeviceChoice::cpu); }
 TEST_CASE("cpu: trees and sequences") { check_trees(DeviceChoice::cpu); }
 
+TEST_CASE("cpu: a row's logits do not depend on which others want theirs") {
+  Engine<> engine{model_file("Q8_0"), {.context = 128, .device = DeviceChoice::cpu, .speeds = given_speeds}};
+  const std::size_t vocabulary = engine.placement().model.vocabulary;
+  const std::vector<Token> tokens = some_tokens(41);
+  const std::vector<float> all = all_logits(engine, tokens, tokens.size());
+  for (const std::vector<std::uint32_t>& wanted : {std::vector<std::uint32_t>{}, {0}, {39}, {7, 8}, {3, 20, 30}}) {
+    engine.truncate(0, 0);
+    std::vector<Row> rows;
+    std::vector<float> expected;
+    for (std::uint32_t at = 0; at < 40; ++at) {
+      rows.push_back({tokens[at], at, 0, Row::no_parent, std::ranges::count(wanted, at) > 0});
+      if (rows.back().wants_logits) std::copy_n(&all[at * vocabulary], vocabulary, std::back_inserter(expected));
+    }
+    CHECK(engine.forward(rows) == expected);
+    CHECK(same_bits(all_logits(engine, std::span{tokens}.last(1), 1), std::span{all}.last(vocabulary)));
+  }
+}
+
 TEST_CASE("cuda: logits match a float64 reference and the CPU") {
   if (has_gpu()) check_formats_and_shapes(DeviceChoice::cuda);
 }

@@ -76,7 +76,13 @@ struct Pass {
     return inputs.rotations + (before + rows() + inputs.rows_after) * table.pairs_before + before * table.spec.pairs;
   }
   Activations results(std::uint32_t count, std::uint32_t width) const { return {result_storage, count, width, width}; }
-  Operand operand(std::uint32_t width) const { return {operand_storage, rows(), width}; }
+  /// For the device to fill, and then to multiply by that matrix.
+  Operand operand(std::uint32_t width, const Linear& next) const {
+    Operand blank{operand_storage, rows(), width};
+    // Unlike integers, halves leave the floats that a CPU's share needs.
+    if (model.matrices[next.matrix].format->cuda.form == OperandForm::halves) blank.only_form = OperandForm::halves;
+    return blank;
+  }
   Operand operand_of(const Activations& values) const {
     return {operand_storage, values.rows, values.width, Recipe::of(Normalization{.in = values})};
   }
@@ -98,6 +104,12 @@ struct Pass {
     const Activations taken{held, rows(), width, held_stride(width)};
     held = taken.row(rows());
     return taken;
+  }
+  /// For a block that `needs_only_residual()`.
+  Pass of_rows(std::uint32_t first, std::uint32_t count) const {
+    Pass some = *this;
+    for (Activations* rows : {&some.residual, &some.input, &some.output}) *rows = rows->of_rows(first, count);
+    return some;
   }
   /// For a block that is to leave its result there.
   Pass writing(const Activations& out) const {
@@ -148,6 +160,8 @@ class Block {
   virtual std::vector<StateArray> state_arrays(const Capacity& /*capacity*/) const { return {}; }
   /// About how many kernels follow each other for a token, from which its time is predicted.
   virtual std::uint32_t launches() const { return 3; }
+  /// Whether it keeps nothing, and takes nothing of a pass but each row's residual, so that rows can be left out.
+  virtual bool needs_only_residual() const { return false; }
   /// Why the GPU cannot run it, or nothing.
   virtual std::string gpu_obstacle() const { return {}; }
 

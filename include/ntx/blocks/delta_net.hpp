@@ -74,7 +74,7 @@ class DeltaNetBlock final : public Block {
 
     auto* const states = reinterpret_cast<float*>(state);
     const Activations mixed{reinterpret_cast<float*>(pass.scratch), pass.rows(), channels, channels};
-    const Operand results = pass.operand(shape.value_width());
+    const Operand results = pass.operand(shape.value_width(), output_);
     pass.device.run_delta_net({.shape = shape,
                                .convolution = {.recurrence = pass.inputs.recurrence,
                                                .in = qkv,

@@ -38,6 +38,7 @@ class DenseFfnBlock final : public Block {
   }
 
   std::uint32_t launches() const override { return 2; }
+  bool needs_only_residual() const override { return true; }
 
   void run(const Pass& pass, std::byte* /*state*/) const override {
     const std::uint32_t hidden = spec_.hidden;

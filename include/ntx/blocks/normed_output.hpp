@@ -49,6 +49,7 @@ class NormedOutput final : public Block {
     return inner_.state_arrays(capacity);
   }
   std::uint32_t launches() const override { return inner_.launches() + 1; }
+  bool needs_only_residual() const override { return inner_.needs_only_residual(); }
   std::string gpu_obstacle() const override { return inner_.gpu_obstacle(); }
 
   void run(const Pass& pass, std::byte* state) const override {

@@ -193,8 +193,18 @@ class Transformer final : public Model {
     const bool is_usual =
         model_.routers.empty() && pass.rows() <= Speculation::widest_level && std::has_single_bit(pass.rows());
     const bool is_decoding = (pass.rows() <= Routing::few_rows || is_usual) && terms.every_layer && !terms.pauses;
-    is_decoding ? run_few_rows(pass) : run_layers(pass, options);
+    is_decoding ? run_few_rows(pass) : run_layers(pass, rows_read_at_end(pass, rows, options), options);
     return pass;
+  }
+
+  /// The rows whose last residual is of any use, and those between them. There is at least one.
+  Pass rows_read_at_end(const Pass& pass, std::span<const PassRow> rows, const PassOptions& options) const {
+    if (options.tap || keeps_hidden()) return pass;
+    std::uint32_t first = 0;
+    std::uint32_t end = pass.rows();
+    while (first + 1 < end && !rows[first].wants_logits) ++first;
+    while (first + 1 < end && !rows[end - 1].wants_logits) --end;
+    return pass.of_rows(first, end - first);
   }
 
   Pass send(std::span<const PassRow> rows, bool for_mtp) {
@@ -223,8 +233,8 @@ class Transformer final : public Model {
     // Under every plan, since the bound decides how attention is split, and so its rounding.
     pass.most_visible = std::bit_ceil(std::max(pass.most_visible, least_recorded_length));
     std::function<void()>* const replay = weights_.can_record() ? recordings_.find(pass) : nullptr;
-    if (replay == nullptr) return run_layers(pass);
-    if (!*replay) *replay = weights_.record(device_, [this, pass] { run_layers(pass); });
+    if (replay == nullptr) return run_layers(pass, pass);
+    if (!*replay) *replay = weights_.record(device_, [this, pass] { run_layers(pass, pass); });
     (*replay)();
   }
 
@@ -241,7 +251,7 @@ class Transformer final : public Model {
     }
   }
 
-  void run_layers(const Pass& pass, const PassOptions& options = {}) {
+  void run_layers(const Pass& pass, const Pass& read_at_end, const PassOptions& options = {}) {
     const Activations& residual = pass.residual;
     embed(pass);
     tap(options, 0, residual);
@@ -251,8 +261,11 @@ class Transformer final : public Model {
         options.selection.drafts ? add_mean_change(index, residual) : let_pass(layer);
         continue;
       }
-      for (std::size_t block = 0; block < layer.blocks.size(); ++block)
-        layer.blocks[block]->run(pass, memory_.state(index, block));
+      for (std::size_t place = 0; place < layer.blocks.size(); ++place) {
+        const Block& block = *layer.blocks[place];
+        const bool is_last = index + 1 == model_.layers.size() && place + 1 == layer.blocks.size();
+        block.run(is_last && block.needs_only_residual() ? read_at_end : pass, memory_.state(index, place));
+      }
       tap(options, index + 1, residual);
     }
     // In this order, since a row may overwrite the slot that its run started from.
