@@ -37,7 +37,8 @@ class ReachedEvent final : public Event {
 
 class CpuDevice final : public HostDevice {
  public:
-  explicit CpuDevice(ThreadCounts threads) : set_{choose_instruction_set()}, threads_{threads}, pool_{threads.batch} {
+  explicit CpuDevice(ThreadCounts threads)
+      : set_{choose_instruction_set()}, threads_{threads}, pool_{threads.batch}, fetched_{pool_.size()} {
     info_.name = concat("CPU (", set_.name, ", ", pool_.size(), pool_.size() == 1 ? " thread" : " threads",
                         threads.decode < threads.batch ? concat(", ", threads.decode, " for decode)") : ")");
     info_.host_bytes = pool_.size() * bytes_per_thread;
@@ -136,6 +137,12 @@ class CpuDevice final : public HostDevice {
     multiply(operand, products, {std::cref(prepare_alone), meanwhile});
   }
 
+  void fetch_during(const Operand& operand, std::span<const Product> products,
+                    const std::function<void()>& meanwhile) override {
+    pool_.use_only(threads_.decode);
+    fetched_.fetch_during(pool_, operand, products, meanwhile);
+  }
+
   void rank(const Ranking& ranking) override { rank_on_host(ranking); }
   void route(const Routing& routing) override {
     pool_.for_each(routing.logits.rows, [&](std::size_t row, unsigned /*thread*/) { route_on_host(routing, row); });
@@ -156,7 +163,7 @@ class CpuDevice final : public HostDevice {
   /// The operations up to the next product keep its threads, so that the others can sleep through a decode.
   void multiply(const Operand& operand, std::span<const Product> products, const CallerWork& caller) {
     pool_.use_only(operand.rows_a_matrix() == 1 ? threads_.decode : threads_.batch);
-    cpu::multiply(set_, pool_, operand, products, caller);
+    cpu::multiply(set_, pool_, operand, products, fetched_, caller);
   }
 
   void normalize(const Normalization& normalization, const Operand& out, std::uint32_t row) {
@@ -198,6 +205,7 @@ class CpuDevice final : public HostDevice {
   const InstructionSet& set_;
   ThreadCounts threads_;
   ThreadPool pool_;
+  FetchedGroup fetched_;
   DeviceInfo info_;
 };
 

@@ -2,10 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <memory>
-
-#include "ntx/core/bytes.hpp"
-#include "ntx/device/format_kernels.hpp"
+#include <bit>
 
 namespace ntx::detail::cpu {
 namespace {
@@ -19,109 +16,82 @@ constexpr unsigned tasks_per_thread = 4;
 // Threads finish up to a task apart, so the last task of each is cut into pieces of about this size.
 constexpr std::uint64_t last_task_bytes = kib(48);
 
-struct Task {
-  Operand operand;
-  Product product;  ///< It may have no rows.
-};
+Tasks cut_for(unsigned threads, const Operand& operand, std::span<const Product> products,
+              std::optional<std::uint32_t> left_out) {
+  const std::uint64_t bytes = Tasks::count_groups(operand, left_out) * weight_bytes(operand, products);
+  const std::uint64_t task_bytes = std::clamp(bytes / (threads * tasks_per_thread), least_task_bytes,
+                                              operand.rows_a_matrix() == 1 ? most_task_bytes : most_batch_task_bytes);
+  const std::size_t pieces = threads > 1 ? std::max<std::uint64_t>(task_bytes / last_task_bytes, 1) : 1;
+  return {operand, products, task_bytes, {threads, pieces}, left_out};
+}
 
-/// Cuts each group's products into tasks of whole matrix rows, and numbers them all in one run.
-class Tasks {
+/// Gives each thread the pieces that it has fetched, then the other groups' tasks, and then any pieces that are left.
+class Claims {
+  using Pieces = FetchedGroup::Pieces;
+
  public:
-  Tasks(const Operand& operand, std::span<const Product> products, unsigned threads)
-      : operand_{operand}, products_{products}, row_multiple_{operand.rows_a_matrix() == 1 ? 4U : 16U} {
-    const std::size_t groups = operand.grouped() ? operand.grouping.count : 1;
-    std::uint64_t bytes = 0;
-    for (const Product& product : products) bytes += groups * row_bytes(product) * product.out.width;
-    task_bytes_ = std::clamp(bytes / (threads * tasks_per_thread), least_task_bytes,
-                             operand.rows_a_matrix() == 1 ? most_task_bytes : most_batch_task_bytes);
-    for (const Product& product : products) tasks_a_group_ += tasks_in(product);
-    const std::size_t count = groups * tasks_a_group_;
-    whole_tasks_ = left_after(count, threads);
-    pieces_ = threads > 1 ? std::max<std::uint64_t>(task_bytes_ / last_task_bytes, 1) : 1;
-    size_ = whole_tasks_ + (count - whole_tasks_) * pieces_;
-  }
+  Claims(const Tasks& pieces, const Tasks& others)
+      : pieces_{pieces}, others_{others}, unclaimed_{(Pieces{1} << pieces.size()) - 1} {}
 
-  std::size_t size() const { return size_; }
+  std::size_t size() const { return pieces_.size() + others_.size(); }
 
-  Task operator[](std::size_t index) const {
-    if (index < whole_tasks_) return task(index);
-    const auto [operand, whole] = task(whole_tasks_ + (index - whole_tasks_) / pieces_);
-    return {operand,
-            part(whole, (index - whole_tasks_) % pieces_, round_up(ceil_div(whole.out.width, pieces_), row_multiple_))};
+  /// There may be size() calls.
+  Task next(Pieces own) {
+    if (const auto piece = claim(own)) return pieces_[*piece];
+    if (const std::size_t index = next_other_.fetch_add(1, std::memory_order_relaxed); index < others_.size())
+      return others_[index];
+    return pieces_[claim(~Pieces{0}).value_or(0)];
   }
 
  private:
-  Task task(std::size_t number) const {
-    auto product = products_.begin();
-    std::size_t index = number % tasks_a_group_;
-    for (; index >= tasks_in(*product); ++product) index -= tasks_in(*product);
-    if (!operand_.grouped()) return {operand_, part(*product, index, rows_per_task(*product))};
-    const RowGroup& group = operand_.grouping.groups[number / tasks_a_group_];
-    const Product own{product->format,         group.weights[product->slice],
-                      product->bias_of(group), product->out.of_rows(group.first_row, group.rows),
-                      product->store,          0,
-                      product->scale};
-    return {operand_.part(group), part(own, index, rows_per_task(own))};
+  std::optional<int> claim(Pieces wanted) {
+    for (Pieces left = unclaimed_.load(std::memory_order_relaxed); (left & wanted) != 0;) {
+      const int piece = std::countr_zero(left & wanted);
+      if (unclaimed_.compare_exchange_weak(left, left & ~(Pieces{1} << piece), std::memory_order_relaxed)) return piece;
+    }
+    return std::nullopt;
   }
 
-  Product part(Product product, std::size_t index, std::uint32_t rows) const {
-    const auto first = static_cast<std::uint32_t>(std::min<std::size_t>(index * rows, product.out.width));
-    product.weights += first * row_bytes(product);
-    if (product.bias != nullptr) product.bias += first;
-    product.out = product.out.columns(first, std::min(rows, product.out.width - first));
-    return product;
-  }
-
-  std::uint64_t row_bytes(const Product& product) const { return product.format->layout.bytes(operand_.width); }
-  std::uint32_t rows_per_task(const Product& product) const {
-    return round_up(ceil_div(task_bytes_, row_bytes(product)), row_multiple_);
-  }
-  std::size_t tasks_in(const Product& product) const { return ceil_div(product.out.width, rows_per_task(product)); }
-
-  const Operand& operand_;
-  std::span<const Product> products_;
-  std::uint32_t row_multiple_;  ///< Fills the kernels' tiles.
-  std::uint64_t task_bytes_ = 0;
-  std::size_t tasks_a_group_ = 0;
-  std::size_t whole_tasks_ = 0;
-  std::size_t pieces_ = 1;  ///< Of each later task.
-  std::size_t size_ = 0;
+  const Tasks& pieces_;
+  const Tasks& others_;
+  alignas(64) std::atomic<Pieces> unclaimed_;
+  std::atomic<std::size_t> next_other_{0};
 };
 
-/// Memory would lie idle while the GPU hands over, so the wait is spent pulling weights into the second-level cache.
-/// It goes through four parts side by side, as the kernels do.
-void fetch_until(const std::atomic<bool>& prepared, std::span<const std::byte> weights) {
-  constexpr std::size_t line = 64;
-  const std::size_t quarter = weights.size() / 4;
-  for (std::size_t offset = 0; offset < quarter && !prepared.load(std::memory_order_relaxed); offset += line) {
-    for (std::size_t part = 0; part < 4; ++part) __builtin_prefetch(&weights[part * quarter + offset], 0, 2);
-  }
-  spin_until([&] { return prepared.load(std::memory_order_acquire); });
+/// `task_for` takes the pool's index and thread.
+template <class TaskFor>
+void run_tasks(const InstructionSet& set, ThreadPool& pool, std::size_t count, const TaskFor& task_for,
+               const CallerWork& caller) {
+  std::atomic<bool> prepared = !caller.prepare;
+  const auto run = [&](std::size_t index, unsigned thread) {
+    const Task task = task_for(index, thread);
+    if (task.product.out.width == 0) return;
+    fetch_until(prepared, task);
+    spin_until([&] { return prepared.load(std::memory_order_acquire); });
+    const CpuKernel& kernel = task.product.format->cpu;
+    const CpuKernel::Multiply tuned = kernel.*set.multiply;
+    (tuned != nullptr ? tuned : kernel.portable)(task.operand, task.product);
+  };
+  pool.for_each(count, run, [&] {
+    run_and_flag(caller.prepare, prepared);
+    if (caller.meanwhile) caller.meanwhile();
+  });
 }
 
 }  // namespace
 
 void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products,
-              const CallerWork& caller) {
-  std::atomic<bool> prepared = !caller.prepare;
-  const Tasks tasks{operand, products, pool.in_use()};
-  const auto run = [&](std::size_t index, unsigned /*thread*/) {
-    const auto [rows, part] = tasks[index];
-    if (part.out.width == 0) return;
-    fetch_until(prepared, {part.weights, part.out.width * part.format->layout.bytes(operand.width)});
-    const CpuKernel& kernel = part.format->cpu;
-    const CpuKernel::Multiply tuned = kernel.*set.multiply;
-    (tuned != nullptr ? tuned : kernel.portable)(rows, part);
-  };
-  pool.for_each(tasks.size(), run, [&] {
-    {
-      // Also after an exception: the tasks must end, and nobody will look at their results.
-      const auto release = [](std::atomic<bool>* flag) { flag->store(true, std::memory_order_release); };
-      const std::unique_ptr<std::atomic<bool>, decltype(release)> releasing{&prepared};
-      if (caller.prepare) caller.prepare();
-    }
-    if (caller.meanwhile) caller.meanwhile();
-  });
+              const FetchedGroup& fetched, const CallerWork& caller) {
+  const std::optional<std::uint32_t> place = fetched.find_in(operand, products);
+  const Tasks tasks = cut_for(pool.in_use(), operand, products, place);
+  if (!place)
+    return run_tasks(set, pool, tasks.size(), [&](std::size_t index, unsigned) { return tasks[index]; }, caller);
+  Operand lone = operand;
+  lone.grouping = {operand.grouping.groups + *place, 1, 1};
+  const Tasks pieces = FetchedGroup::cut_into_pieces(lone, products);
+  Claims claims{pieces, tasks};
+  const auto next = [&](std::size_t /*index*/, unsigned thread) { return claims.next(fetched.of_thread(thread)); };
+  run_tasks(set, pool, claims.size(), next, caller);
 }
 
 }  // namespace ntx::detail::cpu

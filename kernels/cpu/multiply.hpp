@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 
+#include "fetch.hpp"
 #include "instruction_set.hpp"
 #include "ntx/core/thread_pool.hpp"
 #include "ntx/device/operations.hpp"
@@ -17,6 +18,6 @@ struct CallerWork {
 };
 
 void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products,
-              const CallerWork& caller);
+              const FetchedGroup& fetched, const CallerWork& caller);
 
 }  // namespace ntx::detail::cpu

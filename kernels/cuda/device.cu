@@ -21,11 +21,12 @@ namespace ntx::detail {
 namespace cuda {
 namespace {
 
-/// The two queues, and one for work beside the compute queue, whose blocks take only what that leaves idle.
+/// The two queues, and one for work beside the compute queue, whose blocks take only what that leaves idle. Work that
+/// is nested beside the compute queue's is as urgent as that.
 class Streams {
  public:
   cudaStream_t operator[](Queue queue) const { return (queue == Queue::copy ? copy_ : compute_).get(); }
-  cudaStream_t side() const { return side_.get(); }
+  cudaStream_t side(bool is_nested) const { return (is_nested ? inner_side_ : side_).get(); }
 
  private:
   using Owned = std::unique_ptr<CUstream_st, Release>;
@@ -40,6 +41,7 @@ class Streams {
   Owned compute_ = make(-1);
   Owned copy_ = make(0);
   Owned side_ = make(0);
+  Owned inner_side_ = make(-1);
 };
 
 class CudaEvent final : public Event {
@@ -266,7 +268,7 @@ class CudaDevice final : public Device {
 
   void multiply(const Operand& operand, std::span<const Product> products) override {
     const auto follows_recipe = [&](const Product& product) {
-      return operand.width <= product.format->cuda.widest_recipe;
+      return product.format->cuda.takes_integers() && !has_panels(operand);
     };
     const Operand filled = std::ranges::all_of(products, follows_recipe) ? operand : fill(operand);
     while (!products.empty()) {
@@ -303,19 +305,18 @@ class CudaDevice final : public Device {
            kernel.multiply_mixed(operand, down, mixing, stream_);
   }
 
-  bool multiply_routed(const Normalization& input, std::span<const Product> products, const Routing& routing) override {
-    return cuda::multiply_routed(input, products, routing, stream_);
-  }
+  bool multiply_routed(std::span<const RouterWork> works) override { return cuda::multiply_routed(works, stream_); }
 
   void beside(const std::function<void()>& aside, const std::function<void()>& main) override {
     const auto restore = [before = stream_](Stream* stream) { *stream = before; };
     const std::unique_ptr<Stream, decltype(restore)> restoring{&stream_, restore};
+    auto* const side = streams_.side(stream_.shares_gpu);
     stream_.shares_gpu = true;
     forked_.record(compute());
-    forked_.hold(streams_.side());
-    stream_.handle = streams_.side();
-    const auto join = [this] {
-      joined_.record(streams_.side());
+    forked_.hold(side);
+    stream_.handle = side;
+    const auto join = [&] {
+      joined_.record(side);
       joined_.hold(compute());
     };
     try {

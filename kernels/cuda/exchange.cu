@@ -75,7 +75,9 @@ __device__ void copy_slices(const ExpertExchange& op, const ExpertOrder& order) 
     // A warp's read then covers whole lines of the host's memory.
     const auto skew = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(from) / sizeof(uint4) % warp_size);
     const unsigned own = blockIdx.x * exchange_threads + threadIdx.x;
-    for (unsigned i = (own + threads - skew) % threads; i < blocks_for(op.bytes[slice], sizeof(uint4)); i += threads) {
+    const auto done = static_cast<unsigned>(slice == 2 ? order.down_bytes_there / sizeof(uint4) : 0);
+    for (unsigned i = done + (own + threads - skew) % threads; i < blocks_for(op.bytes[slice], sizeof(uint4));
+         i += threads) {
       if (back != nullptr) back[i] = to[i];
       to[i] = __ldcs(from + i);
     }

@@ -20,8 +20,7 @@ void run_delta_net(const DeltaNet& net, const Operand& out, const Stream& stream
 void apply(const RowOperation& operation, const Stream& stream);
 void rank(const Ranking& ranking, const Stream& stream);
 void route(const Routing& routing, const Stream& stream);
-bool multiply_routed(const Normalization& input, std::span<const Product> products, const Routing& routing,
-                     const Stream& stream);
+bool multiply_routed(std::span<const RouterWork> works, const Stream& stream);
 void mix(const Mixing& mixing, const Stream& stream);
 void exchange(const ExpertExchange& exchange, const Stream& stream);
 

@@ -19,11 +19,8 @@ __global__ void __launch_bounds__(warp_size) route_rows(const __grid_constant__ 
   choose_experts(op, blockIdx.x);
 }
 
-struct RouterWork {
-  Normalization input;
-  Product scores;
-  Product gate;  // It may have no width.
-  Routing routing;
+struct Routers {
+  RouterWork each[RouterWork::most_at_once];
 };
 
 /// The whole block calls it, for some rows of a product's F32 weights. Its first warp stores the results.
@@ -78,10 +75,11 @@ __device__ void score(const Normalization& input, const Product& product, unsign
   product.out.row(blockIdx.y)[own_row] = fmaf(sum, norm, bias) * product.scale;
 }
 
-// The grid is (parts, rows of the batch). The parts are the post of the input, the gate if there is one, and the
-// router's rows. Whichever of them ends last chooses the experts, so no block waits for another.
-__global__ void __launch_bounds__(router_threads) score_and_route(const __grid_constant__ RouterWork work) {
+// The grid is (parts, rows of the batch, routers). The parts are the post of the input, the gate if there is one, and
+// the router's rows. Whichever of them ends last chooses the experts, so no block waits for another.
+__global__ void __launch_bounds__(router_threads) score_and_route(const __grid_constant__ Routers routers) {
   await_turn();
+  const RouterWork& work = routers.each[blockIdx.z];
   const Routing& op = work.routing;
   if (const unsigned first_scores = 1 + work.gate.out.width; blockIdx.x == 0) {
     // The choices will be looked up in a moment.
@@ -124,13 +122,17 @@ void route(const Routing& routing, const Stream& stream) {
   launch<route_rows>(stream, {routing.logits.rows, warp_size}, routing);
 }
 
-bool multiply_routed(const Normalization& input, std::span<const Product> products, const Routing& routing,
-                     const Stream& stream) {
+bool multiply_routed(std::span<const RouterWork> works, const Stream& stream) {
   const auto is_f32 = [](const Product& product) { return product.format->layout.id == quant::F32::id; };
-  if (!std::ranges::all_of(products, is_f32) || input.in.width % Operand::group != 0) return false;
-  const RouterWork work{input, products[0], products.size() > 1 ? products[1] : Product{}, routing};
-  const unsigned parts = 1 + work.gate.out.width + blocks_for(work.scores.out.width, router_rows);
-  launch<score_and_route>(stream, {{parts, input.in.rows}, router_threads}, work);
+  Routers routers{};
+  dim3 blocks{0, works.front().input.in.rows, 0};
+  for (const RouterWork& work : works) {
+    const auto& [input, scores, gate, routing] = work;
+    if (!is_f32(scores) || (gate.out.width > 0 && !is_f32(gate)) || input.in.width % Operand::group != 0) return false;
+    blocks.x = std::max(blocks.x, 1 + gate.out.width + blocks_for(scores.out.width, router_rows));
+    routers.each[blocks.z++] = work;
+  }
+  launch<score_and_route>(stream, {blocks, router_threads}, routers);
   return true;
 }
 

@@ -18,6 +18,11 @@ Grid grid_over(const Operand& out, unsigned threads) {
   return {{out.rows, blocks_for(out.width, 4 * threads)}, threads};
 }
 
+Operand with_recipe(Operand operand, const Recipe& recipe) {
+  operand.recipe = recipe;
+  return operand;
+}
+
 // Every block sums the whole row and stores a part of it: one row then spreads over several multiprocessors. In a long
 // batch, a block has all the parts.
 __global__ void __launch_bounds__(norm_threads)
@@ -101,15 +106,14 @@ __global__ void sweep_memory(uint4* memory, std::size_t count) {
 }  // namespace
 
 void normalize(const Normalization& normalization, const Operand& out, const Stream& stream) {
-  if (has_halves(out, stream))
-    return fill_halves({out.storage, out.rows, out.width, Recipe::of(normalization)}, stream);
+  if (has_halves(out, stream)) return fill_halves(with_recipe(out, Recipe::of(normalization)), stream);
   Grid grid = grid_over(out, norm_threads);
   if (normalization.weight != nullptr && out.rows >= 2 * stream.multiprocessors) grid.blocks.y = 1;
   launch<normalize_rows>(stream, grid, normalization, out);
 }
 
 void apply_glu(const Gating& gating, const Operand& out, const Stream& stream) {
-  if (has_halves(out, stream)) return fill_halves({out.storage, out.rows, out.width, Recipe::of(gating)}, stream);
+  if (has_halves(out, stream)) return fill_halves(with_recipe(out, Recipe::of(gating)), stream);
   launch<gate_rows>(stream, grid_over(out, elementwise_threads), gating, out);
 }
 

@@ -1,6 +1,8 @@
 // Routing, mixing, and products whose rows go through different matrices.
+#include <chrono>
 #include <limits>
 #include <numeric>
+#include <thread>
 
 #include "device/matrix.hpp"
 
@@ -141,6 +143,42 @@ std::vector<float> multiply_groups(Rig& rig, const std::vector<Matrix>& matrices
   return rig.download(out.data, std::size_t{rows} * out.stride);
 }
 
+TEST_CASE("fetching a group early changes no bit of its products, however far that got") {
+  Random random{8};
+  const TestFormat format = test_format<quant::Q8_0>();
+  constexpr std::uint32_t width = 512;
+  constexpr std::uint32_t height = 9001;
+  const std::array matrices{Matrix{random, format, height, width}, Matrix{random, format, height, width}};
+  std::vector values = random_floats(random, std::size_t{3} * width);
+  std::array<RowGroup, 3> groups{};
+  for (std::uint32_t row = 0; row < 3; ++row)
+    groups[row] = RowGroup{{matrices[row % 2].bytes.data(), matrices[1 - row % 2].bytes.data()}}.of_rows(row, 1);
+
+  const auto cpu = detail::make_cpu_device(3);
+  const detail::DeviceMemory storage = cpu->allocate(cpu->info().operand_bytes(3, width));
+  const auto recipe = detail::Recipe::of(detail::Normalization{.in = {values.data(), 3, width, width}});
+  const auto multiply_after = [&](const RowGroup* fetched, std::uint32_t count, std::chrono::microseconds wait) {
+    std::vector results(std::size_t{count} * 2 * height, std::nanf(""));
+    const detail::Activations out{results.data(), count, 2 * height, 2 * height};
+    const std::array<detail::Product, 2> products{
+        {{.format = &format.kernels, .out = out.columns(0, height)},
+         {.format = &format.kernels, .out = out.columns(height, height), .slice = 1}}};
+    if (fetched != nullptr)
+      cpu->fetch_during({nullptr, 1, width, {}, {fetched, 1, 1}}, products, [&] { std::this_thread::sleep_for(wait); });
+    cpu->multiply_beside({storage.get(), count, width, recipe, {groups.data(), count, 1}}, products, {});
+    return results;
+  };
+  const std::vector expected = multiply_after(nullptr, 3, {});
+  for (const int wait : {0, 100, 5000}) {
+    for (const std::uint32_t count : {1, 2, 3}) {
+      for (const RowGroup& fetched : groups) {
+        CHECK(same_bits(multiply_after(&fetched, count, std::chrono::microseconds{wait}),
+                        slice(expected, 0, std::size_t{count} * 2 * height)));
+      }
+    }
+  }
+}
+
 void check_groups(Rig& rig, Random& random, const Matrix& matrix, std::uint32_t tile_rows) {
   const std::vector matrices{matrix, Matrix{random, *matrix.format, matrix.rows, matrix.width},
                              Matrix{random, *matrix.format, matrix.rows, matrix.width}};
@@ -215,15 +253,26 @@ GPU_TEST(routers_are_fused, "a norm, a router, a shared gate and the choice in o
     detail::Routing routing{products[0].out, used};
     routing.counters = rig.upload(std::vector<std::uint32_t>(rows));
     const detail::Normalization input{{rig.upload(values), rows, width, width}, nullptr, rig.upload(norm), 0.01F};
+    // A second router in the same launch, with the opposite preferences.
+    detail::Product opposite = products[0];
+    opposite.out = {rig.upload(std::vector<float>(rows * experts)), rows, experts, experts};
+    opposite.scale = -1;
+    detail::Routing guess{opposite.out, used};
+    guess.counters = rig.upload(std::vector<std::uint32_t>(rows));
     // The second launch depends on the counters that the first has left.
     for (int launch = 0; launch < 2; ++launch) {
       routing.choices = rig.upload(std::vector<Choice>(rows * used));
-      REQUIRE(rig->multiply_routed(input, products, routing));
+      guess.choices = rig.upload(std::vector<Choice>(rows * used));
+      const std::array<detail::RouterWork, 2> works{
+          {{input, products[0], products[1], routing}, {input, opposite, {}, guess}}};
+      REQUIRE(rig->multiply_routed(works));
     }
     std::vector logits = rig.download(out.data, expected.size());
     check_close(logits, expected);
     for (std::size_t row = rows; row-- > 0;) logits.erase(logits.begin() + row * (experts + 1) + experts);
     CHECK(same_bits(rig.download(routing.choices, rows * used), route(rig, logits, experts, used)));
+    for (float& logit : logits) logit *= -2;
+    CHECK(same_bits(rig.download(guess.choices, rows * used), route(rig, logits, experts, used)));
   }
 }
 

@@ -24,7 +24,7 @@ DEVICE_TEST(products_are_right, "products match double precision") {
 }
 
 DEVICE_TEST(every_batch_size, "products match double precision at the batch sizes where kernels change") {
-  for (const std::uint32_t rows : {1, 2, 8, 9, 16, 17, 33, 64, 65, 512}) {
+  for (const std::uint32_t rows : {1, 2, 4, 5, 8, 9, 16, 17, 33, 64, 65, 512}) {
     // The widths leave rows at every alignment, and end in the middle of a kernel's step.
     for_each_matrix(rig, {{rows, 35, 100}, {rows, 37, 160}, {rows, 19, 1280}},
                     [&](Random& random, const Matrix& matrix, std::uint32_t) {

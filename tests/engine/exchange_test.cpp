@@ -1,5 +1,6 @@
 // Decoding a mixture whose device posts its misses to the host, and what happens when the host is late.
 #include <chrono>
+#include <functional>
 #include <thread>
 
 #include "mixtures.hpp"
@@ -23,7 +24,50 @@ struct Drowsy : tier::Adaptive {
   static inline long uses_until_sleep = 0;
 };
 
+/// Moves experts at every other chance, since only one that stays in RAM has a use for an early copy.
+struct Fickle : tier::Adaptive {
+  struct Rule : Restless::LeastRecent {
+    static bool pays_to_move(double /*newcomer*/, double /*resident*/, double /*now*/) { return ++chances % 2 == 0; }
+  };
+  static Rule cache_rule() { return {}; }
+  static inline unsigned chances = 0;
+};
+
+/// Its down matrices are longer than a first early copy, and its ring has slots for those copies.
+std::filesystem::path large_experts() {
+  return model_file("F16",
+                    {.layers = 4, .width = 512, .ffn = 1280, .experts = 8, .experts_used = 2, .skewed_routers = true});
+}
+
+/// With little RAM, a guess is often an expert that is just being written back.
+void check_head_start(const MakeDevice& make, double cpu_share, std::unique_ptr<detail::Device> device,
+                      const std::function<void()>& then = {}) {
+  const auto path = large_experts();
+  const std::vector<Token> tokens = some_tokens(60);
+  Engine<> resident{path, roomy(), tier::Resident{}, {}, make()};
+  Options options = roomy();
+  options.cpu_share = cpu_share;
+  options = with_caches(path, make, options, 0.65, 0.65);
+  Engine<quant::All, Fickle> engine{path, options, {}, {}, std::move(device)};
+  CHECK(same_bits(all_logits(engine, tokens, 1), all_logits(resident, tokens, 1)));
+  CHECK(engine.expert_traffic().found.disk == 0);
+  if (then) then();
+}
+
 }  // namespace
+
+TEST_CASE("a head start on the next layer's likely miss changes no bit") {
+  for (const double share : {0.0, 0.3, 0.6}) {
+    CAPTURE(share);
+    auto device = std::make_unique<LateDevice>(3);
+    const LateDevice& observed = *device;
+    check_head_start(late(), share, std::move(device), [&] { CHECK(observed.resumed_copies() > 0); });
+  }
+}
+
+TEST_CASE("cuda: a head start on the next layer's likely miss changes no bit") {
+  if (has_gpu()) check_head_start(cuda, 0, cuda());
+}
 
 TEST_CASE("cuda: the CPU's share of an exchange changes only the rounding") {
   if (!has_gpu()) return;

@@ -51,6 +51,7 @@ class LateDevice final : public detail::Device {
   }
   int pins() const { return pins_; }
   int exchanges() const { return exchanges_; }
+  int resumed_copies() const { return resumed_copies_; }
   int stalls() const { return stalls_; }
   /// One in so many of its waits for the host then runs out, before the host has answered or just after.
   void stall_once_in(unsigned waits) { stall_odds_ = waits; }
@@ -157,7 +158,8 @@ class LateDevice final : public detail::Device {
     };
     const auto late = std::make_shared<LateExchange>(exchange);
     push(Queue::compute, [this] { ++exchanges_; });
-    wait([late] { return late->has_orders(); }, [late](bool in_time) { late->take_orders(in_time); });
+    wait([late] { return late->has_orders(); },
+         [late, this](bool in_time) { late->take_orders(in_time, resumed_copies_); });
     wait([late] { return late->has_results(); }, [late](bool in_time) { late->collect(in_time); });
   }
   std::function<void()> record(std::function<void()> work) override {
@@ -274,6 +276,7 @@ class LateDevice final : public detail::Device {
   std::shared_ptr<Regions> pinned_ = std::make_shared<Regions>();
   int pins_ = 0;
   int exchanges_ = 0;
+  int resumed_copies_ = 0;
   int stalls_ = 0;
   unsigned stall_odds_ = 0;
   std::optional<std::vector<Task>> recording_;

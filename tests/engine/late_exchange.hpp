@@ -24,7 +24,8 @@ class LateExchange {
     return *op_.verdict != 0 || std::ranges::all_of(misses(), has_come);
   }
 
-  void take_orders(bool in_time) const {
+  /// Counts the orders that go on with a copy which the host has begun.
+  void take_orders(bool in_time, int& resumed) const {
     std::fill_n(op_.arrived, op_.choices, detail::RowGroup{});
     if (*op_.verdict != 0 || misses().empty()) return;
     *op_.verdict = in_time ? Verdict::taken : Verdict::stalled;
@@ -32,10 +33,12 @@ class LateExchange {
     for (const std::uint32_t choice : taken()) {
       const Order order = order_of(choice);
       op_.enter(choice, order);
+      resumed += order.down_bytes_there > 0 ? 1 : 0;
       for (std::size_t i = 0; i < 3; ++i) {
         std::byte* const slice = order.slot + op_.offsets[i];
         if (order.write_backs[i] != nullptr) std::memcpy(order.write_backs[i], slice, op_.bytes[i]);
-        if (order.uploads[i] != nullptr) std::memcpy(slice, order.uploads[i], op_.bytes[i]);
+        const std::size_t done = i == 2 ? order.down_bytes_there : 0;
+        if (order.uploads[i] != nullptr) std::memcpy(slice + done, order.uploads[i] + done, op_.bytes[i] - done);
       }
     }
   }

@@ -68,21 +68,12 @@ class ExpertsBlock final : public Block {
 
   void run(const Pass& pass, std::byte* /*state*/) const override {
     Mixture& experts = pass.weights.experts();
-    Matrices& matrices = pass.weights.matrices();
-    const std::span<const Router> routers = pass.model.routers;
     Pass inner = pass;
     const MixtureSpec spec = arithmetic(pass, shared_ ? inner.hold(shape_.width + 1) : Activations{});
-    const bool guess = pass.rows() == 1 && experts.prefetches() && pass.every_layer && bank_ + 1 < routers.size();
+    const bool guess =
+        pass.rows() == 1 && experts.wants_guesses() && pass.every_layer && bank_ + 1 < pass.model.routers.size();
     const Activations logits = pass.results(guess ? 2 : pass.rows(), shape_.experts);
     const Routing routing = experts.routing(bank_, logits, spec);
-    const auto route = [&](const Router& router, std::uint32_t first_row, bool has_gate) {
-      Routing own = routing;
-      own.logits = logits.of_rows(first_row, pass.rows());
-      own.choices += std::size_t{first_row} * shape_.used;
-      std::array<Projection, 2> both{pass.into(own.logits, router.scores)};
-      if (has_gate) both[1] = pass.into(spec.shared.columns(shape_.width, 1), *router.shared_gate);
-      matrices.multiply_routed(pass.normed(router.norm), std::span{both}.first(has_gate ? 2 : 1), own);
-    };
     const Pass for_shared = inner.writing(spec.shared.columns(0, shape_.width));
     // Outside a recording, the host's calls for that would take longer than it saves.
     if (shared_ && experts.is_recording()) {
@@ -90,21 +81,34 @@ class ExpertsBlock final : public Block {
       std::optional<Mixture::Pending> pending;
       pass.device.beside([&] { shared.run(in_own_memory(shared, for_shared), nullptr); },
                          [&] {
-                           route(routers[bank_], 0, true);
+                           route(pass, routing, spec);
                            pending.emplace(experts.expand(bank_, routing, spec));
                          });
       if (pending) experts.contract(*pending);
       return;
     }
     // The router goes first, so that the host can fetch any misses during the shared expert.
-    route(routers[bank_], 0, shared_.has_value());
-    // A layer changes the residual little, so the next router already gives nearly its final answer.
-    if (guess) route(routers[bank_ + 1], 1, false);
+    route(pass, routing, spec);
     if (shared_) shared_->run(for_shared, nullptr);
     experts.add(bank_, routing, spec);
   }
 
  private:
+  /// A layer changes the residual little, so the next router already gives nearly its final answer. That guess goes
+  /// into the logits' extra row, if they have one.
+  void route(const Pass& pass, const Routing& routing, const MixtureSpec& spec) const {
+    const auto step = [&](const Router& router, Routing own, std::uint32_t first_row) -> RouterStep {
+      own.logits = routing.logits.of_rows(first_row, pass.rows());
+      return {pass.normed(router.norm), pass.into(own.logits, router.scores), {}, own};
+    };
+    const Router& router = pass.model.routers[bank_];
+    std::array<RouterStep, 2> steps{step(router, routing, 0)};
+    if (router.shared_gate) steps[0].gate = pass.into(spec.shared.columns(shape_.width, 1), *router.shared_gate);
+    const bool guesses = routing.logits.rows > pass.rows();
+    if (guesses) steps[1] = step(pass.model.routers[bank_ + 1], pass.weights.experts().guessing(bank_ + 1), 1);
+    pass.weights.matrices().multiply_routed(std::span{steps}.first(guesses ? 2 : 1));
+  }
+
   /// The shared expert of a few rows has memory of its own, so that it can run beside the others: its operand, and then
   /// its results.
   static std::uint64_t results_offset(const Scratch& own) { return round_up(own.operand_bytes, segment_alignment); }

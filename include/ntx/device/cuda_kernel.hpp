@@ -39,16 +39,15 @@ struct CudaKernel {
   void (*decode)(const std::byte* blocks, const detail::Activations& out, const detail::cuda::Stream& stream) = nullptr;
   /// Loads the kernels' code, which the driver would otherwise do in the middle of the first pass.
   void (*load)() = nullptr;
-  /// For one row: gate.out = glu(gate's product, up's). May be null.
+  /// For an operand without panels: gate.out = glu(gate's product, up's). May be null.
   void (*multiply_gated)(const detail::Operand& operand, const detail::Product& gate, const detail::Product& up,
                          const detail::Glu& glu, const detail::cuda::Stream& stream) = nullptr;
   /// As Device::multiply_mixed(). May be null.
   bool (*multiply_mixed)(const detail::Operand& operand, const detail::Product& down, const detail::Mixing& mixing,
                          const detail::cuda::Stream& stream) = nullptr;
-  /// For one row: its own products and one of another format, if it has a single launch for the two. May be null.
+  /// Likewise: its own products and one of another format, if it has a single launch for the two. May be null.
   bool (*multiply_beside)(const detail::Operand& operand, std::span<const detail::Product> products,
                           const detail::Product& other, const detail::cuda::Stream& stream) = nullptr;
-  unsigned widest_recipe = 0;  ///< It follows the recipe of an operand up to this wide.
   detail::OperandForm form = detail::OperandForm::floats;
 
   bool takes_integers() const { return form == detail::OperandForm::integers; }

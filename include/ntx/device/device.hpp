@@ -117,12 +117,8 @@ class Device {
   virtual bool multiply_mixed(const Operand& /*operand*/, const Product& /*down*/, const Mixing& /*mixing*/) {
     return false;
   }
-  /// Multiplies a few normed rows by a router, and by a shared expert's gate if there is a second product, and routes
-  /// them. Returns false likewise.
-  virtual bool multiply_routed(const Normalization& /*input*/, std::span<const Product> /*products*/,
-                               const Routing& /*routing*/) {
-    return false;
-  }
+  /// Does all of them, which have the same rows, in one step. Returns false likewise.
+  virtual bool multiply_routed(std::span<const RouterWork> /*works*/) { return false; }
   /// The count is at most Ranking::most_on_device.
   virtual void rank(const Ranking& ranking) = 0;
   virtual void route(const Routing& routing) = 0;
@@ -131,7 +127,8 @@ class Device {
   virtual void exchange(const ExpertExchange& exchange) = 0;
 
   /// Does the operations of both, and side by side if it can. Neither may write what the other uses, and `aside` may
-  /// only multiply by resident weights. It is the less urgent, and fills what `main` leaves idle.
+  /// only multiply by resident weights. It is the less urgent, and fills what `main` leaves idle. `main` may call
+  /// this once more, and that `aside` is as urgent as it.
   virtual void beside(const std::function<void()>& aside, const std::function<void()>& main) {
     aside();
     main();
@@ -170,6 +167,10 @@ class HostDevice : public Device {
   /// As fill() and multiply(), but the calling thread runs `meanwhile`, if it is not empty, before it joins in.
   virtual void multiply_beside(const Operand& operand, std::span<const Product> products,
                                const std::function<void()>& meanwhile) = 0;
+  /// The calling thread runs `meanwhile`. Until that ends, the others pull the weights of the operand's only group into
+  /// their caches, which speeds up a later multiplication by them.
+  virtual void fetch_during(const Operand& operand, std::span<const Product> products,
+                            const std::function<void()>& meanwhile) = 0;
 };
 
 /// The CPU. A row's results do not depend on the other rows of its batch, nor on the number of threads.

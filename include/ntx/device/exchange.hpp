@@ -14,18 +14,19 @@ namespace ntx::detail {
 /// It travels as words that are zero until they are written, and then have their lowest bit set. Each word so vouches
 /// for itself, and one read across PCIe finds out both whether the order has come and what it says.
 struct ExpertOrder {
-  static constexpr std::uint32_t words = 8;
+  static constexpr std::uint32_t words = 9;
   static constexpr std::uint32_t nobody = ~0U;
   enum class Help : std::uint8_t { none, gate_up, all };
 
-  std::byte* slot = nullptr;     ///< Where the device will have the slices that it multiplies by.
-  std::byte* uploads[3]{};       ///< Null for a slice that is not copied there.
-  std::byte* write_backs[3]{};   ///< If not null, they first get what the slot holds.
-  std::uint8_t mark = 0;         ///< Holds the last word's lowest bit.
-  Help help = Help::none;        ///< What the CPU computes.
-  std::uint8_t cpu_row = 0;      ///< Of its results.
-  bool is_cached = false;        ///< The slot goes into the directory.
-  std::uint32_t loser = nobody;  ///< Who leaves the directory for it.
+  std::byte* slot = nullptr;           ///< Where the device will have the slices that it multiplies by.
+  std::byte* uploads[3]{};             ///< Null for a slice that is not copied there.
+  std::byte* write_backs[3]{};         ///< If not null, they first get what the slot holds.
+  std::uint64_t down_bytes_there = 0;  ///< The first, which need no copy. Whole pages.
+  std::uint8_t mark = 0;               ///< Holds the last word's lowest bit.
+  Help help = Help::none;              ///< What the CPU computes.
+  std::uint8_t cpu_row = 0;            ///< Of its results.
+  bool is_cached = false;              ///< The slot goes into the directory.
+  std::uint32_t loser = nobody;        ///< Who leaves the directory for it.
 };
 static_assert(sizeof(ExpertOrder) == ExpertOrder::words * sizeof(std::uint64_t));
 

@@ -119,7 +119,7 @@ struct Operand {
   // On the host, an operand can be a part of another.
   std::uint32_t rows_before = 0;
   std::uint32_t rows_after = 0;
-  /// Set with the recipe, if all who will read it take that form. A GPU can then leave out the others.
+  /// Set before it is filled, if all who will read it take that form. A GPU can then leave out the others.
   OperandForm only_form = OperandForm::floats;
 
   NTX_HOST_DEVICE bool grouped() const { return grouping.groups != nullptr; }

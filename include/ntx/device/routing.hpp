@@ -22,7 +22,7 @@ struct RoutingPost {
   std::uint32_t* experts = nullptr;  ///< In pinned memory: each choice's expert plus 1. Null for no post.
   Activations inputs;
   float* input_copies = nullptr;     ///< If not null, pinned memory that gets the inputs first.
-  std::uint32_t* verdict = nullptr;  ///< The exchange's, whose `taken` is cleared.
+  std::uint32_t* verdict = nullptr;  ///< The exchange's, whose `taken` is cleared. Null if this is only a guess.
 };
 
 /// The bits of the word by which all of a device's threads agree on an exchange.
@@ -54,6 +54,16 @@ struct Routing {
   NTX_HOST_DEVICE Choice choice(std::uint32_t expert, float share) const {
     return {expert, expert_scales != nullptr ? share * scale * expert_scales[expert] : share * scale};
   }
+};
+
+/// A few normed rows times a router, and their routing.
+struct RouterWork {
+  static constexpr std::size_t most_at_once = 2;
+
+  Normalization input;
+  Product scores;
+  Product gate;  ///< A shared expert's. It may have no width.
+  Routing routing;
 };
 
 /// Adds the weighted results of each row's choices to it, in the order of the choices.
@@ -90,7 +100,7 @@ inline void route_on_host(const Routing& routing, std::uint32_t row) {
   const RoutingPost& post = routing.post;
   if (post.input_copies != nullptr)
     std::copy_n(post.inputs.row(row), post.inputs.width, post.input_copies + std::size_t{row} * post.inputs.width);
-  if (post.experts != nullptr && row == 0) *post.verdict &= ~Verdict::taken;
+  if (post.verdict != nullptr && row == 0) *post.verdict &= ~Verdict::taken;
   std::uint32_t index = row * routing.used;
   for (const auto& [logit, expert] : best) {
     routing.choices[index] = routing.choice(expert, std::exp(logit - best.front().logit) / total);

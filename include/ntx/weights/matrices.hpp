@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,14 @@ struct Projection {
   Activations out;
   Store store = Store::replace;
   float scale = 1;
+};
+
+/// As a RouterWork. Both matrices are resident.
+struct RouterStep {
+  Operand input;
+  Projection scores;
+  std::optional<Projection> gate;
+  Routing routing;
 };
 
 /// A pass calls start(), and then visits every matrix once, in order, or is followed by reset(). A resident matrix may
@@ -122,17 +131,23 @@ class Matrices {
     }
   }
 
-  /// Projects through a router, and a shared expert's gate if there is a second projection, and routes the rows. Both
-  /// matrices are resident.
-  void multiply_routed(const Operand& input, std::span<const Projection> projections, const Routing& routing) {
-    std::array<Product, 2> room;
-    const std::span products = std::span{room}.first(projections.size());
-    std::ranges::transform(projections, products.begin(),
-                           [&](const Projection& one) { return product_of(one, store_.segments(one.matrix).front()); });
-    if (input.rows <= Routing::few_rows && device_.multiply_routed(input.recipe.normalization, products, routing))
-      return;
-    device_.multiply(device_.prepare(input), products);
-    device_.route(routing);
+  /// There are at most RouterWork::most_at_once.
+  void multiply_routed(std::span<const RouterStep> steps) {
+    const auto whole = [&](const Projection& one) { return product_of(one, store_.segments(one.matrix).front()); };
+    std::array<RouterWork, RouterWork::most_at_once> works;
+    std::ranges::transform(steps, works.begin(), [&](const RouterStep& step) -> RouterWork {
+      return {step.input.recipe.normalization, whole(step.scores), step.gate ? whole(*step.gate) : Product{},
+              step.routing};
+    });
+    const bool are_few = steps.front().input.rows <= Routing::few_rows;
+    if (are_few && steps.size() > 1 && device_.multiply_routed({works.data(), steps.size()})) return;
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      // The two ways round differently, so a router's must not depend on the other's format.
+      if (are_few && device_.multiply_routed({&works[i], 1})) continue;
+      const std::array products{works[i].scores, works[i].gate};
+      device_.multiply(device_.prepare(steps[i].input), std::span{products}.first(steps[i].gate ? 2 : 1));
+      device_.route(steps[i].routing);
+    }
   }
 
   /// Projects through two consecutive matrices. Returns the GLU of the results, as an operand in the input's

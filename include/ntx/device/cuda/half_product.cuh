@@ -13,15 +13,15 @@ namespace ntx::detail::cuda {
 template <class F>
 concept HalfFormat = std::same_as<F, quant::F16> || std::same_as<F, quant::BF16>;
 
-/// Tiles of 256 rows, and stages of 32 columns, measure slower.
+/// Eight warps, tiles of 256 rows, and stages of 32 columns all measure slower.
 template <HalfFormat F>
 struct HalfTiling {
   using Format = F;
-  static constexpr unsigned warp_rows = 32;
+  static constexpr unsigned warp_rows = 64;
   static constexpr unsigned warp_batch_rows = 64;
-  static constexpr unsigned rows = 4 * warp_rows;
+  static constexpr unsigned rows = 2 * warp_rows;
   static constexpr unsigned batch_rows = 2 * warp_batch_rows;
-  static constexpr unsigned threads = 8 * warp_size;
+  static constexpr unsigned threads = 4 * warp_size;
   static constexpr unsigned columns = 64;  // Of a stage.
   static constexpr unsigned pieces = columns / 8;
 
@@ -67,24 +67,23 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
 #pragma unroll
   for (unsigned i = 0; i < Tiling::rows / rows_at_once; ++i)
     row_starts[i] = min(own_row + i * rows_at_once, tile.rows - 1) * (operand.width / 8);
-  const auto fetch = [&](unsigned stage, unsigned slot) {
-    if (stage >= stages) return commit_copies();
-    const bool inside = pieces * stage + own_piece < operand.width / 8;
-#pragma unroll
-    for (unsigned i = 0; i < Tiling::rows / rows_at_once; ++i) {
-      copy_async_ahead(&ring[slot].weights[own_row + i * rows_at_once][Tiling::place_of(own_row, own_piece)],
-                       weights + (row_starts[i] + (inside ? pieces * stage + own_piece : 0)), inside ? 16 : 0);
+  constexpr unsigned weight_copies = Tiling::rows / rows_at_once;
+  constexpr unsigned panels_at_once = Tiling::threads / panel_threads;
+  constexpr unsigned copies = weight_copies + Tiling::batch_rows / Panel::rows / panels_at_once;
+  // One of this thread's copies for a stage, which may lie past the end.
+  const auto fetch = [&](unsigned stage, unsigned slot, unsigned copy) {
+    if (copy < weight_copies) {
+      const bool inside = pieces * stage + own_piece < operand.width / 8;
+      return copy_async_ahead(&ring[slot].weights[own_row + copy * rows_at_once][Tiling::place_of(own_row, own_piece)],
+                              weights + (row_starts[copy] + (inside ? pieces * stage + own_piece : 0)),
+                              inside ? 16 : 0);
     }
     const unsigned column = stage * Tiling::columns;
-    const HalfPanel& panel =
-        all.panels[all.index(column / Panel::columns, place.first_input) + threadIdx.x / panel_threads];
-    const auto* const from = reinterpret_cast<const uint4*>(panel.numbers[column % Panel::columns / 8]);
-#pragma unroll
-    for (unsigned first = 0; first < Tiling::batch_rows / Panel::rows; first += Tiling::threads / panel_threads) {
-      copy_async(&ring[slot].inputs[first][0][0] + threadIdx.x,
-                 from + first * (sizeof panel / sizeof(uint4)) + threadIdx.x % panel_threads);
-    }
-    commit_copies();
+    const unsigned first = (copy - weight_copies) * panels_at_once;
+    const HalfPanel* const panel =
+        all.panels + all.index(column / Panel::columns, place.first_input) + threadIdx.x / panel_threads;
+    const auto* const from = reinterpret_cast<const uint4*>(panel[first].numbers[column % Panel::columns / 8]);
+    copy_async_if(stage < stages, &ring[slot].inputs[first][0][0] + threadIdx.x, from + threadIdx.x % panel_threads);
   };
 
   // The batch is the tensor cores' first factor, so that the four neighbouring columns that a lane has of a half panel
@@ -93,8 +92,8 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
     unsigned inputs[batch_tiles][4];
     uint2 weights[weight_tiles];
   };
-  const unsigned warp_row = warp_index() % 4 * Tiling::warp_rows;
-  const unsigned warp_input = warp_index() / 4 * Tiling::warp_batch_rows;
+  const unsigned warp_row = warp_index() % 2 * Tiling::warp_rows;
+  const unsigned warp_input = warp_index() / 2 * Tiling::warp_batch_rows;
   const unsigned quad = lane / 4;
   const auto load = [&](Factors& to, unsigned slot, unsigned part) {
 #pragma unroll
@@ -109,23 +108,29 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
     }
   };
 
-  // Each 16 columns are loaded while those before them are multiplied, from one stage to the next too.
+  // Each 16 columns are loaded while those before them are multiplied, from one stage to the next too. A slot's copies
+  // start as soon as it is free, among the arithmetic.
+  constexpr unsigned parts = pieces / 2;
   float sums[batch_tiles][weight_tiles][4] = {};
   Factors factors[2];
-  for (unsigned stage = 0; stage < Tiling::depth; ++stage) fetch(stage, stage);
+  for (unsigned stage = 0; stage < Tiling::depth; ++stage) {
+#pragma unroll
+    for (unsigned copy = 0; copy < copies; ++copy) fetch(stage, stage, copy);
+    commit_copies();
+  }
   await_copies<Tiling::depth - 1>();
   __syncthreads();
   load(factors[0], 0, 0);
   for (unsigned stage = 0, slot = 0; stage < stages; ++stage) {
 #pragma unroll
-    for (unsigned part = 0; part < pieces / 2; ++part) {
+    for (unsigned part = 0; part < parts; ++part) {
       const unsigned used_up = slot;
-      if (part + 1 == pieces / 2) {
+      if (part + 1 == parts) {
         await_copies<Tiling::depth - 2>();
         __syncthreads();
         slot = slot + 1 == Tiling::depth ? 0 : slot + 1;
       }
-      load(factors[1 - part % 2], slot, (part + 1) % (pieces / 2));
+      load(factors[1 - part % 2], slot, (part + 1) % parts);
       const Factors& own = factors[part % 2];
 #pragma unroll
       for (unsigned n = 0; n < weight_tiles; ++n) {
@@ -133,9 +138,13 @@ __global__ void __launch_bounds__(Tiling::threads, 1)
         const unsigned high = as_halves<F>(own.weights[n].y);
 #pragma unroll
         for (unsigned m = 0; m < batch_tiles; ++m) mma_f16(sums[m][n], own.inputs[m], low, high);
+#pragma unroll
+        for (unsigned copy = 0; copy < copies; ++copy) {
+          if (part + 1 == parts && copy * weight_tiles / copies == n) fetch(stage + Tiling::depth, used_up, copy);
+        }
       }
-      if (part + 1 == pieces / 2) fetch(stage + Tiling::depth, used_up);
     }
+    commit_copies();
   }
 
 #pragma unroll

@@ -57,7 +57,10 @@ struct PairKernels {
              (multiply_vectors<F, Others>(operand, products, other, stream), true)) ||
             ...);
   }
-  static void load() { (load_kernel<vector_products<F, Others>>(), ...); }
+  static void load() {
+    (load_kernel<vector_products<F, Others, 1>>(), ...);
+    (load_kernel<vector_products<F, Others, few_vectors>>(), ...);
+  }
 };
 
 /// Q4_K_M and Q5_K_M give V a finer format than Q and K.
@@ -100,7 +103,8 @@ struct IntegerKernels {
 
   static void load() {
     load_kernel<decode_rows<F>>();
-    load_kernel<vector_product<F>>();
+    load_kernel<vector_product<F, 1>>();
+    load_kernel<vector_product<F, few_vectors>>();
     load_kernel<mixed_product<F>>();
     Pairs<F>::load();
     NarrowKernels<F, 1>::load();
@@ -168,7 +172,6 @@ CudaKernel cuda_kernel() {
             Kernels::multiply_gated,
             detail::cuda::multiply_mixed<F>,
             detail::cuda::Pairs<F>::multiply,
-            detail::cuda::widest_vector,
             detail::OperandForm::integers};
   } else if constexpr (detail::cuda::HalfFormat<F>) {
     using Kernels = detail::cuda::HalfKernels<F>;

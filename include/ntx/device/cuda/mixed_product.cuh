@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(vector_threads, 1) mixed_product(const __grid_
   const bool has_expert = rank < mixing.used;
   const unsigned choice = blockIdx.y * mixing.used + (has_expert ? rank : 0);
   const RowGroup own{{work.groups[choice].weights[work.down.slice]}, 0, 0, work.groups[choice].expert};
-  RowQuantizer quantizer{work.input, blockIdx.y};
+  RowQuantizer<1> quantizer{work.input, blockIdx.y};
   const unsigned first_row = blockIdx.x * work.tile_rows;
   const unsigned rows = min(work.tile_rows, work.down.out.width - first_row);
   const bool multiplies = has_expert && own.weights[0] != nullptr;
@@ -41,10 +41,10 @@ __global__ void __launch_bounds__(vector_threads, 1) mixed_product(const __grid_
                     thread,  own.weights[0] + std::size_t{first_row} * rounds.row_bytes,
                     nullptr, multiplies ? rows : 0};
 
-  const QuantizedRow quantized{shared.rings + rounds.quantized_at, work.input.width};
-  quantizer.template finish<Recipe::Kind::none>(quantized);
+  std::byte* const quantized = shared.rings + rounds.quantized_at;
+  quantizer.template finish<Recipe::Kind::none>({quantized, work.input.width});
   __syncthreads();
-  const LaneActivations<F> activations = ring.take(quantized, has_expert ? rank * rounds.groups : 0);
+  const auto activations = ring.template take<1>(quantized, work.input.width, has_expert ? rank * rounds.groups : 0);
   if (rounds.free_slots < VectorShared<F>::depth) {
     __syncthreads();
     ring.fill_up();

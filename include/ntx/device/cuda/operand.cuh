@@ -8,11 +8,13 @@
 
 namespace ntx::detail::cuda {
 
-/// A product quantises a lone row by itself, up to this width.
+/// A product quantises a lone row by itself, up to this width, and likewise a few rows up to the next.
 inline constexpr unsigned widest_vector = 1 << 15;
+inline constexpr unsigned widest_few_vectors = 1 << 14;
 
 inline __host__ __device__ bool has_panels(const Operand& operand) {
-  return operand.rows_a_matrix() > 1 || operand.width > widest_vector;
+  if (operand.rows_a_matrix() == 1) return operand.width > widest_vector;
+  return operand.grouped() || operand.rows > few_vectors || operand.width > widest_few_vectors;
 }
 
 /// Up to this many rows, memory sets the pace of a product.
@@ -25,7 +27,7 @@ inline bool has_halves(const Operand& operand, const Stream& stream) {
 }
 
 /// Whether a format that takes halves does so for this operand. Its rows of weights are copied 16 bytes at a time.
-inline bool suits_halves(const Operand& operand) {
+inline __host__ __device__ bool suits_halves(const Operand& operand) {
   return operand.rows_a_matrix() > most_narrow_rows && operand.width % 8 == 0;
 }
 

@@ -40,6 +40,9 @@ inline std::uint64_t operand_bytes(std::uint32_t rows, std::uint32_t width) {
   return rows * (round_up(width, Operand::group) + 1) * sizeof(float) + panels * sizeof(HalfPanel);
 }
 
+/// As many rows as a lane's registers can hold a part of.
+inline constexpr std::uint32_t few_vectors = 4;
+
 /// Heads are copied in pieces of at least 8 bytes.
 constexpr bool takes_heads_of(std::uint32_t size) { return size <= 512 && size % 4 == 0; }
 
@@ -64,7 +67,7 @@ inline DeviceInfo describe_gpu(std::string name, std::uint64_t resident_threads,
           .context_bytes = resident_threads * kib(1) + mib(320),
           .host_bytes = mib(320),
           .granule = mib(2),
-          .recipe_rows = 1,
+          .recipe_rows = few_vectors,
           .tiles_groups = true,
           .operand_bytes = operand_bytes,
           .attention_scratch_bytes = attention_scratch_bytes};

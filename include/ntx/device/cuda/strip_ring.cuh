@@ -1,7 +1,7 @@
-// How a block's warps stream quantised weights past one row of activations.
+// How a block's warps stream quantised weights past a row of activations, or a few.
 //
-// A block takes a few rows in each round. A lane keeps 64 activations in registers, and a warp streams its strip of
-// round after round through a ring of its own. The order of summation depends on the width alone.
+// A block takes a few rows in each round. A lane keeps 64 activations of each row in registers, and a warp streams its
+// strip of round after round through a ring of its own. The order of summation depends on the width alone.
 //
 // Four warps share a scheduler, so a hundred instructions before the first fetch cost a third of a microsecond, and a
 // small matrix takes only a few. The host therefore works out all that it can, and no kernel divides.
@@ -23,14 +23,14 @@ struct VectorShared {
   static constexpr unsigned slot_bytes = blocks_for(strip_bytes + most_skip<F>, 16) * 16;
   static constexpr unsigned slot_stride = vector_warps * slot_bytes;
   static constexpr unsigned depth = ring_bytes / slot_stride;
-  static_assert(depth >= 2);
+  static_assert(depth >= 2 && few_vectors * QuantizedRow::bytes(widest_few_vectors) <= ring_bytes);
 
   static __device__ VectorShared& of_block() {
     return shared_memory<VectorShared, most_shared_bytes - codebook_bytes<F>>();
   }
 
   std::byte rings[ring_bytes];  ///< [slot][warp]. The quantised activations pass through its end.
-  float sums[most_sums];        ///< [team][row]
+  float sums[most_sums];        ///< [team][row][row of the activations]
   float squares[vector_warps];
 };
 
@@ -40,9 +40,9 @@ struct Rounds {
   static constexpr unsigned least_lanes = 4;  ///< They cover a block of 256.
   static constexpr unsigned unit_bits = 20;   ///< Of `inverse`. Exact for the numbers of a block's threads.
 
-  /// `threads` share a matrix, and the block quantises `all_columns`.
+  /// `threads` share a matrix, and the block quantises `vectors` rows of `all_columns`.
   template <Unpacked F>
-  static Rounds of(unsigned width, unsigned threads, unsigned all_columns) {
+  static Rounds of(unsigned width, unsigned threads, unsigned all_columns, unsigned vectors = 1) {
     constexpr unsigned most_small_teams = 6;  // Each takes room for its sums, which shortens the tiles.
     Rounds best{};
     for (unsigned lanes = warp_size; lanes >= least_lanes; lanes /= 2) {
@@ -56,17 +56,32 @@ struct Rounds {
     best.rows = threads / best.row_threads;
     best.row_bytes = bytes_of_row<F>(width);
     best.groups = width / Operand::group;
-    best.quantized_at = VectorShared<F>::ring_bytes - QuantizedRow::bytes(all_columns);
+    best.quantized_at = VectorShared<F>::ring_bytes - vectors * QuantizedRow::bytes(all_columns);
     best.free_slots = std::min(best.quantized_at / VectorShared<F>::slot_stride, VectorShared<F>::depth);
     return best;
   }
 
   __device__ unsigned row_of(unsigned thread) const { return thread * inverse >> unit_bits; }
 
-  /// Every lane gets its team's.
-  __device__ float sum(float value) const {
+  /// A lane gets its team's sum of `values[lane % Count]`. Lanes first trade the values that they do not keep, which
+  /// takes fewer shuffles than a sum for each.
+  template <unsigned Count>
+  __device__ float sum(float (&values)[Count]) const {
+    static_assert(Count <= least_lanes);
+#pragma unroll
+    for (unsigned distance = 1; distance < Count; distance *= 2) {
+      const bool is_upper = (threadIdx.x & distance) != 0;
+#pragma unroll
+      for (unsigned i = 0; i < Count / distance / 2; ++i) {
+        const float lower = values[2 * i];
+        const float upper = values[2 * i + 1];
+        values[i] = (is_upper ? upper : lower) + __shfl_xor_sync(whole_warp, is_upper ? lower : upper, distance);
+      }
+    }
+    float value = values[0];
 #pragma unroll
     for (unsigned bit = 0; 1U << bit < warp_size; ++bit) {
+      if (1U << bit < Count) continue;
       const float other = __shfl_xor_sync(whole_warp, value, 1 << bit);
       if (1U << bit < least_lanes || bit < lane_bits) value += other;
     }
@@ -131,8 +146,9 @@ class StripRing {
     }
   }
 
-  __device__ LaneActivations<F> take(const QuantizedRow& row, unsigned first_group) const {
-    return {row, first_group, rounds_.groups, pair_, own_row_ * rounds_.row_bytes - start_};
+  template <unsigned Rows>
+  __device__ LaneActivations<F, Rows> take(std::byte* quantized, unsigned width, unsigned first_group) const {
+    return {quantized, width, first_group, rounds_.groups, pair_, own_row_ * rounds_.row_bytes - start_};
   }
 
   /// Once the whole block has taken its activations.
@@ -141,30 +157,31 @@ class StripRing {
     for (unsigned slot = rounds_.free_slots; slot < Shared::depth; ++slot) fetch(slot * Shared::slot_stride);
   }
 
-  /// Multiplies the tile, and then any more, and leaves each team's sums at `sums[(team * matrices + matrix) * rows +
-  /// row]`.
-  __device__ void multiply(const LaneActivations<F>& activations, unsigned matrices, float* sums) {
+  /// Multiplies the tile, and then any more, and fills `sums`: [team][matrix][row][row of the activations].
+  template <unsigned Rows>
+  __device__ void multiply(const LaneActivations<F, Rows>& activations, unsigned matrices, float* sums) {
     const unsigned team = pair_ >> rounds_.lane_bits;
-    // A team's first lane stores its sums, up to the tile's last row.
-    const bool stores = team << rounds_.lane_bits == pair_ && own_row_ < rounds_.rows;
+    // A team's first lanes store its sums, up to the tile's last row.
+    const bool stores = pair_ - (team << rounds_.lane_bits) < Rows && own_row_ < rounds_.rows;
     const int least_left = static_cast<int>(held(stores ? own_row_ - first_row_ : ~0U >> 1));
     unsigned slot = 0;
 #pragma unroll 1
     for (unsigned matrix = 0; matrix < matrices; ++matrix) {
-      float* to = sums + (team * matrices + matrix) * rows_ + own_row_;
+      float* to = sums + ((team * matrices + matrix) * rows_ + own_row_) * Rows + pair_ % Rows;
       unsigned skip = matrix == 0 ? skips_[0] : skips_[1];
 #pragma unroll 1
       for (int left = static_cast<int>(rows_ - first_row_); left > 0; left -= static_cast<int>(rounds_.rows)) {
         await_copies<Shared::depth - 1>();
         __syncwarp();
-        const float part = activations.dot({slots_ + slot, skip});
+        float parts[Rows] = {};
+        activations.dot({slots_ + slot, skip}, parts);
         __syncwarp();
         fetch(slot);
         slot = slot == (Shared::depth - 1) * Shared::slot_stride ? 0 : slot + Shared::slot_stride;
         if constexpr (most_skip<F> > 0) skip = (skip + round_bytes_) % 16;
-        const float sum = rounds_.sum(part);
+        const float sum = rounds_.sum(parts);
         if (left > least_left) *to = sum;
-        to += rounds_.rows;
+        to += rounds_.rows * Rows;
       }
     }
   }

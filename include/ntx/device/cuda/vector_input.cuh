@@ -1,4 +1,4 @@
-// How a block turns one row of activations into int8 levels, and a lane's part of those.
+// How a block turns a row of activations, or a few, into int8 levels, and a lane's part of those.
 #pragma once
 
 #include "ntx/device/cuda/operand.cuh"
@@ -15,10 +15,14 @@ static_assert(vector_threads * lane_columns == widest_vector);
 /// In shared memory, on the way from the threads that quantise to those that multiply.
 class QuantizedRow {
  public:
-  static unsigned bytes(unsigned width) { return levels_bytes(width) + blocks_for(width / Operand::group, 4) * 16; }
+  static constexpr __host__ __device__ unsigned bytes(unsigned width) {
+    return levels_bytes(width) + blocks_for(width / Operand::group, 4) * 16;
+  }
 
-  __device__ QuantizedRow(std::byte* memory, unsigned width)
-      : levels_{reinterpret_cast<unsigned*>(memory)}, scales_{reinterpret_cast<float*>(memory + levels_bytes(width))} {}
+  /// Several rows follow each other in `memory`.
+  __device__ QuantizedRow(std::byte* memory, unsigned width, unsigned index = 0)
+      : levels_{reinterpret_cast<unsigned*>(memory + index * bytes(width))},
+        scales_{reinterpret_cast<float*>(levels_) + levels_bytes(width) / sizeof(float)} {}
 
   /// Lanes read pieces of 16 bytes that lie 64 apart, which would be in the same banks. This moves each within its 64.
   static __device__ unsigned place_of(unsigned word) { return word ^ (word / 32 % 4 * 4); }
@@ -30,7 +34,7 @@ class QuantizedRow {
   __device__ float* scales() const { return scales_; }
 
  private:
-  static __host__ __device__ unsigned levels_bytes(unsigned width) { return blocks_for(width, 64) * 64; }
+  static constexpr __host__ __device__ unsigned levels_bytes(unsigned width) { return blocks_for(width, 64) * 64; }
 
   unsigned* levels_;
   float* scales_;
@@ -38,7 +42,8 @@ class QuantizedRow {
 
 /// An operand's recipe, with all that the host can work out done.
 struct VectorInput {
-  explicit VectorInput(const Operand& operand) : width{operand.width}, glu{operand.recipe.gating.glu} {
+  explicit VectorInput(const Operand& operand)
+      : rows{operand.rows}, width{operand.width}, glu{operand.recipe.gating.glu} {
     const auto& [recipe, norm, gating] = operand.recipe;
     if (recipe == Recipe::Kind::gate) {
       set(recipe, gating.gate, gating.up);
@@ -54,6 +59,7 @@ struct VectorInput {
   const float* factors[2]{};  ///< The values and a norm's weights, or gate and up.
   unsigned strides[2]{};
   const std::uint32_t* source_rows = nullptr;
+  unsigned rows;
   unsigned width;
   Recipe::Kind kind = Recipe::Kind::none;
   float epsilon = 0;
@@ -69,15 +75,25 @@ struct VectorInput {
   }
 };
 
-/// A thread's part of a row, on its way into a QuantizedRow. Its first loads start at once.
+/// A thread's part of a row, on its way into a QuantizedRow. Its first loads start at once. The warps take the block's
+/// `Rows` in turn, and those past the input's end are left as they are.
+template <unsigned Rows>
 class RowQuantizer {
+  static constexpr unsigned threads = vector_threads / Rows;
+
  public:
-  __device__ RowQuantizer(const VectorInput& input, unsigned row)
-      : input_{input}, left_{static_cast<int>(input.width / 4 - threadIdx.x)} {
+  static __device__ unsigned own_row() { return threadIdx.x / warp_size % Rows; }
+
+  __device__ RowQuantizer(const VectorInput& input, unsigned first_row)
+      : input_{input},
+        thread_{Rows == 1 ? threadIdx.x : threadIdx.x / warp_size / Rows * warp_size + lane_index()},
+        fours_{Rows == 1 || own_row() < input.rows ? input.width / 4 : 0},
+        left_{static_cast<int>(fours_ - thread_)} {
+    unsigned row = Rows == 1 ? first_row : min(own_row(), input.rows - 1);
     if (input.source_rows != nullptr) row = input.source_rows[row];
 #pragma unroll
     for (unsigned i = 0; i < 2; ++i)
-      from_[i] = reinterpret_cast<const float4*>(input.factors[i] + std::size_t{row} * input.strides[i]) + threadIdx.x;
+      from_[i] = reinterpret_cast<const float4*>(input.factors[i] + std::size_t{row} * input.strides[i]) + thread_;
     input.kind == Recipe::Kind::none ? load<1>() : load<2>();
   }
 
@@ -96,10 +112,10 @@ class RowQuantizer {
       if (Kind == Recipe::Kind::normalize) squares = fmaf(a, a, squares);
       return Kind == Recipe::Kind::normalize ? a * b : Kind == Recipe::Kind::gate ? gated(input_.glu, a, b) : a;
     };
-    unsigned* levels = to.levels() + QuantizedRow::place_of(threadIdx.x);
-    float* scales = to.scales() + threadIdx.x / 8;
+    unsigned* levels = to.levels() + QuantizedRow::place_of(thread_);
+    float* scales = to.scales() + thread_ / 8;
     // Of the warp, which ends as one.
-    for (int left = static_cast<int>(input_.width / 4 - warp_index() * warp_size);; load<factors>()) {
+    for (int left = static_cast<int>(fours_ - warp_index() / Rows * warp_size);; load<factors>()) {
 #pragma unroll
       for (unsigned i = 0; i < in_flight; i += factors) {
         if (left <= 0) return squares;
@@ -107,29 +123,31 @@ class RowQuantizer {
         const float4 b = loaded_[i + factors - 1];
         const auto [own, scale] = quantize({value(a.x, b.x), value(a.y, b.y), value(a.z, b.z), value(a.w, b.w)});
         if (left_ > 0) *levels = own;
-        if (left_ > 0 && threadIdx.x % 8 == 0) *scales = scale;
-        levels += vector_threads;
-        scales += vector_threads / 8;
-        left -= int{vector_threads};
-        left_ -= int{vector_threads};
+        if (left_ > 0 && thread_ % 8 == 0) *scales = scale;
+        levels += threads;
+        scales += threads / 8;
+        left -= int{threads};
+        left_ -= int{threads};
       }
-      for (const float4*& from : from_) from += in_flight / factors * vector_threads;
+      for (const float4*& from : from_) from += in_flight / factors * threads;
     }
   }
 
  private:
-  static constexpr unsigned in_flight = 8;
+  static constexpr unsigned in_flight = Rows == 1 ? 8 : 16;
 
   template <unsigned Factors>
   __device__ void load() {
 #pragma unroll
     for (unsigned i = 0; i < in_flight; ++i) {
-      const unsigned skip = i / Factors * vector_threads;
+      const unsigned skip = i / Factors * threads;
       loaded_[i] = static_cast<int>(skip) < left_ ? __ldcg(from_[i % Factors] + skip) : float4{};
     }
   }
 
   const VectorInput& input_;
+  unsigned thread_;  // Among those of its row.
+  unsigned fours_;
   int left_;  // Fours, from this thread's next on.
   const float4* from_[2];
   float4 loaded_[in_flight];
@@ -140,13 +158,13 @@ inline __device__ unsigned held(unsigned value) {
   return __shfl_sync(whole_warp, value, static_cast<int>(lane_index()));
 }
 
-/// A lane's two groups of the activations.
-template <Unpacked F>
+/// A lane's two groups of each row of the activations.
+template <Unpacked F, unsigned Rows>
 class LaneActivations {
  public:
-  /// It has `groups` of `row` from `first_group` on, and `pair` counts their pairs. `row_offset` leads from a strip's
-  /// start to that of the lane's row of weights.
-  __device__ LaneActivations(const QuantizedRow& row, unsigned first_group, unsigned groups, unsigned pair,
+  /// It has `groups` of the quantised rows from `first_group` on, and `pair` counts their pairs. `row_offset` leads
+  /// from a strip's start to that of the lane's row of weights.
+  __device__ LaneActivations(std::byte* quantized, unsigned width, unsigned first_group, unsigned groups, unsigned pair,
                              unsigned row_offset) {
     constexpr unsigned distance = Group<F>::distance;
     const unsigned lead = pair / distance * 2 * distance + pair % distance;
@@ -156,58 +174,73 @@ class LaneActivations {
     for (unsigned twin = 0; twin < 2; ++twin) {
       const unsigned index = lead + twin * distance;
       inside_[twin] = index < groups;
-      const unsigned readable = first_group + (inside_[twin] ? index : 0);
 #pragma unroll
-      for (unsigned half = 0; half < 2; ++half) {
-        levels_[twin][half] = row.half(2 * readable + half);
-        int sum = 0;
-        for (const unsigned word : levels_[twin][half].word) sum = add_levels(sum, word);
-        half_sums_[twin][half] = sum;
-      }
-      if constexpr (HasGroupDot<F>) Unpacker<F>::arrange(levels_[twin]);
-      scales_[twin] = row.scales()[readable];
-      sums_[twin] = static_cast<float>(half_sums_[twin][0] + half_sums_[twin][1]);
+      for (unsigned row = 0; row < Rows; ++row)
+        own_[twin][row].load({quantized, width, row}, first_group + (inside_[twin] ? index : 0));
     }
   }
 
-  __device__ float dot(SharedBytes strip) const {
+  __device__ void dot(SharedBytes strip, float (&totals)[Rows]) const {
     // The lane's own offset joins the skip, so that what is left is constant.
     const SharedBytes blocks{strip.aligned, strip.skip + block_offset_};
-    float total = 0;
 #pragma unroll
     for (unsigned twin = 0; twin < 2; ++twin) {
       const Group<F> weights{blocks, GroupIndex{lead_, twin}};
+#pragma unroll
+      for (unsigned row = 0; row < Rows; ++row) {
+        const float sum = own_[twin][row].dot(weights);
+        totals[row] = inside_[twin] ? fmaf(sum, own_[twin][row].scale, totals[row]) : totals[row];
+      }
+    }
+  }
+
+ private:
+  struct OwnGroup {
+    __device__ void load(const QuantizedRow& row, unsigned group) {
+#pragma unroll
+      for (unsigned half = 0; half < 2; ++half) {
+        levels[half] = row.half(2 * group + half);
+        half_sums[half] = 0;
+        for (const unsigned word : levels[half].word) half_sums[half] = add_levels(half_sums[half], word);
+      }
+      if constexpr (HasGroupDot<F>) Unpacker<F>::arrange(levels);
+      scale = row.scales()[group];
+      level_sum = static_cast<float>(half_sums[0] + half_sums[1]);
+    }
+
+    /// Leaves out its own scale.
+    __device__ float dot(const Group<F>& weights) const {
       int dots[2] = {};
       if constexpr (HasGroupDot<F>) {
-        dots[0] = weights.dot(levels_[twin], half_sums_[twin][0] + half_sums_[twin][1]);
+        dots[0] = weights.dot(levels, half_sums[0] + half_sums[1]);
       } else {
 #pragma unroll
         for (unsigned half = 0; half < 2; ++half) {
-          const Words<4> levels = weights.template levels<4>(half, 0);
+          const Words<4> theirs = weights.template levels<4>(half, 0);
           int& dot = dots[Unpacker<F>::scales_halves ? half : 0];
-          for (unsigned i = 0; i < 4; ++i) dot = add_dot(dot, levels.word[i], levels_[twin][half].word[i]);
+          for (unsigned i = 0; i < 4; ++i) dot = add_dot(dot, theirs.word[i], levels[half].word[i]);
         }
       }
       float sum = weights.scale(0) * static_cast<float>(dots[0]);
       if constexpr (Unpacker<F>::scales_halves) sum = fmaf(weights.scale(1), static_cast<float>(dots[1]), sum);
-      if constexpr (Unpacker<F>::has_offset) sum = fmaf(weights.offset(), sums_[twin], sum);
+      if constexpr (Unpacker<F>::has_offset) sum = fmaf(weights.offset(), level_sum, sum);
       if constexpr (HasMinimums<F>) {
-        const int minimums = static_cast<int>(weights.minimum(0)) * half_sums_[twin][0] +
-                             static_cast<int>(weights.minimum(1)) * half_sums_[twin][1];
+        const int minimums =
+            static_cast<int>(weights.minimum(0)) * half_sums[0] + static_cast<int>(weights.minimum(1)) * half_sums[1];
         sum = fmaf(weights.minimum_scale(), static_cast<float>(minimums), sum);
       }
-      total = inside_[twin] ? fmaf(sum, scales_[twin], total) : total;
+      return sum;
     }
-    return total;
-  }
 
- private:
+    Words<4> levels[2];
+    float scale;
+    float level_sum;
+    int half_sums[2];
+  };
+
   unsigned block_offset_;
   unsigned lead_;
-  Words<4> levels_[2][2];
-  float scales_[2];
-  float sums_[2];
-  int half_sums_[2][2];
+  OwnGroup own_[2][Rows];
   bool inside_[2];
 };
 

@@ -30,6 +30,12 @@ struct ExpertJob {
   std::optional<ExpertId> loser;         ///< Had that slot.
 };
 
+/// How a turn's misses in RAM are shared between the CPU and the link.
+struct Sharing {
+  double cpu_share = 0;
+  bool cpu_expands_all = false;  ///< No job is Way::copied. One that gets a slot in VRAM is split, yet copied whole.
+};
+
 class JobList {
  public:
   JobList(const ExpertSet& experts, tier::Tier nearest)
@@ -38,7 +44,7 @@ class JobList {
   }
 
   /// Starts a turn of the cache. The result is ordered by Way.
-  std::span<const ExpertJob> make(std::uint32_t layer, std::span<const Choice> choices, double cpu_share,
+  std::span<const ExpertJob> make(std::uint32_t layer, std::span<const Choice> choices, const Sharing& sharing,
                                   ExpertCache& cache, ExpertTraffic& traffic) {
     cache.start_turn();
     gather(layer, choices, cache, traffic);
@@ -48,11 +54,14 @@ class JobList {
     };
     std::ranges::sort(jobs_, {}, order);
 
-    place_misses_in_ram(with_way(Way::copied), cpu_share, cache);
+    place_misses_in_ram(with_way(Way::copied), sharing, cache);
     for (ExpertJob& job : with_way(Way::read)) {
       if (!promote(job, ExpertCache::Copy::needed, cache)) cache.admit(job.id);
     }
-    for (const ExpertJob& job : jobs_) traffic.on_cpu += cpu_bytes(job);
+    for (const ExpertJob& job : jobs_) {
+      traffic.on_cpu += cpu_bytes(job);
+      if (cache.slots(job.id).vram != nullptr) traffic.copied_too += cpu_bytes(job);
+    }
     return jobs_;
   }
 
@@ -64,7 +73,7 @@ class JobList {
     for (std::uint32_t expert = 0; expert < counts_.size(); ++expert) {
       if (counts_[expert] == 0) continue;
       const ExpertId id = layer * experts_.shape.experts + expert;
-      const bool came_early = cache.was_reserved(id);
+      const bool came_early = cache.is_held(id);
       cache.use(id, counts_[expert]);
       const auto [vram, ram] = cache.slots(id);
       const tier::Tier tier = vram != nullptr ? tier::Tier::vram : ram != nullptr ? tier::Tier::ram : tier::Tier::disk;
@@ -88,13 +97,13 @@ class JobList {
     return true;
   }
 
-  void place_misses_in_ram(std::span<ExpertJob> misses, double cpu_share, ExpertCache& cache) {
+  void place_misses_in_ram(std::span<ExpertJob> misses, const Sharing& sharing, ExpertCache& cache) {
     std::size_t promoted = 0;
-    if (cpu_share > 0) {
+    if (sharing.cpu_share > 0) {
       for (auto job = misses.begin(); job != misses.end(); ++job) {
         if (promote(*job, ExpertCache::Copy::extra, cache)) std::rotate(misses.begin() + promoted++, job, job + 1);
       }
-      share_out(misses, promoted, cpu_share);
+      share_out(misses, promoted, sharing);
     }
     for (ExpertJob& job : misses.subspan(promoted)) {
       if (job.way == Way::copied) promote(job, ExpertCache::Copy::needed, cache);
@@ -103,15 +112,23 @@ class JobList {
 
   /// Hands the CPU more, from the last job on, while that lets the later of CPU and link finish sooner. Their speeds
   /// are as the share is to the rest. The first `fixed` jobs must be copied.
-  void share_out(std::span<ExpertJob> misses, std::size_t fixed, double share) const {
+  void share_out(std::span<ExpertJob> misses, std::size_t fixed, const Sharing& sharing) const {
+    const double share = sharing.cpu_share;
     double cpu = 0;
     double link = 0;
     for (const ExpertJob& job : misses) link += file_bytes(experts_[job.id]) * (job.written_back ? 2 : 1);
+    if (sharing.cpu_expands_all) {
+      for (ExpertJob& job : misses.first(fixed)) {
+        job.way = Way::split;
+        cpu += static_cast<double>(cpu_bytes(job));
+      }
+    }
     for (const Way way : {Way::split, Way::computed}) {
       for (std::size_t index = misses.size(); index-- > fixed;) {
         ExpertJob& job = misses[index];
         const auto more = static_cast<double>(cpu_bytes({job.id, job.rows, way}) - cpu_bytes(job));
-        if ((cpu + more) * (1 - share) > link * share) return;
+        const bool must = way == Way::split && sharing.cpu_expands_all;
+        if (!must && (cpu + more) * (1 - share) > link * share) return;
         job.way = way;
         cpu += more;
         link -= more;

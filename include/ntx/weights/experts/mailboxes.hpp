@@ -33,6 +33,9 @@ class Mailboxes {
   }
 
   std::uint32_t* post_on_device(std::uint32_t layer) const { return reach(in<std::uint32_t>(layer, at_.mailbox.post)); }
+  std::uint32_t* guess_on_device(std::uint32_t layer) const {
+    return reach(in<std::uint32_t>(layer, at_.mailbox.guess));
+  }
   /// Fills in its part.
   void address(std::uint32_t layer, ExpertExchange& exchange) const {
     exchange.orders = reach(in<std::uint64_t>(layer, at_.mailbox.orders));
@@ -49,17 +52,13 @@ class Mailboxes {
 
   /// Fills in the choices' experts. Throws if the device has failed or stalled.
   void await_post(std::uint32_t layer, std::span<Choice> choices) const {
-    constexpr double quiet_seconds = 300e-6;  // Longer than a layer takes. Asking the driver would delay the answer.
-    std::uint32_t* post = in<std::uint32_t>(layer, at_.mailbox.post);
-    const Stopwatch waiting;
-    for (Choice& choice : choices) {
-      spin_until([&] { return load(*post) != 0 || (waiting.seconds() > quiet_seconds && launched_->reached()); });
-      const std::uint32_t word = load(*post++);
-      if (word == 0) throw DeviceError{"the GPU ended a pass without choosing its experts"};
-      choice.expert = word - 1;
-    }
-    if (has_stalled()) throw Stalled{};
+    await_choices(in<std::uint32_t>(layer, at_.mailbox.post), choices);
   }
+  /// Likewise for the guess at them, which came with the last layer's post.
+  void await_guess(std::uint32_t layer, std::span<Choice> choices) const {
+    await_choices(in<std::uint32_t>(layer, at_.mailbox.guess), choices);
+  }
+  bool has_post(std::uint32_t layer) const { return load(*in<std::uint32_t>(layer, at_.mailbox.post)) != 0; }
 
   void order(std::uint32_t layer, std::uint32_t choice, const ExpertOrder& order) const {
     std::uint64_t* to = in<std::uint64_t>(layer, at_.mailbox.orders) + choice * ExpertOrder::words;
@@ -79,6 +78,18 @@ class Mailboxes {
   }
 
  private:
+  void await_choices(std::uint32_t* post, std::span<Choice> choices) const {
+    constexpr double quiet_seconds = 300e-6;  // Longer than a layer takes. Asking the driver would delay the answer.
+    const Stopwatch waiting;
+    for (Choice& choice : choices) {
+      spin_until([&] { return load(*post) != 0 || (waiting.seconds() > quiet_seconds && launched_->reached()); });
+      const std::uint32_t word = load(*post++);
+      if (word == 0) throw DeviceError{"the GPU ended a pass without choosing its experts"};
+      choice.expert = word - 1;
+    }
+    if (has_stalled()) throw Stalled{};
+  }
+
   static std::uint32_t load(std::uint32_t& word) { return std::atomic_ref{word}.load(std::memory_order_acquire); }
   std::uint32_t stall() const { return load(*memory_.on_host<std::uint32_t>(at_.stall)); }
   template <class T>

@@ -52,7 +52,9 @@ class Mixture {
   /// Whether the pass under way gives the device the same work whatever the routers choose, so that it can be recorded.
   bool is_led_by_device() const { return lead_ != Lead::host; }
   /// Whether a pass of one row has a use for the next layer's logits.
-  bool prefetches() const { return cache_.can_reserve() && Prefetcher::trusted(shape_.used) > 0; }
+  bool wants_guesses() const {
+    return lead_ == Lead::exchange || (cache_.can_reserve() && Prefetcher::trusted(shape_.used) > 0);
+  }
   const ExpertTraffic& traffic() const { return traffic_; }
 
   /// The device is idle.
@@ -78,7 +80,7 @@ class Mixture {
   }
   /// Follows a pass that the device has finished. Throws Stalled if it is to be run again.
   void end_pass() {
-    if (lead_ == Lead::exchange) server_.check();
+    if (lead_ == Lead::exchange) server_.end_pass();
     lead_ = Lead::host;
     cache_.start_turn();  // A later failure must not abandon this pass's last one.
   }
@@ -106,6 +108,14 @@ class Mixture {
     routing.groups = memory_.on_device<RowGroup>(at_.table);
     if (lead_ == Lead::exchange) routing.post = server_.post_for(layer, spec);
     return routing;
+  }
+
+  /// How it is to route the guess at `layer`. The logits are left to the caller.
+  Routing guessing(std::uint32_t layer) const {
+    return {.used = shape_.used,
+            .choices = memory_.on_device<Choice>(at_.choices) + shape_.used,
+            .post = lead_ == Lead::exchange ? server_.post_for_guess(layer) : RoutingPost{},
+            .counters = memory_.on_device<std::uint32_t>(at_.counters) + 1};
   }
 
   /// Stores what the experts make of each row. The device has been given `routing`.
@@ -145,20 +155,32 @@ class Mixture {
                     memory_.operand,
                     memory_.gate_up,
                     results};
-    step.expand_lone(device_, groups);
-    if (lead_ == Lead::exchange) {
-      ExpertExchange exchange{.choices = choices,
-                              .groups = groups,
-                              .arrived = memory_.on_device<RowGroup>(at_.arrived),
-                              .directory = directory_.on_device(),
-                              .first_entry = layer * shape_.experts,
-                              .expanded = step.expanded(),
-                              .glu = spec.glu,
-                              .results = results};
-      server_.prepare(layer, exchange);
-      device_.exchange(exchange);
-      step.expand_lone(device_, exchange.arrived);
+    const auto expand_hits = [&] { step.expand_lone(device_, groups); };
+    if (lead_ != Lead::exchange) {
+      expand_hits();
+      return {step, mixing_of(routing, spec)};
     }
+    auto* const arrived = memory_.on_device<RowGroup>(at_.arrived);
+    const auto exchange = [&] {
+      ExpertExchange op{.choices = choices,
+                        .groups = groups,
+                        .arrived = arrived,
+                        .directory = directory_.on_device(),
+                        .first_entry = layer * shape_.experts,
+                        .expanded = step.expanded(),
+                        .glu = spec.glu,
+                        .results = results};
+      server_.prepare(layer, op);
+      device_.exchange(op);
+    };
+    // Outside a recording, the host's calls for that would take longer than it saves.
+    if (is_recording_) {
+      device_.beside(std::cref(expand_hits), std::cref(exchange));
+    } else {
+      expand_hits();
+      exchange();
+    }
+    if (server_.may_copy_whole()) step.expand_lone(device_, arrived);
     return {step, mixing_of(routing, spec)};
   }
   void contract(const Pending& pending) {

@@ -43,12 +43,13 @@ struct MailboxLayout {
   explicit MailboxLayout(std::uint64_t choices) {
     Carver carver{128};
     post = carver.take(choices * sizeof(std::uint32_t));
+    guess = carver.take(Routing::most_used * sizeof(std::uint32_t));
     computed = carver.take(sizeof(std::uint32_t));
     orders = carver.take(choices * sizeof(ExpertOrder));
     bytes = carver.end();
   }
 
-  std::uint64_t post = 0, computed = 0, orders = 0, bytes = 0;
+  std::uint64_t post = 0, guess = 0, computed = 0, orders = 0, bytes = 0;
 };
 
 /// Offsets into three stretches of memory.

@@ -47,7 +47,7 @@ class WaveRunner {
     const TableLayout table{shape_, spec.input.in.rows};
     const std::span routed = fetch_choices(spec.input.in, routed_rows);
     const std::span choices = routed.first(std::size_t{spec.input.in.rows} * shape_.used);
-    const std::span jobs = books_.jobs.make(layer, choices, cpu_share_, books_.cache, books_.traffic);
+    const std::span jobs = books_.jobs.make(layer, choices, {cpu_share_}, books_.cache, books_.traffic);
     plan_.make(jobs, choices, books_.cache);
     Delivery delivery{plan_, books_.experts, books_.cache, events_, io_, device_};
     prefetcher_.advance(layer + 1, routed.subspan(choices.size()), books_.cache, books_.traffic);
