@@ -39,15 +39,16 @@ std::filesystem::path large_experts() {
                     {.layers = 4, .width = 512, .ffn = 1280, .experts = 8, .experts_used = 2, .skewed_routers = true});
 }
 
-/// With little RAM, a guess is often an expert that is just being written back.
+/// With little RAM and a text that goes in circles, a guess is often an expert that is just being written back.
 void check_head_start(const MakeDevice& make, double cpu_share, std::unique_ptr<detail::Device> device,
                       const std::function<void()>& then = {}) {
   const auto path = large_experts();
-  const std::vector<Token> tokens = some_tokens(60);
+  std::vector<Token> tokens(120);
+  for (std::size_t i = 0; i < tokens.size(); ++i) tokens[i] = static_cast<Token>(i / 30 * 8 + i % (3 + i / 30));
   Engine<> resident{path, roomy(), tier::Resident{}, {}, make()};
   Options options = roomy();
   options.cpu_share = cpu_share;
-  options = with_caches(path, make, options, 0.65, 0.65);
+  options = with_caches(path, make, options, 0.65, 0.8);
   Engine<quant::All, Fickle> engine{path, options, {}, {}, std::move(device)};
   CHECK(same_bits(all_logits(engine, tokens, 1), all_logits(resident, tokens, 1)));
   CHECK(engine.expert_traffic().found.disk == 0);
@@ -61,6 +62,7 @@ TEST_CASE("a head start on the next layer's likely miss changes no bit") {
     CAPTURE(share);
     auto device = std::make_unique<LateDevice>(3);
     const LateDevice& observed = *device;
+    if (share != 0.3) device->hurry_uploads();
     check_head_start(late(), share, std::move(device), [&] { CHECK(observed.resumed_copies() > 0); });
   }
 }

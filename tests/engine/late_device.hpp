@@ -49,6 +49,8 @@ class LateDevice final : public detail::Device {
     for (const auto& [start, size] : *pinned_) bytes += size;
     return bytes;
   }
+  /// Uploads on the copy queue then overtake the compute queue whenever they may.
+  void hurry_uploads() { hurries_ = true; }
   int pins() const { return pins_; }
   int exchanges() const { return exchanges_; }
   int resumed_copies() const { return resumed_copies_; }
@@ -88,6 +90,7 @@ class LateDevice final : public detail::Device {
         pin != pinned_->end() && (from.data() < pin->first || from.data() + from.size() > pin->first + pin->second))
       throw std::logic_error{"a copy is partly from pinned memory"};
     push(queue, [=] { std::memcpy(to, from.data(), from.size()); });
+    if (hurries_ && queue == Queue::copy) finish(queue);
   }
   void copy_back(std::byte* to, std::span<const std::byte> from) override {
     require_own(from.data(), from.size());
@@ -276,6 +279,7 @@ class LateDevice final : public detail::Device {
   std::shared_ptr<Regions> pinned_ = std::make_shared<Regions>();
   int pins_ = 0;
   int exchanges_ = 0;
+  bool hurries_ = false;
   int resumed_copies_ = 0;
   int stalls_ = 0;
   unsigned stall_odds_ = 0;
