@@ -153,28 +153,35 @@ LARGE = "122b-a10b --type GSQ-IQ3_XXS"
 @pytest.mark.parametrize(
     ("shape", "decode", "prefill"),
     [
-        ("8b", 602, 16293),
-        ("8b --type F16", 213, 19452),
-        ("8b --type Q8_0", 403, None),
-        ("70b", 87.7, None),
-        ("8x7b", 353, 6008),
-        ("30b-a3b", 607, 11566),
-        ("35b-a3b", 576, 11302),
-        (FLASH, 228, 4001),
-        ("gpt-oss-120b", 516, 7189),
-        (LARGE, 287, 4840),
-        ("26b-a4b --type UD-Q4_K_M", 463, 12559),
-        ("70b --vram 24G -c 512", 7.65, None),
-        ("70b --vram 24G", 6.74, 1900),
-        ("27b --vram 8G -c 2048", None, 4184),
-        ("31b --vram 8G -c 2048", None, 3567),
-        ("26b-a4b --type UD-Q4_K_M --vram 8G -c 8192", None, 9664),
-        (f"{LARGE} --vram 24G -c 8192", None, 8581),
+        ("8b", 601, 16792),
+        ("8b --type F16", 218, 21147),
+        ("8b --type Q8_0", 401, None),
+        ("70b", 89.3, None),
+        ("27b", 184, 4212),
+        ("31b", 151, 3540),
+        ("8x7b", 354, 6061),
+        ("30b-a3b", 609, 11846),
+        ("35b-a3b", 580, 11426),
+        (FLASH, 227, 4039),
+        ("gpt-oss-120b", 518, 7140),
+        (LARGE, 288, 4915),
+        ("26b-a4b --type UD-Q4_K_M", 460, 11824),
+        ("70b --vram 24G -c 512", 6.33, None),
+        ("70b --vram 24G", 5.44, 1922),
+        ("27b --vram 8G -c 1024", 11.2, None),
+        ("27b --vram 8G -c 2048", None, 4269),
+        ("31b --vram 8G -c 1024", 8.51, None),
+        ("31b --vram 8G -c 2048", None, 3731),
+        ("30b-a3b --vram 8G -c 8192", None, 18564),
+        ("35b-a3b --vram 8G -c 8192", None, 21805),
+        ("gpt-oss-120b --vram 24G -c 8192", None, 11142),
+        ("26b-a4b --type UD-Q4_K_M --vram 8G -c 8192", None, 9006),
+        (f"{LARGE} --vram 24G -c 8192", None, 8772),
     ],
 )
 def test_predictions_are_near_what_an_h200_measured(ntx, shape, decode, prefill):
-    """The figures of docs/performance.md. The offloaded ones are from its usual hosts."""
-    h200 = ["--gpu-bw", 4240, "--pcie", 55, "--host-bw", 120, "--ram", "100G"]
+    """The figures of docs/performance.md, with the speeds that ntx measured on that host."""
+    h200 = ["--gpu-bw", 4240, "--pcie", 50, "--host-bw", 80, "--ram", "100G"]
     predicted = plan(ntx, "--shape", *shape.split(), *h200, *([] if "--vram" in shape else ["--vram", "140G"]))
     for key, measured in (("predicted_tok_s", decode), ("predicted_prefill_tok_s", prefill)):
         assert measured is None or predicted[key] == pytest.approx(measured, rel=0.15)
