@@ -22,7 +22,7 @@ class QuantizedRow {
   /// Several rows follow each other in `memory`.
   __device__ QuantizedRow(std::byte* memory, unsigned width, unsigned index = 0)
       : levels_{reinterpret_cast<unsigned*>(memory + index * bytes(width))},
-        scales_{reinterpret_cast<float*>(levels_) + levels_bytes(width) / sizeof(float)} {}
+        scales_{reinterpret_cast<float*>(memory + index * bytes(width) + levels_bytes(width))} {}
 
   /// Lanes read pieces of 16 bytes that lie 64 apart, which would be in the same banks. This moves each within its 64.
   static __device__ unsigned place_of(unsigned word) { return word ^ (word / 32 % 4 * 4); }
