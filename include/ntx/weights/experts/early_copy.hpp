@@ -52,10 +52,10 @@ class EarlyCopy {
     expected_ = id;
   }
 
-  /// Nothing unless that expert was started last, and has come. The wait is short, since a driver may hold the copy
+  /// Has no slot unless that expert was started last, and has come. The wait is short, since a driver may hold the copy
   /// back until the pass ends.
-  std::optional<Arrival> take(ExpertId id) {
-    if (expected_ != id) return std::nullopt;
+  Arrival take(ExpertId id) {
+    if (expected_ != id) return {};
     is_under_way_ = !copied_->reached();
     if (!is_under_way_) {
       most_bytes_ = std::max(most_bytes_, arrival_.bytes + std::max(arrival_.bytes / 64, page_bytes));
@@ -67,7 +67,7 @@ class EarlyCopy {
       is_under_way_ = !copied_->reached();
       return !is_under_way_ || waiting.seconds() > patience_seconds;
     });
-    return is_under_way_ ? std::nullopt : std::optional{arrival_};
+    return is_under_way_ ? Arrival{} : arrival_;
   }
 
  private:

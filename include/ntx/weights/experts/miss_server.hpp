@@ -209,10 +209,10 @@ class MissServer {
     using Help = ExpertOrder::Help;
     std::byte* const vram = books_.cache.slots(job.id).vram;
     const auto expert = static_cast<std::uint16_t>(job.id % shape_.experts);
-    const auto early = vram == nullptr && job.way != Way::computed ? early_copy_.take(job.id) : std::nullopt;
-    const ExpertOrder shared{.slot = vram != nullptr ? vram
-                                     : early         ? early->slot
-                                                     : &ring_[place_in_ring * slot_bytes_],
+    const auto early = vram == nullptr && job.way != Way::computed ? early_copy_.take(job.id) : EarlyCopy::Arrival{};
+    const ExpertOrder shared{.slot = vram != nullptr         ? vram
+                                     : early.slot != nullptr ? early.slot
+                                                             : &ring_[place_in_ring * slot_bytes_],
                              .help = job.way == Way::copied  ? Help::none
                                      : job.way == Way::split ? Help::gate_up
                                                              : Help::all};
@@ -221,10 +221,10 @@ class MissServer {
     next.loser = job.loser.value_or(ExpertOrder::nobody);
     if (job.way == Way::copied || next.is_cached) std::ranges::copy(reached_in_ram(job.id), next.uploads);
     if (job.way == Way::split) next.uploads[down_slice] = reached_in_ram(job.id)[down_slice];
-    if (early && early->bytes == books_.experts[job.id][down_slice].extent.bytes) {
+    if (early.bytes == books_.experts[job.id][down_slice].extent.bytes) {
       next.uploads[down_slice] = nullptr;
-    } else if (early) {
-      next.down_bytes_there = early->bytes;
+    } else {
+      next.down_bytes_there = early.bytes;
     }
     if (job.written_back) std::ranges::copy(reached_in_ram(*job.written_back), next.write_backs);
     if (job.way != Way::copied)
