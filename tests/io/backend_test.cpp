@@ -207,7 +207,8 @@ TEST_CASE_TEMPLATE("a backend", Backend, io::Pread, Cached, io::Mmap, io::Uring,
     {
       Backend doomed = std::move(backend);  // NOLINT(bugprone-use-after-move): each subcase has its own.
       const auto first = doomed.submit({0, 0, buffer.span().first(4096)});
-      doomed.submit({0, 4096, buffer.span().subspan(4096)});
+      doomed.submit({0, mib(1), buffer.span().subspan(mib(1))});
+      for (std::uint64_t at = 4096; at < mib(1); at += 4096) doomed.submit({0, at, buffer.span().subspan(at, 4096)});
       doomed.wait(first);
     }
     std::memset(buffer.data(), 0, buffer.size());
@@ -257,6 +258,22 @@ TEST_CASE_TEMPLATE("a backend whose reads misbehave", Backend, io::Pread, Cached
     CHECK(std::memcmp(page.data(), test::ReadFixture::content().data() + mib(8), page.size()) == 0);
     faults().bad_offset = test::Faults::none;
     CHECK(fixture.reads_whole_file(backend));
+  }
+  SUBCASE("gives an error to one of many small reads alone") {
+    backend.open(fixture.path);
+    faults().bad_offset = 40 * 4096;
+    std::vector<io::Ticket<Backend>> tickets;
+    for (std::uint64_t offset = 0; offset < 100 * 4096; offset += 4096)
+      tickets.push_back(backend.submit({0, offset, fixture.buffer.span().subspan(offset, 4096)}));
+    for (std::size_t page = 0; page < tickets.size(); ++page) {
+      if (page == 40) {
+        CHECK_CONTAINS(test::error_of<IoError>([&] { backend.wait(tickets[page]); }), "offset 163840: Input/output");
+        continue;
+      }
+      backend.wait(tickets[page]);
+      const char* const expected = test::ReadFixture::content().data();
+      CHECK(std::memcmp(fixture.buffer.data() + page * 4096, expected + page * 4096, 4096) == 0);
+    }
   }
   SUBCASE("does without O_DIRECT where the first read refuses it") {
     faults().direct_error = EINVAL;

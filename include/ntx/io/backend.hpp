@@ -31,6 +31,7 @@ struct Read {
   std::uint64_t offset = 0;
   std::span<std::byte> into;
   Memory memory = Memory::host;
+  bool urgent = false;  ///< A hint that a GPU is idle until it is done, so polling for it may be worth a core.
 };
 
 /// - `open` adds a file and returns its size.

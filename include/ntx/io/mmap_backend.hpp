@@ -1,13 +1,12 @@
 #pragma once
 
 #include <deque>
-#include <memory>
 #include <string>
 #include <utility>
 
 #include "ntx/core/pages.hpp"
 #include "ntx/io/backend.hpp"
-#include "ntx/io/read_workers.hpp"
+#include "ntx/io/file_reads.hpp"
 
 namespace ntx::detail {
 
@@ -26,8 +25,8 @@ class MmapBackend {
   std::span<const std::byte> mapping(io::FileId file) const { return files_.at(file).pages.span(); }
 
   // Copies go around the mapping: touching it would add those pages to the process's memory, beyond the budget.
-  ReadTicket submit(const io::Read& read) { return workers_->submit({&files_.at(read.file).file}, read); }
-  void wait(ReadTicket ticket) { workers_->wait(ticket); }
+  FileReads::Ticket submit(const io::Read& read) { return reads_.submit(files_.at(read.file).file, read, true); }
+  void wait(const FileReads::Ticket& ticket) { reads_.wait(ticket); }
 
   static std::string describe() { return "mmap"; }
 
@@ -38,7 +37,7 @@ class MmapBackend {
   };
 
   std::deque<MappedFile> files_;
-  std::unique_ptr<FileWorkers> workers_ = std::make_unique<FileWorkers>();
+  FileReads reads_;
 };
 
 static_assert(io::IoBackend<MmapBackend> && io::Maps<MmapBackend>);

@@ -11,10 +11,12 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "ntx/core/bytes.hpp"
+#include "ntx/core/stopwatch.hpp"
 #include "ntx/io/backend.hpp"
 
 namespace ntx::detail {
@@ -23,6 +25,9 @@ inline bool lies_within(std::span<const std::byte> part, std::span<const std::by
   const std::less_equal<> in_order;
   return in_order(whole.data(), part.data()) && in_order(part.data() + part.size(), whole.data() + whole.size());
 }
+
+/// How long a thread polls for an urgent read. Waking it would add a tenth to the time of reading an expert.
+inline constexpr double polling_seconds = 5e-3;
 
 /// Names a read in flight.
 enum class ReadTicket : std::size_t {};
@@ -49,6 +54,7 @@ class PendingReads {
     if (job == jobs_.end()) job = jobs_.emplace(job);
     const auto ticket = static_cast<ReadTicket>(job - jobs_.begin());
     *job = {.used = true,
+            .urgent = read.urgent,
             .file = read.file,
             .untaken = {ticket, source, read.offset, read.into},
             .order = next_order_++,
@@ -90,6 +96,11 @@ class PendingReads {
   void wait(ReadTicket ticket) {
     std::unique_lock lock{mutex_};
     const auto index = static_cast<std::size_t>(ticket);
+    for (const Stopwatch waiting;
+         jobs_[index].urgent && jobs_[index].unfinished > 0 && waiting.seconds() < polling_seconds; lock.lock()) {
+      lock.unlock();
+      std::this_thread::yield();
+    }
     finished_.wait(lock, [&] { return jobs_[index].unfinished == 0; });
     if (const Job job = std::exchange(jobs_[index], {}); job.failure) std::rethrow_exception(job.failure);
   }
@@ -106,6 +117,7 @@ class PendingReads {
  private:
   struct Job {
     bool used = false;
+    bool urgent = false;
     io::FileId file = 0;
     Piece untaken;
     std::uint64_t order = 0;

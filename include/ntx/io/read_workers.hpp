@@ -10,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include "ntx/core/file.hpp"
 #include "ntx/io/pending_reads.hpp"
 
 namespace ntx::detail {
@@ -50,13 +49,5 @@ class ReadWorkers {
   PendingReads<Reader> reads_{mib(4)};
   std::vector<std::jthread> threads_;
 };
-
-struct FileReader {
-  const InputFile* file = nullptr;
-
-  void operator()(std::uint64_t offset, std::span<std::byte> into) const { file->read(offset, into); }
-};
-
-using FileWorkers = ReadWorkers<FileReader>;
 
 }  // namespace ntx::detail

@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstdint>
 #include <deque>
 #include <exception>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <thread>
 #include <utility>
@@ -65,6 +67,7 @@ class RingReader {
   ReadTicket submit(const io::Read& read) {
     const Source source{&files_.at(read.file), lies_within(read.into, registered_)};
     const ReadTicket ticket = reads_.add(source, read);
+    if (read.urgent) is_urged_.store(true, std::memory_order_relaxed);
     doorbell_.press();
     return ticket;
   }
@@ -92,7 +95,9 @@ class RingReader {
   };
 
   void run(const std::stop_token& stop) {
+    std::optional<Stopwatch> since_urged;
     while (true) {
+      if (is_urged_.exchange(false, std::memory_order_relaxed)) since_urged.emplace();
       while (const auto completion = ring_.reap()) complete(completion->tag, completion->result);
       start_pieces();
       if (std::exchange(kernel_busy_, false)) std::this_thread::sleep_for(pause_when_busy);
@@ -100,6 +105,8 @@ class RingReader {
         submit_queued();
       } else if (stop.stop_requested() && free_.size() == ring_entries) {
         return;
+      } else if (since_urged && since_urged->seconds() < polling_seconds) {
+        std::this_thread::yield();
       } else {
         doorbell_.wait();
       }
@@ -177,6 +184,7 @@ class RingReader {
   Doorbell doorbell_;
   Ring ring_{ring_entries, doorbell_.fd()};
   PendingReads<Source> reads_{piece_bytes};
+  std::atomic<bool> is_urged_{false};
 
   // The caller's.
   std::deque<File> files_;

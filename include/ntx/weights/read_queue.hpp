@@ -15,7 +15,8 @@ namespace ntx::detail {
 /// after it even when an exception passes.
 class ReadQueue {
  public:
-  explicit ReadQueue(Reader& io) : io_{io} {}
+  /// `urgent` is as in io::Read.
+  explicit ReadQueue(Reader& io, bool urgent = false) : io_{io}, urgent_{urgent} {}
   ReadQueue(const ReadQueue&) = delete;
   ReadQueue& operator=(const ReadQueue&) = delete;
   ~ReadQueue() { abandon(); }
@@ -37,6 +38,7 @@ class ReadQueue {
   void start(const Extent& extent, std::byte* buffer, io::Memory memory = io::Memory::host) {
     auto [read, data] = enclose(extent, io_.alignment(), buffer);
     read.memory = memory;
+    read.urgent = urgent_;
     Entry& entry = entries_[started_ % Ring::depth];
     entry.ticket.emplace(io_.submit(read));
     entry.data = data;
@@ -60,6 +62,7 @@ class ReadQueue {
   };
 
   Reader& io_;
+  bool urgent_;
   std::array<Entry, Ring::depth> entries_;
   std::uint64_t started_ = 0;
   std::uint64_t finished_ = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <span>
 
@@ -53,15 +54,17 @@ class RowReader {
       : lookup_{lookup},
         bytes_{lookup.segments.front().row_bytes()},
         bounce_{bounce},
-        slots_{bounce.size() / enclosing_bytes(bytes_)},
+        needs_bounce_{io.alignment() > 1},
+        slots_{needs_bounce_ ? bounce.size() / enclosing_bytes(bytes_) : Ring::depth},
         reads_{io} {
     start_more();
   }
 
   void finish() {
-    for (std::size_t index = 0; index < lookup_.rows.size(); ++index) {
-      if (lookup_.locate(index).data != nullptr) continue;
-      std::memcpy(lookup_.to + index * bytes_, reads_.finish(), bytes_);
+    while (reads_.size() > 0) {
+      const std::byte* const row = reads_.finish();
+      std::byte* const to = targets_[finished_++ % Ring::depth];
+      if (needs_bounce_) std::memcpy(to, row, bytes_);
       start_more();
     }
   }
@@ -69,18 +72,24 @@ class RowReader {
  private:
   void start_more() {
     for (; next_ < lookup_.rows.size() && reads_.size() < slots_; ++next_) {
-      if (const Segment row = lookup_.locate(next_); row.data == nullptr)
-        reads_.start(row.extent, &bounce_[started_++ % slots_ * enclosing_bytes(bytes_)]);
+      const Segment row = lookup_.locate(next_);
+      if (row.data != nullptr) continue;
+      std::byte* const to = targets_[started_ % Ring::depth] = lookup_.to + next_ * bytes_;
+      reads_.start(row.extent, needs_bounce_ ? &bounce_[started_ % slots_ * enclosing_bytes(bytes_)] : to);
+      ++started_;
     }
   }
 
   RowLookup lookup_;
   std::size_t bytes_;
   std::span<std::byte> bounce_;
+  bool needs_bounce_;
   std::size_t slots_;
+  std::array<std::byte*, Ring::depth> targets_{};  // Of the reads in flight.
   ReadQueue reads_;
   std::size_t next_ = 0;
   std::size_t started_ = 0;
+  std::size_t finished_ = 0;
 };
 
 }  // namespace ntx::detail
