@@ -2,6 +2,7 @@
 
 #include "ntx/plan/canonical_plan.hpp"
 #include "ntx/tier/auto.hpp"
+#include "ntx/tier/cache_rule.hpp"
 #include "support/support.hpp"
 
 using namespace ntx;
@@ -93,4 +94,14 @@ TEST_CASE("a wrong plan is refused by tensor and row") {
   CHECK_CONTAINS(refusal({{{0, 0, 10}, {1, 0, 1}}}), "names tensor 1 of 1");
   CHECK_CONTAINS(refusal({{{0, 0, 10}}, {1.5}}), "a share of 1.5");
   CHECK(detail::canonical_plan({{{0, 4, 6}, {0, 0, 4}}}, tensors).ranges == std::vector<Range>{{0, 0, 10}});
+}
+
+TEST_CASE("the stock cache rule pays for a copy with a lead of three uses, or against an expert that is not in use") {
+  const RecentAndFrequent rule;
+  const auto used = [&](double times, double when) { return rule.after_use(0, times, when); };
+  CHECK(rule.pays_to_move(used(1, 1), 0, 1));
+  CHECK_FALSE(rule.pays_to_move(used(3.9, 1000), used(1, 1000), 1000));
+  CHECK(rule.pays_to_move(used(4.1, 1000), used(1, 1000), 1000));
+  CHECK_FALSE(rule.pays_to_move(used(1, 1000), used(1, 1000 - 159), 1000));
+  CHECK(rule.pays_to_move(used(1, 1000), used(1, 1000 - 161), 1000));
 }

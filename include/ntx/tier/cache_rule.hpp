@@ -25,7 +25,10 @@ struct RecentAndFrequent {
     return std::log2(count(worth, now) + uses) + now / half_life;
   }
   bool pays_to_move(double newcomer, double resident, double now) const {
-    return count(newcomer, now) > count(resident, now) + margin;
+    // A cache that has room for an expert so long unused will keep the newcomer until its next use, too.
+    constexpr double forgotten = 1.0 / 32;
+    const double rival = count(resident, now);
+    return resident == 0 || rival < forgotten || count(newcomer, now) > rival + margin;
   }
 
  private:
