@@ -103,17 +103,33 @@ __global__ void __launch_bounds__(router_threads) score_and_route(const __grid_c
   if (__shfl_sync(whole_warp, before, 0) == gridDim.x - 1) choose_experts(op, blockIdx.y);
 }
 
+// A thread has several columns, or a long batch would keep too few loads in flight.
+template <unsigned Columns>
 __global__ void __launch_bounds__(mix_threads) mix_rows(const __grid_constant__ Mixing op) {
   await_turn();
-  const unsigned column = blockIdx.y * mix_threads + threadIdx.x;
-  if (column >= op.residual.width) return;
-  float sum = op.start(blockIdx.x, column, op.shared_weight(blockIdx.x));
-#pragma unroll 8
+  const unsigned first = blockIdx.y * Columns * mix_threads + threadIdx.x;
+  const auto column = [&](unsigned i) { return min(first + i * mix_threads, op.residual.width - 1); };
+  const float shared_weight = op.shared_weight(blockIdx.x);
+  float sums[Columns];
+#pragma unroll
+  for (unsigned i = 0; i < Columns; ++i) sums[i] = op.start(blockIdx.x, column(i), shared_weight);
+#pragma unroll(Columns == 1 ? 8 : 4)
   for (unsigned rank = 0; rank < op.used; ++rank) {
     const unsigned choice = blockIdx.x * op.used + rank;
-    sum = fmaf(op.choices[choice].weight, op.result(choice)[column], sum);
+    const float* const result = op.result(choice);
+#pragma unroll
+    for (unsigned i = 0; i < Columns; ++i) sums[i] = fmaf(op.choices[choice].weight, result[column(i)], sums[i]);
   }
-  op.residual.row(blockIdx.x)[column] = sum;
+#pragma unroll
+  for (unsigned i = 0; i < Columns; ++i) {
+    if (first + i * mix_threads < op.residual.width) op.residual.row(blockIdx.x)[column(i)] = sums[i];
+  }
+}
+
+template <unsigned Columns>
+void launch_mix(const Mixing& mixing, const Stream& stream) {
+  const dim3 blocks{mixing.residual.rows, blocks_for(mixing.residual.width, Columns * mix_threads)};
+  launch<mix_rows<Columns>>(stream, {blocks, mix_threads}, mixing);
 }
 
 }  // namespace
@@ -137,14 +153,14 @@ bool multiply_routed(std::span<const RouterWork> works, const Stream& stream) {
 }
 
 void mix(const Mixing& mixing, const Stream& stream) {
-  launch<mix_rows>(stream, {{mixing.residual.rows, blocks_for(mixing.residual.width, mix_threads)}, mix_threads},
-                   mixing);
+  mixing.residual.rows < stream.multiprocessors ? launch_mix<1>(mixing, stream) : launch_mix<4>(mixing, stream);
 }
 
 void load_routing_kernels() {
   load_kernel<route_rows>();
   load_kernel<score_and_route>();
-  load_kernel<mix_rows>();
+  load_kernel<mix_rows<1>>();
+  load_kernel<mix_rows<4>>();
 }
 
 }  // namespace ntx::detail::cuda
