@@ -8,11 +8,15 @@ void run_delta_net(const DeltaNet& net, const Operand& out, const Stream& stream
   const DeltaShape& shape = net.shape;
   if (shape.size != delta_size) throw DeviceError{concat("the GPU cannot take delta-net heads of ", shape.size)};
   const Recurrence& recurrence = net.convolution.recurrence;
-  const Grid heads{{shape.value_heads, recurrence.run_count}, step_warps * warp_size};
-  if (recurrence.step_count == recurrence.run_count) {
+  const unsigned most_steps = recurrence.step_count - recurrence.run_count + 1;
+  Grid heads{{shape.value_heads, recurrence.run_count}, step_warps * warp_size};
+  if (most_steps == 1) {
     launch<delta_steps<1>>(stream, heads, net, out);
   } else if (recurrence.is_brief) {
-    launch<delta_steps<Recurrence::brief_steps>>(stream, heads, net, out);
+    if (!recurrence.overwrites && heads.blocks.x * heads.blocks.y * most_steps <= stream.multiprocessors)
+      heads.blocks.z = most_steps;
+    most_steps <= few_vectors ? launch<delta_steps<few_vectors>>(stream, heads, net, out)
+                              : launch<delta_steps<Recurrence::brief_steps>>(stream, heads, net, out);
     if (recurrence.overwrites) apply({HistoryUpdate{net.convolution}}, stream);
   } else {
     apply({net.convolution}, stream);
@@ -27,6 +31,7 @@ void run_delta_net(const DeltaNet& net, const Operand& out, const Stream& stream
 
 void load_delta_net_kernels() {
   load_kernel<delta_steps<1>>();
+  load_kernel<delta_steps<few_vectors>>();
   load_kernel<delta_steps<Recurrence::brief_steps>>();
   load_kernel<prepare_pieces>();
   load_kernel<carry_states>();

@@ -58,10 +58,14 @@ struct BriefRun {
       for (unsigned step = 0; step < Steps; ++step) {
         rows[step] = all.steps[run.first_step + min(step, steps - 1)].row;
         const bool ends = piece.first_step + piece.steps == run.first_step + step + 1;
-        saves[step] = __reduce_min_sync(whole_warp, ends ? piece.save : no_slot);
+        saves[step] = __reduce_min_sync(whole_warp, ends && has(step) ? piece.save : no_slot);
       }
+      if (gridDim.z > 1) steps = blockIdx.z < steps ? blockIdx.z + 1 : 0;
     }
   }
+
+  /// Whether this block stores the step's state and result.
+  static __device__ bool has(unsigned step) { return Steps == 1 || gridDim.z == 1 || step == blockIdx.z; }
 
   __device__ unsigned row(unsigned step) const {
     unsigned found = rows[0];
@@ -127,8 +131,9 @@ class ChannelWindow {
   float taps_[reach + 1];
 };
 
-/// The grid is (value heads, runs). A warp has eight rows of the state, [key][value]. If the recurrence `overwrites`, a
-/// HistoryUpdate must follow.
+/// The grid is (value heads, runs, 1 or steps). Storing a state takes a block longer than a step does, so with a block
+/// for each step, they repeat the earlier steps and store only their own. A warp has eight rows of the state,
+/// [key][value]. If the recurrence `overwrites`, a HistoryUpdate must follow.
 template <unsigned Steps>
 __global__ void __launch_bounds__(step_warps* warp_size)
     delta_steps(const __grid_constant__ DeltaNet net, const __grid_constant__ Operand out) {
@@ -203,7 +208,7 @@ __global__ void __launch_bounds__(step_warps* warp_size)
       state_in(own.saves[step])[i * warp_size] = state[i];
   }
 
-  if (warp >= own.steps || own.run.first_step + warp < own.run.first_new_step) return;
+  if (warp >= own.steps || !own.has(warp) || own.run.first_step + warp < own.run.first_new_step) return;
   // The new state's answer follows from the old one's, which spares a second sum over the block.
   const float4 queries = four_of(mixed[warp][query]);
   const float query_factor = rsqrtf((sum_over_lanes(dot(queries, queries)) + net.epsilon) * delta_size);
