@@ -38,7 +38,8 @@ std::vector<float> drafts(Engine<>& engine, SequenceId sequence) {
   for (const std::int32_t depth : {0, 1}) {
     const Row row{7 + depth, length + depth, sequence, depth - 1};
     const auto branches = depth == 0 ? detail::Branches::dropped : detail::Branches::kept;
-    for (const ScoredToken& one : engine.model().draft_best({&row, 1}, 16, vocabulary, branches))
+    for (const ScoredToken& one :
+         engine.model().draft_best({&row, 1}, 16, std::array{TokenRange{0, vocabulary}}, branches))
       logits.push_back(one.logit);
   }
   engine.truncate(sequence, length);
@@ -301,24 +302,41 @@ TEST_CASE("the output matrix stays resident for the MTP block when a mixture's m
 }
 
 TEST_CASE("a draft scores the part of the vocabulary that the text comes from") {
-  std::vector<Token> text(300, 500);
-  text[290] = 248000;  // Such as a message's marker.
-  CHECK(detail::frequent_tokens(text, 248320) == 32768);
+  using Ranges = std::vector<TokenRange>;
+  const auto scored = [](std::uint32_t tokens, const auto&... texts) {
+    detail::FrequentTokens frequent{tokens};
+    (frequent.add(texts), ...);
+    return frequent.ranges();
+  };
+  std::vector<Token> text(600, 500);
+  text[0] = text[1] = text[590] = 248000;
+  CHECK(scored(248320, text) == Ranges{{0, 32768}});
+  text[591] = 248100;
   std::fill_n(text.end() - 40, 20, 100000);
-  CHECK(detail::frequent_tokens(text, 248320) == 114688);
-  CHECK(detail::frequent_tokens(std::span{text}.first(1), 512) == 512);
+  CHECK(scored(248320, text) == Ranges{{0, 32768}, {98304, 114688}, {245760, 248320}});
+  CHECK(scored(512, text) == Ranges{{0, 512}});
+  std::vector<Token> scattered;
+  for (Token block = 0; block < 12; ++block) scattered.insert(scattered.end(), 2 + block, block * 16384);
+  CHECK(scored(248320, scattered) == Ranges{{0, 32768}, {131072, 196608}});
+  CHECK(scored(248320, scattered, text) == Ranges{{0, 32768}, {98304, 114688}, {131072, 196608}, {245760, 248320}});
+}
 
+TEST_CASE("a draft's best tokens are those of the whole vocabulary that lie in the ranges") {
   Engine<> engine{file("tiny-qwen35"), on_cpu({})};
   engine.feed(some_tokens(5));
-  const auto best = [&](std::uint32_t count, std::uint32_t tokens) {
+  const auto best = [&](std::uint32_t count, const std::vector<TokenRange>& ranges) {
     const Row row{7, 5};
-    const auto scored = engine.model().draft_best({&row, 1}, count, tokens, detail::Branches::dropped);
+    const auto scored = engine.model().draft_best({&row, 1}, count, ranges, detail::Branches::dropped);
     engine.truncate(0, 5);
     return scored;
   };
-  const std::vector<ScoredToken> all = best(64, vocabulary);
-  const auto first_frequent = std::ranges::find_if(all, [](const ScoredToken& one) { return one.token < 100; });
-  REQUIRE(first_frequent != all.end());
-  CHECK(best(1, 100).front().token == first_frequent->token);
-  CHECK(best(1, 100).front().logit == first_frequent->logit);
+  const std::vector<TokenRange> ranges{{0, 40}, {50, 90}, {128, 160}, {200, 233}, {250, 251}, {300, vocabulary}};
+  std::vector<ScoredToken> expected = best(64, {{0, vocabulary}});
+  std::erase_if(expected, [&](const ScoredToken& one) {
+    const auto token = static_cast<std::uint32_t>(one.token);
+    return std::ranges::none_of(ranges, [&](TokenRange range) { return token >= range.first && token < range.end; });
+  });
+  REQUIRE(expected.size() > 8);
+  REQUIRE(expected.size() < 64);
+  CHECK(best(expected.size(), ranges) == expected);
 }

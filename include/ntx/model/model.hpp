@@ -51,7 +51,7 @@ class Model {
   /// As forward_best(), but through the MTP block alone. Every row wants logits, and follows a token whose hidden state
   /// is known: from the last batch, or from a draft whose branches are kept. The rows must leave their sequence again.
   virtual std::vector<ScoredToken> draft_best(std::span<const Row> /*rows*/, std::uint32_t /*count*/,
-                                              std::uint32_t /*tokens*/, Branches /*branches*/) {
+                                              std::span<const TokenRange> /*scored*/, Branches /*branches*/) {
     throw UsageError{"the model has no MTP block"};
   }
   /// Whether the sequence's last token wanted logits in the last batch, and the plan keeps hidden states.

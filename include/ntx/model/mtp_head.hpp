@@ -9,6 +9,7 @@
 #include <span>
 
 #include "ntx/model/pass_outputs.hpp"
+#include "ntx/model/recordings.hpp"
 
 namespace ntx::detail {
 
@@ -42,29 +43,43 @@ class MtpHead {
       run_block(start(model, hidden, first, std::min(placement_.batch, model.rows() - first)), 0);
   }
 
-  /// `model` has only sent its rows. Fills `best` from the logits of the first `tokens` of the vocabulary.
-  void draft(const Pass& model, const HiddenRows& hidden, std::uint32_t tokens, std::span<ScoredToken> best) {
+  /// `model` has only sent its rows. Fills `best` from the logits of the `scored` tokens, which ascend.
+  void draft(const Pass& model, const HiddenRows& hidden, std::span<const TokenRange> scored,
+             std::span<ScoredToken> best) {
     weights_.start_pass(model.rows(), {.resident_only = true});
-    const Pass pass = start(model, hidden, 0, model.rows());
-    for (std::size_t index = 0; index < block_.layers.front().blocks.size(); ++index) run_block(pass, index);
-    const Norm& norm = block_.output_norm;
-    pass.device.apply(
-        {KeepHidden{{pass.residual, pass.vector(norm.weight), norm.epsilon, hidden.links, hidden.store}}});
-    if (block_.closing) block_.closing->run(pass, nullptr);
+    const auto work = [this, hidden](const Pass& own) { run_whole(own, hidden); };
+    model.rows() == 1 ? recordings_.run(model, weights_, work) : work(model);
+    std::uint32_t tokens = 0;
+    for (const TokenRange& range : scored) tokens += range.end - range.first;
+    const Pass pass = own_pass(model, 0, model.rows());
     const DeviceRanking ranking{memory_, pass.results(pass.rows(), tokens), tokens, best};
-    model.weights.matrices().multiply_first_rows(pass.normed(norm), model.into(ranking.logits(), model.model.output));
+    model.weights.matrices().multiply_rows(pass.normed(block_.output_norm),
+                                           model.into(ranking.logits(), model.model.output), scored);
     ranking.send(pass.device);
+    pass.device.finish(Queue::compute);
+    for (ScoredToken& one : best) one.token = token_at(scored, one.token);
   }
 
   /// Must follow a pass that failed.
   void abandon_pass() { weights_.abandon_pass(); }
 
  private:
-  /// Fills the block's residual for some of the model's rows.
+  static Token token_at(std::span<const TokenRange> ranges, std::uint32_t place) {
+    auto range = ranges.begin();
+    for (; place >= range->end - range->first; ++range) place -= range->end - range->first;
+    return static_cast<Token>(range->first + place);
+  }
+
+  /// For some of the model's rows.
+  Pass own_pass(const Pass& model, std::uint32_t first, std::uint32_t rows) {
+    return memory_.pass(block_, placement_.capacity, model.device, weights_, model.inputs.for_attention(first, rows),
+                        model.most_visible);
+  }
+
+  /// Likewise, with the block's residual filled.
   Pass start(const Pass& model, const HiddenRows& hidden, std::uint32_t first, std::uint32_t rows) {
     const Weight& table = model.model.matrices[model.model.embedding];
-    const Pass pass = memory_.pass(block_, placement_.capacity, model.device, weights_,
-                                   model.inputs.for_attention(first, rows), model.most_visible);
+    const Pass pass = own_pass(model, first, rows);
     const std::uint32_t width = block_.shape.width;
     const Activations embeddings = Pass{pass}.hold(width);
     pass.device.decode(*table.format, model.inputs.embeddings + first * table.tensor.row_bytes(), embeddings);
@@ -77,6 +92,15 @@ class MtpHead {
     return pass;
   }
 
+  void run_whole(const Pass& model, const HiddenRows& hidden) {
+    const Pass pass = start(model, hidden, 0, model.rows());
+    for (std::size_t index = 0; index < block_.layers.front().blocks.size(); ++index) run_block(pass, index);
+    const Norm& norm = block_.output_norm;
+    pass.device.apply(
+        {KeepHidden{{pass.residual, pass.vector(norm.weight), norm.epsilon, hidden.links, hidden.store}}});
+    if (block_.closing) block_.closing->run(pass, nullptr);
+  }
+
   void run_block(const Pass& pass, std::size_t index) const {
     block_.layers.front().blocks[index]->run(pass, memory_.state(0, index));
   }
@@ -84,6 +108,7 @@ class MtpHead {
   const Description& block_;
   const Placement& placement_;
   PassMemory memory_;
+  Recordings recordings_;  // Of a chain's levels, which have one row each.
   Weights weights_;
 };
 

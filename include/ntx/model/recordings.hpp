@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <compare>
 #include <cstdint>
 #include <functional>
@@ -14,6 +15,21 @@ namespace ntx::detail {
 class Recordings {
  public:
   static constexpr std::size_t most_shapes = 16;
+
+  /// Has the effect of `work(pass)`, which only gives the device work with those weights. A copy of it may be kept.
+  template <class Work>
+  void run(Pass pass, Weights& weights, const Work& work) {
+    // Under every plan, since the bound decides how attention is split, and so its rounding.
+    pass.most_visible = std::bit_ceil(std::max(pass.most_visible, least_length));
+    std::function<void()>* const replay = weights.can_record() ? find(pass) : nullptr;
+    if (replay == nullptr) return work(pass);
+    if (!*replay) *replay = weights.record(pass.device, [work, pass] { work(pass); });
+    (*replay)();
+  }
+
+ private:
+  /// There is a recording for each power of two of the context's length, from this one on.
+  static constexpr std::uint32_t least_length = 256;
 
   /// Where the recording for passes like this one is kept. Null if they are too rare so far: recording takes the time
   /// of several passes, and trees of guesses come in many shapes.
@@ -29,7 +45,6 @@ class Recordings {
     return ++entry.sightings >= least_sightings || pass.rows() == 1 ? &entry.replay : nullptr;
   }
 
- private:
   /// All that a pass's launches depend on, besides the contents of memory.
   struct Shape {
     std::uint32_t rows, most_visible, runs, pieces, steps;

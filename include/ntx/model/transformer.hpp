@@ -81,17 +81,16 @@ class Transformer final : public Model {
 
   std::span<const float> recall_logits(std::size_t row) override { return ranked_.recall(row, device_, memory_); }
 
-  std::vector<ScoredToken> draft_best(std::span<const Row> rows, std::uint32_t count, std::uint32_t tokens,
-                                      Branches branches) override {
-    if (!mtp_) return Model::draft_best(rows, count, tokens, branches);
+  std::vector<ScoredToken> draft_best(std::span<const Row> rows, std::uint32_t count,
+                                      std::span<const TokenRange> scored, Branches branches) override {
+    if (!mtp_) return Model::draft_best(rows, count, scored, branches);
     check(rows);
     if (branches == Branches::dropped) hidden_.forget_drafts();
     std::vector<ScoredToken> best(rows.size() * count);
     run_admitted(rows, branches, [&] {
       hidden_.link_drafts(cache_.admitted(), links());
       const Pass pass = send(cache_.admitted(), true);
-      mtp_->draft(pass, hidden_rows(pass), tokens, best);
-      device_.finish(Queue::compute);
+      mtp_->draft(pass, hidden_rows(pass), scored, best);
     });
     return best;
   }
@@ -109,9 +108,6 @@ class Transformer final : public Model {
   }
 
  private:
-  /// Decoding is recorded once for each power of two of the context's length, from this one on.
-  static constexpr std::uint32_t least_recorded_length = 256;
-
   template <class AnyRow>
   static std::uint32_t count_wanted(std::span<const AnyRow> rows) {
     return static_cast<std::uint32_t>(std::ranges::count(rows, true, &AnyRow::wants_logits));
@@ -229,13 +225,8 @@ class Transformer final : public Model {
             memory_.on_device<HiddenLink>(layout.links), memory_.on_device<float>(layout.hidden)};
   }
 
-  void run_few_rows(Pass pass) {
-    // Under every plan, since the bound decides how attention is split, and so its rounding.
-    pass.most_visible = std::bit_ceil(std::max(pass.most_visible, least_recorded_length));
-    std::function<void()>* const replay = weights_.can_record() ? recordings_.find(pass) : nullptr;
-    if (replay == nullptr) return run_layers(pass, pass);
-    if (!*replay) *replay = weights_.record(device_, [this, pass] { run_layers(pass, pass); });
-    (*replay)();
+  void run_few_rows(const Pass& pass) {
+    recordings_.run(pass, weights_, [this](const Pass& own) { run_layers(own, own); });
   }
 
   void embed(const Pass& pass) {

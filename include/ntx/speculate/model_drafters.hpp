@@ -7,6 +7,7 @@
 
 #include "ntx/memory/hidden_states.hpp"
 #include "ntx/model/model.hpp"
+#include "ntx/speculate/frequent_tokens.hpp"
 #include "ntx/speculate/text_drafter.hpp"
 #include "ntx/speculate/tree_grower.hpp"
 
@@ -148,18 +149,6 @@ class SelfDrafter final : public TextDrafter {
   TreeGrower grower_;
 };
 
-/// How many of a vocabulary's first `tokens` a draft scores. Their order is roughly that of their frequency, but only
-/// in the main language, so it takes as many as cover nearly all of the text's end.
-inline std::uint32_t frequent_tokens(std::span<const Token> history, std::uint32_t tokens) {
-  constexpr std::size_t recent = 256;
-  constexpr std::uint32_t step = 16384;
-  const std::span<const Token> end = history.last(std::min(history.size(), recent));
-  std::vector<Token> sorted{end.begin(), end.end()};
-  const auto rare = sorted.end() - 1 - static_cast<std::ptrdiff_t>(sorted.size() / 50);
-  std::ranges::nth_element(sorted, rare);
-  return std::min(std::max(static_cast<std::uint32_t>(*rare) / step + 1, 2U) * step, tokens);
-}
-
 /// The output matrix is far larger than what a draft reads of the block, so only a part of it is read.
 class MtpDrafter final : public TextDrafter {
  public:
@@ -170,8 +159,9 @@ class MtpDrafter final : public TextDrafter {
   std::size_t most_together() const override { return together(most_rows()); }
 
   void propose(std::span<Draft> drafts) override {
-    std::uint32_t scored = 0;
-    for (const Draft& draft : drafts) scored = std::max(scored, frequent_tokens(draft.history, grower_.tokens()));
+    FrequentTokens frequent{grower_.tokens()};
+    for (const Draft& draft : drafts) frequent.add(draft.history);
+    const std::vector<TokenRange> scored = frequent.ranges();
     grower_.grow_in_passing(drafts, [&](std::span<const Row> rows, std::uint32_t count, Branches branches) {
       return model_.draft_best(rows, count, scored, branches);
     });
