@@ -41,7 +41,8 @@ struct Result {
   double load_seconds = 0;
   double prompt_rate = 0;
   double decode_rate = 0;
-  ExpertTraffic prompt_experts;  ///< Over all repetitions.
+  double overall_decode_rate = 0;  ///< Over all repetitions, like the next two.
+  ExpertTraffic prompt_experts;
   ExpertTraffic decode_experts;
   std::optional<Round> round;
   std::uint64_t peak_ram = 0;
@@ -98,6 +99,7 @@ Result time_engine(const tool::EngineFlags& flags, Workload& work) {
 
   std::vector<double> prompt_rates;
   std::vector<double> decode_rates;
+  double decode_seconds = 0;
   for (int repetition = 0; repetition < work.repetitions; ++repetition) {
     // New ones each time, or a cache of experts would learn them.
     for (Token& token : tokens) token = static_cast<Token>(random() % result.placement.model.vocabulary);
@@ -110,11 +112,13 @@ Result time_engine(const tool::EngineFlags& flags, Workload& work) {
     const util::Stopwatch decoding;
     for (int step = 0; step < work.decode; ++step) engine.feed(all.subspan(work.prompt + step, 1));
     decode_rates.push_back(work.decode > 0 ? work.decode / decoding.seconds() : 0);
+    decode_seconds += decoding.seconds();
     result.prompt_experts += between - before;
     result.decode_experts += engine.expert_traffic() - between;
   }
   result.prompt_rate = median(prompt_rates);
   result.decode_rate = median(decode_rates);
+  result.overall_decode_rate = tool::rate(std::size_t{1} * work.decode * work.repetitions, decode_seconds);
   const Speculation& speculation = flags.options.speculation;
   if ((speculation.enabled() || result.placement.mtp) && work.decode > 0) {
     result.round = time_rounds(engine, all.first(std::max(work.prompt, 1)), work.decode * work.repetitions,
@@ -149,7 +153,9 @@ void bench(tool::EngineFlags& flags, Workload work, bool report) {
                                    ? tool::shortest_mixture_pass(result.placement, result.decode_experts,
                                                                  work.decode * work.repetitions, ceilings)
                                    : tool::shortest_pass(result.placement, result.placement.pass_bytes, ceilings);
-  const double fraction = result.decode_rate * limit.seconds;
+  // A cache of experts warms up, so its limit holds only for the very tokens whose misses were counted.
+  const double fraction =
+      (result.placement.model.experts > 0 ? result.overall_decode_rate : result.decode_rate) * limit.seconds;
   const std::optional<double> acceptance = flags.options.speculation.simulated_acceptance;
 
   if (flags.json) {

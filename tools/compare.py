@@ -22,8 +22,9 @@ from compare_workloads import WORKLOADS, Model, Workload
 
 GIB = 1 << 30
 MOST_TRIES = 8  # To fit a mixture of experts. Each loads the model.
+CACHED_TOKENS = 512  # Both programs decode one text so long, which includes the warming of their expert caches.
 # llama-bench cannot use the expert cache. The high temperature stands in for its random tokens.
-COMPLETION = "-fit off -c 1024 -no-cnv -p w1 -n 512 --ignore-eos --temp 100 --top-k 0 --top-p 1 --min-p 0 -lv 4"
+COMPLETION = "-fit off -c 1024 -no-cnv -p w1 --ignore-eos --temp 100 --top-k 0 --top-p 1 --min-p 0 -lv 4"
 
 
 @dataclass(frozen=True)
@@ -151,9 +152,10 @@ def thread_flags(work: Workload) -> list[object]:
 
 
 def time_ntx(args: argparse.Namespace, work: Workload, model: Path, isa: str) -> Timing:
-    command = [args.tools / "ntx-bench", "-m", model, "--device", "cuda", "--json", "-r", args.repetitions]
-    command += ["-p", work.prompt, "-n", work.decode, *thread_flags(work)]
-    command += ["-c", max(work.prompt + work.decode, 1024)] if work.offload else ["--tier", "resident"]
+    runs, tokens = (1, CACHED_TOKENS) if work.offload and work.offload.cache_mib else (args.repetitions, work.decode)
+    command = [args.tools / "ntx-bench", "-m", model, "--device", "cuda", "--json", "-r", runs]
+    command += ["-p", work.prompt, "-n", tokens, *thread_flags(work)]
+    command += ["-c", max(work.prompt + tokens, 1024)] if work.offload else ["--tier", "resident"]
     report, phase = run_json(command, {"NTX_CUDA_ISA": isa}), "decode" if work.decode else "prompt"
     experts = report[f"{phase}_experts"]
     return Timing(report[f"{phase}_tok_s"], hit_rate=experts["hit_rate"]["vram"] if experts else None)
@@ -212,7 +214,7 @@ def time_llama_cpp(args: argparse.Namespace, work: Workload, model: Path) -> Ite
     if not offload.cache_mib:
         return
     completion = [args.llama_bench.with_name("llama-completion"), "-m", model, "-fa", "on", *thread_flags(work)]
-    completion += COMPLETION.split()
+    completion += ["-n", CACHED_TOKENS, *COMPLETION.split()]
 
     def cached(mib: int, share: float) -> Timing:
         return llama_completion(completion, f"{load} -ngl 99 -cmoe --moe-cache-mib {mib} --moe-cache-cpu-share {share}")

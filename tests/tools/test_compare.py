@@ -108,6 +108,8 @@ def test_the_best_of_the_split_and_the_expert_cache_counts(measure, capsys):
         (90, f"{cached} 0.5", 0.75),
     ]
     assert len(calls("llama-completion")) == 3
+    assert all("-n 512" in line for line in calls("llama-completion"))
+    assert all("-r 1 -p 0 -n 512" in line for line in calls("ntx-bench"))
     table = capsys.readouterr().out
     assert table.endswith(f"| qwen3-moe-8g-decode | 90.0 ({cached} 0.5) | 180.0 (2.00x) | 270.0 (3.00x) | 82% |\n")
 
