@@ -205,7 +205,7 @@ class CpuDevice final : public HostDevice {
   const InstructionSet& set_;
   ThreadCounts threads_;
   ThreadPool pool_;
-  FetchedGroup fetched_;
+  FetchedGroups fetched_;
   DeviceInfo info_;
 };
 

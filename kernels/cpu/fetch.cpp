@@ -8,8 +8,8 @@ namespace ntx::detail::cpu {
 namespace {
 
 constexpr std::uint64_t least_piece_bytes = kib(64);
-// Of a larger group the wait fetches too little to make up for its coarse pieces.
-constexpr std::uint64_t most_group_bytes = mib(16);
+// Of more, the wait fetches too little to make up for the coarse pieces.
+constexpr std::uint64_t most_bytes = mib(16);
 
 }  // namespace
 
@@ -29,13 +29,21 @@ void run_and_flag(const std::function<void()>& work, std::atomic<bool>& done) {
   if (work) work();
 }
 
-void FetchedGroup::fetch_during(ThreadPool& pool, const Operand& operand, std::span<const Product> products,
-                                const std::function<void()>& meanwhile) {
-  first_weights_ = nullptr;
-  if (weight_bytes(operand, products) > most_group_bytes) return meanwhile();
-  first_weights_ = operand.grouping.groups->weights[products.front().slice];
+void FetchedGroups::fetch_during(ThreadPool& pool, const Operand& operand, std::span<const Product> products,
+                                 const std::function<void()>& meanwhile) {
+  const std::uint64_t group_bytes = weight_bytes(operand, products);
+  count_ = std::min<std::uint64_t>({operand.grouping.count, first_weights_.size(), most_bytes / group_bytes});
+  if (count_ == 0) return meanwhile();
+  for (std::uint32_t i = 0; i < count_; ++i)
+    first_weights_[i] = operand.grouping.groups[i].weights[products.front().slice];
+  // Each product's last piece may be short.
+  const std::uint64_t whole_pieces = (std::numeric_limits<Pieces>::digits - 1) / count_ - products.size();
+  piece_bytes_ = std::max(least_piece_bytes, ceil_div(group_bytes, whole_pieces));
+  Operand some = operand;
+  some.grouping.count = count_;
+  const Tasks pieces = cut_into_pieces(some, products);
+  pieces_a_group_ = pieces.size() / count_;
   std::ranges::fill(of_threads_, 0);
-  const Tasks pieces = cut_into_pieces(operand, products);
   struct {
     alignas(64) std::atomic<bool> stop{false};
     alignas(64) std::atomic<std::size_t> next{0};
@@ -51,18 +59,20 @@ void FetchedGroup::fetch_during(ThreadPool& pool, const Operand& operand, std::s
   pool.for_each(pool.in_use() - 1, fetch, [&] { run_and_flag(meanwhile, shared.stop); });
 }
 
-std::optional<std::uint32_t> FetchedGroup::find_in(const Operand& operand, std::span<const Product> products) const {
-  if (first_weights_ == nullptr || !operand.grouped() || operand.rows_a_matrix() > 1) return std::nullopt;
-  for (std::uint32_t index = 0; index < operand.grouping.count; ++index) {
-    if (operand.grouping.groups[index].weights[products.front().slice] == first_weights_) return index;
+FetchedGroups::Found FetchedGroups::find_in(const Operand& operand, std::span<const Product> products) const {
+  Found found;
+  if (!operand.grouped() || operand.rows_a_matrix() > 1) return found;
+  const std::span groups{operand.grouping.groups,
+                         std::min<std::size_t>(operand.grouping.count, std::numeric_limits<GroupSet>::digits)};
+  for (std::uint32_t i = 0; i < count_; ++i) {
+    const auto group = std::ranges::find(groups, first_weights_[i],
+                                         [&](const RowGroup& one) { return one.weights[products.front().slice]; });
+    if (group == groups.end()) continue;
+    found.places |= GroupSet{1} << (group - groups.begin());
+    found.pieces |= ((Pieces{1} << pieces_a_group_) - 1) << (i * pieces_a_group_);
+    found.groups[i] = *group;
   }
-  return std::nullopt;
-}
-
-Tasks FetchedGroup::cut_into_pieces(const Operand& operand, std::span<const Product> products) {
-  // Each product's last piece may be short.
-  const std::uint64_t whole_pieces = std::numeric_limits<Pieces>::digits - 1 - products.size();
-  return {operand, products, std::max(least_piece_bytes, ceil_div(weight_bytes(operand, products), whole_pieces))};
+  return found;
 }
 
 }  // namespace ntx::detail::cpu

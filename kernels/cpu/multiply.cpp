@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <optional>
 
 namespace ntx::detail::cpu {
 namespace {
@@ -16,8 +17,7 @@ constexpr unsigned tasks_per_thread = 4;
 // Threads finish up to a task apart, so the last task of each is cut into pieces of about this size.
 constexpr std::uint64_t last_task_bytes = kib(48);
 
-Tasks cut_for(unsigned threads, const Operand& operand, std::span<const Product> products,
-              std::optional<std::uint32_t> left_out) {
+Tasks cut_for(unsigned threads, const Operand& operand, std::span<const Product> products, GroupSet left_out) {
   const std::uint64_t bytes = Tasks::count_groups(operand, left_out) * weight_bytes(operand, products);
   const std::uint64_t task_bytes = std::clamp(bytes / (threads * tasks_per_thread), least_task_bytes,
                                               operand.rows_a_matrix() == 1 ? most_task_bytes : most_batch_task_bytes);
@@ -27,13 +27,14 @@ Tasks cut_for(unsigned threads, const Operand& operand, std::span<const Product>
 
 /// Gives each thread the pieces that it has fetched, then the other groups' tasks, and then any pieces that are left.
 class Claims {
-  using Pieces = FetchedGroup::Pieces;
+  using Pieces = FetchedGroups::Pieces;
 
  public:
-  Claims(const Tasks& pieces, const Tasks& others)
-      : pieces_{pieces}, others_{others}, unclaimed_{(Pieces{1} << pieces.size()) - 1} {}
+  /// Of the pieces, only those `wanted` count.
+  Claims(const Tasks& pieces, Pieces wanted, const Tasks& others)
+      : pieces_{pieces}, others_{others}, size_{std::popcount(wanted) + others.size()}, unclaimed_{wanted} {}
 
-  std::size_t size() const { return pieces_.size() + others_.size(); }
+  std::size_t size() const { return size_; }
 
   /// There may be size() calls.
   Task next(Pieces own) {
@@ -54,6 +55,7 @@ class Claims {
 
   const Tasks& pieces_;
   const Tasks& others_;
+  std::size_t size_;
   alignas(64) std::atomic<Pieces> unclaimed_;
   std::atomic<std::size_t> next_other_{0};
 };
@@ -81,15 +83,15 @@ void run_tasks(const InstructionSet& set, ThreadPool& pool, std::size_t count, c
 }  // namespace
 
 void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products,
-              const FetchedGroup& fetched, const CallerWork& caller) {
-  const std::optional<std::uint32_t> place = fetched.find_in(operand, products);
-  const Tasks tasks = cut_for(pool.in_use(), operand, products, place);
-  if (!place)
+              const FetchedGroups& fetched, const CallerWork& caller) {
+  const FetchedGroups::Found found = fetched.find_in(operand, products);
+  const Tasks tasks = cut_for(pool.in_use(), operand, products, found.places);
+  if (found.places == 0)
     return run_tasks(set, pool, tasks.size(), [&](std::size_t index, unsigned) { return tasks[index]; }, caller);
-  Operand lone = operand;
-  lone.grouping = {operand.grouping.groups + *place, 1, 1};
-  const Tasks pieces = FetchedGroup::cut_into_pieces(lone, products);
-  Claims claims{pieces, tasks};
+  Operand as_fetched = operand;
+  as_fetched.grouping = {found.groups.data(), fetched.count(), 1};
+  const Tasks pieces = fetched.cut_into_pieces(as_fetched, products);
+  Claims claims{pieces, found.pieces, tasks};
   const auto next = [&](std::size_t /*index*/, unsigned thread) { return claims.next(fetched.of_thread(thread)); };
   run_tasks(set, pool, claims.size(), next, caller);
 }

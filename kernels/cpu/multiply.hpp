@@ -18,6 +18,6 @@ struct CallerWork {
 };
 
 void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products,
-              const FetchedGroup& fetched, const CallerWork& caller);
+              const FetchedGroups& fetched, const CallerWork& caller);
 
 }  // namespace ntx::detail::cpu

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
-#include <optional>
 #include <span>
+#include <utility>
 
 #include "ntx/core/bytes.hpp"
 #include "ntx/device/format_kernels.hpp"
@@ -23,6 +24,9 @@ inline std::uint64_t weight_bytes(const Operand& operand, std::span<const Produc
   return bytes;
 }
 
+/// A bit for each of an operand's first groups.
+using GroupSet = std::uint64_t;
+
 /// Cuts each group's products into tasks of whole matrix rows, and numbers them all in one run.
 class Tasks {
  public:
@@ -32,9 +36,9 @@ class Tasks {
     std::size_t pieces;
   };
 
-  /// A task has at least `task_bytes`, unless its product ends. The group `left_out` gets none.
+  /// A task has at least `task_bytes`, unless its product ends. The groups `left_out` get none.
   Tasks(const Operand& operand, std::span<const Product> products, std::uint64_t task_bytes, Ending ending = {0, 1},
-        std::optional<std::uint32_t> left_out = {})
+        GroupSet left_out = 0)
       : operand_{operand},
         products_{products},
         row_multiple_{operand.rows_a_matrix() == 1 ? 4U : 16U},
@@ -47,8 +51,8 @@ class Tasks {
     size_ = whole_tasks_ + (count - whole_tasks_) * pieces_;
   }
 
-  static std::size_t count_groups(const Operand& operand, std::optional<std::uint32_t> left_out) {
-    return operand.grouped() ? operand.grouping.count - (left_out ? 1 : 0) : 1;
+  static std::size_t count_groups(const Operand& operand, GroupSet left_out) {
+    return operand.grouped() ? operand.grouping.count - std::popcount(left_out) : 1;
   }
 
   std::size_t size() const { return size_; }
@@ -66,8 +70,10 @@ class Tasks {
     std::size_t index = number % tasks_a_group_;
     for (; index >= tasks_in(*product); ++product) index -= tasks_in(*product);
     if (!operand_.grouped()) return {operand_, part(*product, index, rows_per_task(*product))};
-    const std::size_t place = number / tasks_a_group_;
-    const RowGroup& group = operand_.grouping.groups[left_out_ && place >= *left_out_ ? place + 1 : place];
+    std::size_t place = number / tasks_a_group_;
+    for (GroupSet rest = left_out_; rest != 0 && std::cmp_less_equal(std::countr_zero(rest), place); rest &= rest - 1)
+      ++place;
+    const RowGroup& group = operand_.grouping.groups[place];
     const Product own{product->format,         group.weights[product->slice],
                       product->bias_of(group), product->out.of_rows(group.first_row, group.rows),
                       product->store,          0,
@@ -94,7 +100,7 @@ class Tasks {
   std::uint32_t row_multiple_;  ///< Fills the kernels' tiles.
   std::uint64_t task_bytes_;
   std::size_t pieces_;  ///< Of each task after the whole ones.
-  std::optional<std::uint32_t> left_out_;
+  GroupSet left_out_;
   std::size_t tasks_a_group_ = 0;
   std::size_t whole_tasks_ = 0;
   std::size_t size_ = 0;

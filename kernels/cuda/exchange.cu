@@ -9,7 +9,7 @@ namespace ntx::detail::cuda {
 namespace {
 
 constexpr unsigned exchange_threads = 512;
-// Enough reads in flight to fill PCIe 5. More queue up before those that collect, and measure slower.
+// They keep enough reads in flight to fill PCIe 5, also while other kernels delay their stores.
 constexpr unsigned copying_blocks = 12;
 static_assert(ExpertExchange::most_choices <= exchange_threads);
 
@@ -65,25 +65,51 @@ __device__ bool take_orders(const ExpertExchange& op, bool is_decided, Orders& o
   }
 }
 
-__device__ void copy_slices(const ExpertExchange& op, const ExpertOrder& order) {
-  constexpr unsigned threads = copying_blocks * exchange_threads;
-  for (unsigned slice = 0; slice < 3; ++slice) {
-    const auto* const from = reinterpret_cast<const uint4*>(order.uploads[slice]);
-    if (from == nullptr) continue;
-    auto* const to = reinterpret_cast<uint4*>(order.slot + op.offsets[slice]);
-    auto* const back = reinterpret_cast<uint4*>(order.write_backs[slice]);
-    // A warp's read then covers whole lines of the host's memory.
-    const auto skew = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(from) / sizeof(uint4) % warp_size);
-    const unsigned own = blockIdx.x * exchange_threads + threadIdx.x;
-    const auto done = static_cast<unsigned>(slice == 2 ? order.down_bytes_there / sizeof(uint4) : 0);
-    for (unsigned i = done + (own + threads - skew) % threads; i < blocks_for(op.bytes[slice], sizeof(uint4));
-         i += threads) {
-      if (back != nullptr) back[i] = to[i];
-      to[i] = __ldcs(from + i);
+/// The copying blocks' threads take words in turn, from one stretch into the next, so that all have the same load.
+class Copier {
+ public:
+  __device__ void copy_slices(const ExpertExchange& op, const ExpertOrder& order) {
+    for (unsigned slice = 0; slice < 3; ++slice) {
+      if (order.uploads[slice] == nullptr) continue;
+      std::byte* const to = order.slot + op.offsets[slice];
+      const unsigned early = op.early_bytes(order, slice);
+      copy(to, order.uploads[slice], order.write_backs[slice], early, op.padded_bytes(slice));
+      if (early > 0 && order.early.slot != order.slot)
+        copy(to, order.early.slot + op.offsets[slice], order.write_backs[slice], 0, early);
     }
+    if (order.write_backs[0] != nullptr) __threadfence_system();
   }
-  if (order.write_backs[0] != nullptr) __threadfence_system();
-}
+
+ private:
+  static constexpr unsigned threads = copying_blocks * exchange_threads;
+  static constexpr unsigned in_flight = 4;
+  static constexpr unsigned word = sizeof(uint4);
+  static constexpr unsigned step = threads * word;
+  static_assert(word == ExpertExchange::copied_together);
+
+  /// `back` first gets what `to` holds, unless it is null.
+  __device__ void copy(std::byte* to, const std::byte* from, std::byte* back, unsigned first, unsigned end) {
+    // A warp's read then covers whole lines of the host's memory.
+    const auto skew = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(from + first) / word % warp_size);
+    const unsigned own = blockIdx.x * exchange_threads + threadIdx.x;
+    for (unsigned at = first + (own + 2 * threads - skew - next_) % threads * word; at < end; at += in_flight * step) {
+      uint4 words[in_flight];
+#pragma unroll
+      for (unsigned i = 0; i < in_flight; ++i) {
+        if (at + i * step < end) words[i] = __ldcs(reinterpret_cast<const uint4*>(from + at + i * step));
+      }
+#pragma unroll
+      for (unsigned i = 0; i < in_flight && at + i * step < end; ++i) {
+        uint4& place = *reinterpret_cast<uint4*>(to + at + i * step);
+        if (back != nullptr) *reinterpret_cast<uint4*>(back + at + i * step) = place;
+        place = words[i];
+      }
+    }
+    next_ = (next_ + blocks_for(end - first, word * warp_size) * warp_size) % threads;
+  }
+
+  unsigned next_ = 0;  // The thread whose turn it is.
+};
 
 /// The whole block calls it.
 __device__ bool await_results(const ExpertExchange& op) {
@@ -142,8 +168,9 @@ __global__ void __launch_bounds__(exchange_threads) exchange_experts(const __gri
   }
   if (!take_orders(op, is_decided, orders)) return;
   if (missed && blockIdx.x == 0) op.enter(own, orders[own]);
+  Copier copier;
   for (unsigned choice = 0; choice < op.choices; ++choice) {
-    if (orders.missed[choice]) copy_slices(op, orders[choice]);
+    if (orders.missed[choice]) copier.copy_slices(op, orders[choice]);
   }
 }
 

@@ -72,9 +72,9 @@ DEVICE_TEST(routing_edges, "routing takes the lower of equal experts, does not o
 }
 
 DEVICE_TEST(mixing_adds, "mixing adds each row's weighted results, wherever they lie") {
-  constexpr std::uint32_t rows = 3;
+  constexpr std::uint32_t rows = 200;  // More than a GPU has multiprocessors.
   constexpr std::uint32_t used = 5;
-  constexpr std::uint32_t width = 300;
+  constexpr std::uint32_t width = 1300;
   Random random{4};
   const std::vector residual = random_floats(random, rows * width);
   const std::vector results = random_floats(random, rows * used * width);
@@ -143,36 +143,41 @@ std::vector<float> multiply_groups(Rig& rig, const std::vector<Matrix>& matrices
   return rig.download(out.data, std::size_t{rows} * out.stride);
 }
 
-TEST_CASE("fetching a group early changes no bit of its products, however far that got") {
+TEST_CASE("fetching groups early changes no bit of its products, however far that got") {
   Random random{8};
   const TestFormat format = test_format<quant::Q8_0>();
   constexpr std::uint32_t width = 512;
-  constexpr std::uint32_t height = 9001;
-  const std::array matrices{Matrix{random, format, height, width}, Matrix{random, format, height, width}};
+  constexpr std::uint32_t height = 4501;
+  const std::array matrices{Matrix{random, format, height, width}, Matrix{random, format, height, width},
+                            Matrix{random, format, height, width}};
   std::vector values = random_floats(random, std::size_t{3} * width);
   std::array<RowGroup, 3> groups{};
   for (std::uint32_t row = 0; row < 3; ++row)
-    groups[row] = RowGroup{{matrices[row % 2].bytes.data(), matrices[1 - row % 2].bytes.data()}}.of_rows(row, 1);
+    groups[row] = RowGroup{{matrices[row].bytes.data(), matrices[(row + 1) % 3].bytes.data()}}.of_rows(row, 1);
 
   const auto cpu = detail::make_cpu_device(3);
   const detail::DeviceMemory storage = cpu->allocate(cpu->info().operand_bytes(3, width));
   const auto recipe = detail::Recipe::of(detail::Normalization{.in = {values.data(), 3, width, width}});
-  const auto multiply_after = [&](const RowGroup* fetched, std::uint32_t count, std::chrono::microseconds wait) {
+  const auto multiply_after = [&](std::span<const RowGroup> fetched, std::uint32_t count,
+                                  std::chrono::microseconds wait) {
     std::vector results(std::size_t{count} * 2 * height, std::nanf(""));
     const detail::Activations out{results.data(), count, 2 * height, 2 * height};
     const std::array<detail::Product, 2> products{
         {{.format = &format.kernels, .out = out.columns(0, height)},
          {.format = &format.kernels, .out = out.columns(height, height), .slice = 1}}};
-    if (fetched != nullptr)
-      cpu->fetch_during({nullptr, 1, width, {}, {fetched, 1, 1}}, products, [&] { std::this_thread::sleep_for(wait); });
+    const detail::Grouping early{fetched.data(), static_cast<std::uint32_t>(fetched.size()), 1};
+    if (!fetched.empty())
+      cpu->fetch_during({nullptr, 1, width, {}, early}, products, [&] { std::this_thread::sleep_for(wait); });
     cpu->multiply_beside({storage.get(), count, width, recipe, {groups.data(), count, 1}}, products, {});
     return results;
   };
-  const std::vector expected = multiply_after(nullptr, 3, {});
+  const std::vector expected = multiply_after({}, 3, {});
+  const auto& [a, b, c] = groups;
+  const std::vector<std::vector<RowGroup>> orders{{a}, {b}, {c}, {c, a}, {b, c}, {a, b, c}, {c, b, a}};
   for (const int wait : {0, 100, 5000}) {
     for (const std::uint32_t count : {1, 2, 3}) {
-      for (const RowGroup& fetched : groups) {
-        CHECK(same_bits(multiply_after(&fetched, count, std::chrono::microseconds{wait}),
+      for (const std::vector<RowGroup>& fetched : orders) {
+        CHECK(same_bits(multiply_after(fetched, count, std::chrono::microseconds{wait}),
                         slice(expected, 0, std::size_t{count} * 2 * height)));
       }
     }

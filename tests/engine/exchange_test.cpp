@@ -24,7 +24,7 @@ struct Drowsy : tier::Adaptive {
   static inline long uses_until_sleep = 0;
 };
 
-/// Moves experts at every other chance, since only one that stays in RAM has a use for an early copy.
+/// Moves experts at every other chance, so that an early copy is either used where it lies or moved to its slot.
 struct Fickle : tier::Adaptive {
   struct Rule : Restless::LeastRecent {
     static bool pays_to_move(double /*newcomer*/, double /*resident*/, double /*now*/) { return ++chances % 2 == 0; }
@@ -33,16 +33,21 @@ struct Fickle : tier::Adaptive {
   static inline unsigned chances = 0;
 };
 
-/// Its down matrices are longer than a first early copy, and its ring has slots for those copies.
+/// The rings of both have slots for early copies. These down matrices are longer than a first such copy.
 std::filesystem::path large_experts() {
   return model_file("F16",
                     {.layers = 4, .width = 512, .ffn = 1280, .experts = 8, .experts_used = 2, .skewed_routers = true});
 }
 
+/// An early copy takes one of them and a part of the next, and the device leads passes of three rows.
+std::filesystem::path small_experts() {
+  return model_file("F16",
+                    {.layers = 4, .width = 256, .ffn = 416, .experts = 24, .experts_used = 2, .skewed_routers = true});
+}
+
 /// With little RAM and a text that goes in circles, a guess is often an expert that is just being written back.
-void check_head_start(const MakeDevice& make, double cpu_share, std::unique_ptr<detail::Device> device,
-                      const std::function<void()>& then = {}) {
-  const auto path = large_experts();
+void check_head_start(const std::filesystem::path& path, std::size_t rows, const MakeDevice& make, double cpu_share,
+                      std::unique_ptr<detail::Device> device, const std::function<void()>& then = {}) {
   std::vector<Token> tokens(120);
   for (std::size_t i = 0; i < tokens.size(); ++i) tokens[i] = static_cast<Token>(i / 30 * 8 + i % (3 + i / 30));
   Engine<> resident{path, roomy(), tier::Resident{}, {}, make()};
@@ -50,25 +55,32 @@ void check_head_start(const MakeDevice& make, double cpu_share, std::unique_ptr<
   options.cpu_share = cpu_share;
   options = with_caches(path, make, options, 0.65, 0.8);
   Engine<quant::All, Fickle> engine{path, options, {}, {}, std::move(device)};
-  CHECK(same_bits(all_logits(engine, tokens, 1), all_logits(resident, tokens, 1)));
+  CHECK(same_bits(all_logits(engine, tokens, rows), all_logits(resident, tokens, rows)));
   CHECK(engine.expert_traffic().found.disk == 0);
   if (then) then();
+}
+
+std::vector<std::pair<std::filesystem::path, std::size_t>> files_and_rows() {
+  return {{large_experts(), 1}, {small_experts(), 1}, {small_experts(), 3}};
 }
 
 }  // namespace
 
 TEST_CASE("a head start on the next layer's likely miss changes no bit") {
-  for (const double share : {0.0, 0.3, 0.6}) {
-    CAPTURE(share);
-    auto device = std::make_unique<LateDevice>(3);
-    const LateDevice& observed = *device;
-    if (share != 0.3) device->hurry_uploads();
-    check_head_start(late(), share, std::move(device), [&] { CHECK(observed.resumed_copies() > 0); });
+  for (const auto& [path, rows] : files_and_rows()) {
+    for (const double share : {0.0, 0.3, 0.6}) {
+      INFO(path.string(), ", ", std::size_t{rows}, " rows, a share of ", share);
+      auto device = std::make_unique<LateDevice>(3);
+      const LateDevice& observed = *device;
+      if (share != 0.3) device->hurry_uploads();
+      check_head_start(path, rows, late(), share, std::move(device), [&] { CHECK(observed.resumed_copies() > 0); });
+    }
   }
 }
 
 TEST_CASE("cuda: a head start on the next layer's likely miss changes no bit") {
-  if (has_gpu()) check_head_start(cuda, 0, cuda());
+  if (!has_gpu()) return;
+  for (const auto& [path, rows] : files_and_rows()) check_head_start(path, rows, cuda, 0, cuda());
 }
 
 TEST_CASE("cuda: the CPU's share of an exchange changes only the rounding") {
@@ -105,6 +117,25 @@ TEST_CASE("decoding exchanges its misses with the host, and a stall changes no b
     CHECK(engine.expert_traffic().found.disk == 0);
     CHECK((observed.stalls() > 0) == (seed >= 2));
     if (seed < 2) CHECK(observed.exchanges() == 3 * (1 + 5 + 9) * qwen.layers);  // Each pass of one or two rows.
+  }
+}
+
+TEST_CASE("an exchange reads its misses from disk, and a stall changes no bit") {
+  const auto path = model_file("Q4_K_M", qwen);
+  Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
+  const std::vector<float> expected = chunks(resident);
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    CAPTURE(seed);
+    auto device = std::make_unique<LateDevice>(seed);
+    const LateDevice& observed = *device;
+    device->stall_once_in(seed < 2 ? 0 : 12);
+    Options options = roomy();
+    options.cpu_share = seed % 3 * 0.4;
+    Engine<quant::All, Restless> engine{path, with_caches(path, late(), options, 0.5, 0.45), {}, {}, std::move(device)};
+    CHECK(same_bits(chunks(engine), expected));
+    CHECK(engine.expert_traffic().found.disk > 0);
+    CHECK((observed.stalls() > 0) == (seed >= 2));
+    if (seed < 2) CHECK(observed.exchanges() == 3 * (1 + 5 + 9) * qwen.layers);
   }
 }
 

@@ -33,11 +33,12 @@ class LateExchange {
     for (const std::uint32_t choice : taken()) {
       const Order order = order_of(choice);
       op_.enter(choice, order);
-      resumed += order.down_bytes_there > 0 ? 1 : 0;
-      for (std::size_t i = 0; i < 3; ++i) {
+      resumed += order.early.bytes > 0 ? 1 : 0;
+      for (std::uint32_t i = 0; i < 3; ++i) {
         std::byte* const slice = order.slot + op_.offsets[i];
         if (order.write_backs[i] != nullptr) std::memcpy(order.write_backs[i], slice, op_.bytes[i]);
-        const std::size_t done = i == 2 ? order.down_bytes_there : 0;
+        const std::size_t done = std::min(op_.early_bytes(order, i), op_.bytes[i]);
+        if (done > 0) std::memmove(slice, order.early.slot + op_.offsets[i], done);
         if (order.uploads[i] != nullptr) std::memcpy(slice + done, order.uploads[i] + done, op_.bytes[i] - done);
       }
     }

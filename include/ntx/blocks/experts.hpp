@@ -70,9 +70,8 @@ class ExpertsBlock final : public Block {
     Mixture& experts = pass.weights.experts();
     Pass inner = pass;
     const MixtureSpec spec = arithmetic(pass, shared_ ? inner.hold(shape_.width + 1) : Activations{});
-    const bool guess =
-        pass.rows() == 1 && experts.wants_guesses() && pass.every_layer && bank_ + 1 < pass.model.routers.size();
-    const Activations logits = pass.results(guess ? 2 : pass.rows(), shape_.experts);
+    const bool guess = experts.wants_guesses() && pass.every_layer && bank_ + 1 < pass.model.routers.size();
+    const Activations logits = pass.results((guess ? 2 : 1) * pass.rows(), shape_.experts);
     const Routing routing = experts.routing(bank_, logits, spec);
     const Pass for_shared = inner.writing(spec.shared.columns(0, shape_.width));
     // Outside a recording, the host's calls for that would take longer than it saves.
@@ -87,15 +86,15 @@ class ExpertsBlock final : public Block {
       if (pending) experts.contract(*pending);
       return;
     }
-    // The router goes first, so that the host can fetch any misses during the shared expert.
     route(pass, routing, spec);
-    if (shared_) shared_->run(for_shared, nullptr);
-    experts.add(bank_, routing, spec);
+    experts.add(bank_, routing, spec, [&] {
+      if (shared_) shared_->run(for_shared, nullptr);
+    });
   }
 
  private:
   /// A layer changes the residual little, so the next router already gives nearly its final answer. That guess goes
-  /// into the logits' extra row, if they have one.
+  /// into the logits' extra rows, if they have any.
   void route(const Pass& pass, const Routing& routing, const MixtureSpec& spec) const {
     const auto step = [&](const Router& router, Routing own, std::uint32_t first_row) -> RouterStep {
       own.logits = routing.logits.of_rows(first_row, pass.rows());
@@ -105,7 +104,8 @@ class ExpertsBlock final : public Block {
     std::array<RouterStep, 2> steps{step(router, routing, 0)};
     if (router.shared_gate) steps[0].gate = pass.into(spec.shared.columns(shape_.width, 1), *router.shared_gate);
     const bool guesses = routing.logits.rows > pass.rows();
-    if (guesses) steps[1] = step(pass.model.routers[bank_ + 1], pass.weights.experts().guessing(bank_ + 1), 1);
+    if (guesses)
+      steps[1] = step(pass.model.routers[bank_ + 1], pass.weights.experts().guessing(bank_ + 1), pass.rows());
     pass.weights.matrices().multiply_routed(std::span{steps}.first(guesses ? 2 : 1));
   }
 

@@ -158,6 +158,8 @@ class Device {
 /// A device that is done with each operation when it returns, and can work for another.
 class HostDevice : public Device {
  public:
+  static constexpr std::size_t most_fetched_groups = 3;
+
   void exchange(const ExpertExchange& /*exchange*/) final { throw std::logic_error{"the host misses no experts"}; }
 
   /// As multiply(), for an operand whose floats another device is about to write. The calling thread runs `arrive`,
@@ -167,8 +169,8 @@ class HostDevice : public Device {
   /// As fill() and multiply(), but the calling thread runs `meanwhile`, if it is not empty, before it joins in.
   virtual void multiply_beside(const Operand& operand, std::span<const Product> products,
                                const std::function<void()>& meanwhile) = 0;
-  /// The calling thread runs `meanwhile`. Until that ends, the others pull the weights of the operand's only group into
-  /// their caches, which speeds up a later multiplication by them.
+  /// The calling thread runs `meanwhile`. Until that ends, the others pull the weights of the operand's groups into
+  /// their caches, in order, which speeds up a later multiplication by them.
   virtual void fetch_during(const Operand& operand, std::span<const Product> products,
                             const std::function<void()>& meanwhile) = 0;
 };

@@ -114,14 +114,15 @@ class PassCost {
   PassTime without_disk(double share, std::uint32_t rows) const {
     const auto [part, rows_each] = reach(rows);
     const double cpu_bytes = share * part * bytes_.ram;
-    const double link_bytes = part * (bytes_.ram + bytes_.disk + staging_cost(share)) - cpu_bytes;
+    // An expert from disk crosses the link as it arrives, when those from RAM are long done.
+    const double link_bytes = part * (bytes_.ram + (used_ > 0 ? 0 : bytes_.disk) + staging_cost(share)) - cpu_bytes;
     const double gpu = (resident_ + part * bytes_.total() - cpu_bytes) / speeds_.gpu;
     if (used_ == 0) {
       // The processors work side by side within each step, and nothing but the link works between steps.
       const double between = launches_ * launch_seconds + (cpu_bytes > 0 ? handoffs_ * handoff_seconds : 0);
       return side_by_side(gpu, between, cpu_bytes, link_bytes, rows_each);
     }
-    const double misses = bytes_.disk > 0 || unpinned() > 0 ? handoff_seconds : bytes_.ram > 0 ? exchange_seconds : 0;
+    const double misses = unpinned() > 0 ? handoff_seconds : bytes_.ram + bytes_.disk > 0 ? exchange_seconds : 0;
     return in_turn({gpu + launches_ * launch_seconds + (layers_ + 1) * misses, "VRAM"},
                    side_by_side(0, 0, cpu_bytes, link_bytes, rows_each));
   }

@@ -57,7 +57,7 @@ class Weights {
     matrices_ = std::make_unique<Matrices>(matrices, used, *matrix_store_, rings, reader_, device, partner_.get());
     if (expert_store_) {
       const ExpertRings rest{staging_.span().subspan(layout.matrix_rings.staging),
-                             device_rings.subspan(layout.matrix_rings.device)};
+                             device_rings.subspan(layout.matrix_rings.device), staging_.reachable()};
       mixture_ = std::make_unique<Mixture>(experts, *expert_store_, sources.cache_rule, rest, memory, reader_, device,
                                            partner_.get());
     }

@@ -130,8 +130,8 @@ class ExpertCache {
   }
   bool uses_disk() const { return uses_disk_; }
   bool can_reserve() const { return uses_disk_ && uses_ram_; }
-  /// Whether the present turn has used or moved it, or the last one has reserved it.
-  bool is_held(ExpertId id) const { return entries_[id].turn == turn_; }
+  /// Whether the present turn has used or moved it, or it is reserved.
+  bool is_held(ExpertId id) const { return entries_[id].turn >= turn_; }
 
   /// After a turn that failed, frees the slots that it gave out, since their bytes may not have come.
   void abandon_turn() {

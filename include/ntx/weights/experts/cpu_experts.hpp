@@ -7,6 +7,11 @@
 
 namespace ntx::detail {
 
+inline RowGroup group_in_ram(const ExpertSet& experts, ExpertId id, std::byte* slot) {
+  const auto [gate, up, down] = slices_in_ram(experts[id], slot);
+  return {.weights = {gate, up, down}, .expert = static_cast<std::uint16_t>(id % experts.shape.experts)};
+}
+
 struct CpuExperts {
   Activations inputs(std::uint32_t rows) const { return rows_at(at.cpu_inputs, rows, shape.width); }
   Activations gate_up(std::uint32_t rows) const { return rows_at(at.cpu_gate_up, rows, 2 * shape.hidden); }

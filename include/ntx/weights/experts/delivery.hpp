@@ -35,13 +35,15 @@ class Delivery {
         events_{events},
         device_{device},
         alignment_{io.alignment()},
-        reads_{io},
+        reads_{io, device.info().own_memory},
         unread_{static_cast<std::size_t>(std::ranges::find(jobs_, Way::read, &ExpertJob::way) - jobs_.begin())} {
     start_reads();
   }
 
   /// Null after the last.
   const Wave* next() const { return used_ < waves_.size() ? &waves_[used_] : nullptr; }
+
+  bool has_read_all() const { return unread_ == jobs_.size() && reads_.size() == 0; }
 
   /// Starts the copies that need no wait on this thread.
   void send_ahead() {

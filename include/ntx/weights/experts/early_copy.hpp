@@ -1,73 +1,68 @@
-// Keeps the link busy between two exchanges, with the down matrix of an expert that the next layer will probably miss.
-// Whether it comes in time changes no bit, since the device multiplies by that matrix either way.
+// Keeps the link busy between two exchanges, with experts that the next layer will probably miss. Whether they come in
+// time changes no bit, since the device multiplies by the same matrices either way.
 #pragma once
 
 #include <algorithm>
 #include <memory>
-#include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "ntx/core/thread_pool.hpp"
-#include "ntx/device/device.hpp"
-#include "ntx/weights/experts/expert_set.hpp"
+#include "ntx/device/exchange.hpp"
+#include "ntx/weights/experts/cache.hpp"
 
 namespace ntx::detail {
 
 class EarlyCopy {
  public:
-  /// One layer's is filled while the last one's is in use.
-  static constexpr std::size_t slots = 2;
+  static constexpr std::size_t most_experts = 3;
 
-  /// The first bytes of an expert's down matrix, in a slot of VRAM.
-  struct Arrival {
-    std::byte* slot = nullptr;
-    std::uint64_t bytes = 0;
-  };
+  /// It takes the end of `ring`, where that is free.
+  EarlyCopy(const ExpertSet& experts, const ExpertCache& cache, std::span<std::byte> ring, Device& device)
+      : experts_{experts},
+        cache_{cache},
+        ring_{ring},
+        slot_bytes_{slot_size(experts.all).vram},
+        device_{device},
+        copied_{device.make_event()} {
+    sent_.reserve(most_experts);
+  }
 
-  /// `spare` is its slots. If that is empty, nothing is copied.
-  EarlyCopy(const ExpertSet& experts, std::span<std::byte> spare, Device& device)
-      : experts_{experts}, spare_{spare}, device_{device}, copied_{device.make_event()} {}
-
-  void start_pass() {
+  /// The pass may fill so many of the ring's slots with misses.
+  void start_pass(std::size_t choices) {
+    // One layer's slots are filled while the last one's are in use.
+    slots_ = std::min(left_after(ring_.size() / slot_bytes_, choices) / 2, most_experts);
+    first_slot_ = choices;
     most_bytes_ = std::max(most_bytes_, least_bytes);
-    expected_.reset();
+    sent_.clear();
   }
   /// Other passes have other uses for the slots.
   void end_pass() {
     if (std::exchange(is_under_way_, false)) device_.finish(Queue::copy);
   }
 
-  /// From the expert's slot in RAM. The device has routed the layer before the expert's.
-  void start(ExpertId id, std::byte* ram) {
-    if (spare_.empty() || most_bytes_ < least_bytes) return;
+  /// Sends the first `whole` of the experts, and the others' down matrices, as far as such copies have lately come in
+  /// time. They lie in RAM, and the device has routed the layer before theirs.
+  void start(std::span<const ExpertId> ids, std::size_t whole) {
+    sent_.clear();
+    if (ids.empty() || slots_ == 0 || most_bytes_ < least_bytes) return;
     if (is_under_way_ && !copied_->reached()) return shorten();
-    const Expert& expert = experts_[id];
-    arrival_ = {&spare_[experts_.layer_of(id) % slots * (spare_.size() / slots)],
-                std::min(expert[down_slice].extent.bytes, round_down(most_bytes_, page_bytes))};
-    device_.upload(Queue::copy, slices_in_vram(expert, arrival_.slot)[down_slice],
-                   {slices_in_ram(expert, ram)[down_slice], arrival_.bytes});
+    bytes_ = 0;
     is_under_way_ = true;
+    for (const ExpertId id : ids.first(std::min(ids.size(), slots_))) {
+      if (!send(id, sent_.size() < whole ? std::size(ExpertOrder::early_slices) : 1)) break;
+    }
     copied_->record(Queue::copy);
-    expected_ = id;
   }
 
-  /// Has no slot unless that expert was started last, and has come. The wait is short, since a driver may hold the copy
-  /// back until the pass ends.
-  Arrival take(ExpertId id) {
-    if (expected_ != id) return {};
-    is_under_way_ = !copied_->reached();
-    if (!is_under_way_) {
-      most_bytes_ = std::max(most_bytes_, arrival_.bytes + std::max(arrival_.bytes / 64, page_bytes));
-      return arrival_;
-    }
-    shorten();
-    const Stopwatch waiting;
-    spin_until([&] {
-      is_under_way_ = !copied_->reached();
-      return !is_under_way_ || waiting.seconds() > patience_seconds;
-    });
-    return is_under_way_ ? Arrival{} : arrival_;
+  /// What has come of an expert of that layer.
+  ExpertOrder::Early take(ExpertId id) {
+    const auto sent = std::ranges::find(sent_, id, &Sent::id);
+    if (sent == sent_.end()) return {};
+    if (!is_under_way_ || await()) return sent->early;
+    sent_.clear();
+    return {};
   }
 
  private:
@@ -75,16 +70,58 @@ class EarlyCopy {
   static constexpr std::uint64_t least_bytes = kib(128);
   static constexpr double patience_seconds = 15e-6;
 
-  void shorten() { most_bytes_ = std::min(most_bytes_, arrival_.bytes) / 8 * 7; }
+  struct Sent {
+    ExpertId id;
+    ExpertOrder::Early early;
+  };
+
+  /// False unless all of those slices had room.
+  bool send(ExpertId id, std::size_t slices) {
+    const Expert& expert = experts_[id];
+    std::byte* const slot = &ring_[(first_slot_ + experts_.layer_of(id) % 2 * slots_ + sent_.size()) * slot_bytes_];
+    ExpertOrder::Early& early = sent_.emplace_back(Sent{id, {slot}}).early;
+    for (const std::size_t slice : std::span{ExpertOrder::early_slices}.first(slices)) {
+      const std::uint64_t room = round_down(most_bytes_ - bytes_, page_bytes);
+      if (room < least_bytes) return false;
+      const std::uint64_t bytes = std::min(expert[slice].extent.bytes, room);
+      device_.upload(Queue::copy, slices_in_vram(expert, slot)[slice],
+                     {slices_in_ram(expert, cache_.slots(id).ram)[slice], bytes});
+      early.bytes += round_up(bytes, ExpertExchange::copied_together);
+      bytes_ += bytes;
+    }
+    return true;
+  }
+
+  /// The wait is short, since a driver may hold the copy back until the pass ends.
+  bool await() {
+    is_under_way_ = !copied_->reached();
+    if (!is_under_way_) {
+      if (most_bytes_ - bytes_ < 2 * least_bytes) most_bytes_ += std::max(most_bytes_ / 64, page_bytes);
+      return true;
+    }
+    shorten();
+    const Stopwatch waiting;
+    spin_until([&] {
+      is_under_way_ = !copied_->reached();
+      return !is_under_way_ || waiting.seconds() > patience_seconds;
+    });
+    return !is_under_way_;
+  }
+
+  void shorten() { most_bytes_ = std::min(most_bytes_, bytes_) / 8 * 7; }
 
   const ExpertSet& experts_;
-  std::span<std::byte> spare_;
+  const ExpertCache& cache_;
+  std::span<std::byte> ring_;
+  std::uint64_t slot_bytes_;
   Device& device_;
   std::unique_ptr<Event> copied_;
+  std::size_t first_slot_ = 0;
+  std::size_t slots_ = 0;              // For one layer.
   std::uint64_t most_bytes_ = mib(1);  // Settles at what the link carries between two layers.
+  std::uint64_t bytes_ = 0;            // Of the last copies.
   bool is_under_way_ = false;
-  std::optional<ExpertId> expected_;
-  Arrival arrival_;
+  std::vector<Sent> sent_;
 };
 
 }  // namespace ntx::detail

@@ -34,6 +34,7 @@ struct ExpertJob {
 struct Sharing {
   double cpu_share = 0;
   bool cpu_expands_all = false;  ///< No job is Way::copied. One that gets a slot in VRAM is split, yet copied whole.
+  std::span<const ExpertId> for_link{};  ///< Their copies have begun, and do not count.
 };
 
 class JobList {
@@ -98,6 +99,13 @@ class JobList {
   }
 
   void place_misses_in_ram(std::span<ExpertJob> misses, const Sharing& sharing, ExpertCache& cache) {
+    for (const ExpertId id : sharing.for_link) {
+      const auto job = std::ranges::find(misses, id, &ExpertJob::id);
+      if (job == misses.end()) continue;
+      promote(*job, ExpertCache::Copy::needed, cache);
+      std::rotate(misses.begin(), job, job + 1);
+      misses = misses.subspan(1);
+    }
     std::size_t promoted = 0;
     if (sharing.cpu_share > 0) {
       for (auto job = misses.begin(); job != misses.end(); ++job) {

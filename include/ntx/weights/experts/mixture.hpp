@@ -37,7 +37,7 @@ class Mixture {
         jobs_{experts_, nearest_},
         directory_{experts_, cache_, memory_, device},
         waves_{books(), rings, memory_, {shape_, at_, partner}, io, device},
-        server_{books(), store, rings.device, memory_, {shape_, at_, partner}, device},
+        server_{books(), store, rings, memory_, {shape_, at_, partner}, io, device},
         // A policy that leaves VRAM no expert wants no cache there.
         borrows_{!directory_.is_complete() && !memory_.idle.stretches.empty() &&
                  std::ranges::any_of(store.slots(), [](const ExpertSlots& slots) { return slots.vram != nullptr; })} {
@@ -51,14 +51,15 @@ class Mixture {
 
   /// Whether the pass under way gives the device the same work whatever the routers choose, so that it can be recorded.
   bool is_led_by_device() const { return lead_ != Lead::host; }
-  /// Whether a pass of one row has a use for the next layer's logits.
+  /// Whether the pass under way has a use for the next layer's logits.
   bool wants_guesses() const {
-    return lead_ == Lead::exchange || (cache_.can_reserve() && Prefetcher::trusted(shape_.used) > 0);
+    return lead_ == Lead::exchange || (rows_ == 1 && cache_.can_reserve() && Prefetcher::trusted(shape_.used) > 0);
   }
   const ExpertTraffic& traffic() const { return traffic_; }
 
   /// The device is idle.
   void start_pass(const MixturePass& pass) {
+    rows_ = pass.rows;
     cache_.start_pass(pass.rows);
     if (borrows_ && cache_.has_borrowed() == (pass.rows > memory_.idle.rows)) {
       cache_.has_borrowed() ? cache_.give_back() : cache_.borrow(memory_.idle.stretches);
@@ -94,8 +95,8 @@ class Mixture {
     directory_.invalidate();
   }
 
-  /// How the device is to route `logits`, which are the router's. If they have one more row than the input, it is a
-  /// guess at the next layer's, and that layer must come next.
+  /// How the device is to route `logits`, which are the router's. If they have twice the input's rows, the second
+  /// half is a guess at the next layer's, and that layer must come next.
   Routing routing(std::uint32_t layer, const Activations& logits, const MixtureSpec& spec) {
     Routing routing{.logits = logits,
                     .used = shape_.used,
@@ -113,13 +114,17 @@ class Mixture {
   /// How it is to route the guess at `layer`. The logits are left to the caller.
   Routing guessing(std::uint32_t layer) const {
     return {.used = shape_.used,
-            .choices = memory_.on_device<Choice>(at_.choices) + shape_.used,
+            .choices = memory_.on_device<Choice>(at_.choices) + std::size_t{rows_} * shape_.used,
             .post = lead_ == Lead::exchange ? server_.post_for_guess(layer) : RoutingPost{},
-            .counters = memory_.on_device<std::uint32_t>(at_.counters) + 1};
+            .counters = memory_.on_device<std::uint32_t>(at_.counters) + rows_};
   }
 
-  /// Stores what the experts make of each row. The device has been given `routing`.
-  void add(std::uint32_t layer, const Routing& routing, const MixtureSpec& spec) {
+  /// Stores what the experts make of each row. The device has been given `routing`, and first gets the work of
+  /// `meanwhile`, during which the host can see to the misses.
+  template <class Work>
+  void add(std::uint32_t layer, const Routing& routing, const MixtureSpec& spec, const Work& meanwhile) {
+    if (lead_ == Lead::host) waves_.ask_for_choices(spec.input.in, routing.logits.rows);
+    meanwhile();
     if (lead_ != Lead::host) {
       contract(expand(layer, routing, spec));
       if (lead_ == Lead::exchange && !is_recording_) server_.serve_until(layer + 1);
@@ -214,9 +219,9 @@ class Mixture {
     if (!directory_.is_uniform() || tile_rows_for(shape_, pass.rows, device_.info().tiles_groups) > 1)
       return Lead::host;
     if (directory_.is_complete()) return Lead::device;
-    if (cache_.uses_disk() || !pass.every_layer || !pass.host_is_free || !server_.takes_pass(pass.rows))
-      return Lead::host;
-    return directory_.refresh().on_disk == 0 ? Lead::exchange : Lead::host;
+    if (!pass.every_layer || !pass.host_is_free || !server_.takes_pass(pass.rows)) return Lead::host;
+    // Without a disk tier, only a failed pass can have left an expert there.
+    return directory_.refresh().on_disk == 0 || cache_.uses_disk() ? Lead::exchange : Lead::host;
   }
 
   const ExpertSet& experts_;
@@ -233,7 +238,8 @@ class Mixture {
   MissServer server_;
   bool borrows_;
   std::uint64_t token_bytes_ = 0;
-  Lead lead_ = Lead::host;  // Of the pass under way.
+  Lead lead_ = Lead::host;  // Of the pass under way, like the next.
+  std::uint32_t rows_ = 0;
   bool is_recording_ = false;
 };
 

@@ -43,7 +43,7 @@ struct MailboxLayout {
   explicit MailboxLayout(std::uint64_t choices) {
     Carver carver{128};
     post = carver.take(choices * sizeof(std::uint32_t));
-    guess = carver.take(Routing::most_used * sizeof(std::uint32_t));
+    guess = carver.take(choices * sizeof(std::uint32_t));
     computed = carver.take(sizeof(std::uint32_t));
     orders = carver.take(choices * sizeof(ExpertOrder));
     bytes = carver.end();
@@ -61,7 +61,7 @@ struct ExpertScratch {
     const std::uint64_t all_choices = std::uint64_t{batch} * shape.used;
     const std::uint64_t lone_choices = std::uint64_t{std::min(most_lone_rows(shape), batch)} * shape.used;
     Carver carver{segment_alignment};
-    choices = carver.take((all_choices + shape.used) * sizeof(Choice));  // With the guesses for the next layer.
+    choices = carver.take((all_choices + lone_choices) * sizeof(Choice));  // With the guesses for the next layer.
     table = carver.take(TableLayout{shape, batch}.bytes);
     directory = carver.take(std::uint64_t{shape.layers} * shape.experts * sizeof(RowGroup));
 
@@ -73,7 +73,7 @@ struct ExpertScratch {
 
     arrived = carver.take(lone_choices * sizeof(RowGroup));
     rows_of_choices = carver.take(lone_choices * sizeof(std::uint32_t));
-    counters = carver.take(Routing::few_rows * sizeof(std::uint32_t));
+    counters = carver.take(RouterWork::most_at_once * Routing::few_rows * sizeof(std::uint32_t));
     verdict = carver.take(sizeof(std::uint32_t));
     results = carver.take(all_choices * row_bytes);
     device_bytes = carver.end();

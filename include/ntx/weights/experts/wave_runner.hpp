@@ -1,9 +1,10 @@
 // A layer of experts under the host's direction: it waits for the router, and then launches wave after wave as their
-// weights arrive. That suits a batch, and any pass that has to read from disk.
+// weights arrive. That suits a batch.
 #pragma once
 
 #include <array>
 #include <functional>
+#include <memory>
 #include <span>
 
 #include "ntx/weights/experts/cpu_experts.hpp"
@@ -27,7 +28,8 @@ class WaveRunner {
         device_{device},
         plan_{books.experts, rings, memory.batch, device.info().tiles_groups, memory.on_host<std::byte>(at_.table)},
         events_{device},
-        prefetcher_{books.experts, io},
+        routed_{device.make_event()},
+        prefetcher_{books.experts, io, device},
         lookahead_{books.experts, books.cache, device} {}
 
   /// The device is idle. Only a pass through every layer can look ahead.
@@ -41,17 +43,47 @@ class WaveRunner {
 
   void abandon_pass() { prefetcher_.abandon(); }
 
-  /// Leaves each choice's result in the scratch, and returns the list of their places. The device has routed
-  /// `routed_rows`; any beyond the input's are a guess at the next layer.
+  /// Has the device send its choices, and the CPU's inputs. It has routed `routed_rows`; any beyond the input's are a
+  /// guess at the next layer.
+  void ask_for_choices(const Activations& inputs, std::uint32_t routed_rows) {
+    const std::size_t bytes = std::size_t{routed_rows} * shape_.used * sizeof(Choice);
+    std::array<Handover, 2> all{};
+    std::size_t parts = 0;
+    if (memory_.host.reachable()) {
+      const auto floats = static_cast<std::uint32_t>(bytes / sizeof(float));
+      all[parts++] = {{memory_.on_device<float>(at_.choices), 1, floats},
+                      {memory_.on_host<float>(at_.choices), 1, floats}};
+    } else {
+      device_.download(memory_.on_host<std::byte>(at_.choices), bytes, memory_.on_device<std::byte>(at_.choices), bytes,
+                       bytes, 1);
+    }
+    // A partner's memory is always reachable, whatever became of the other pins.
+    if (cpu_share_ > 0) all[parts++] = {inputs, cpu_.inputs(inputs.rows)};
+    if (parts > 0) device_.hand_over(std::span{all}.first(parts));
+    routed_->record(Queue::compute);
+  }
+
+  /// Follows that. Leaves each choice's result in the scratch, and returns the list of their places.
   const std::uint32_t* run(std::uint32_t layer, const MixtureSpec& spec, std::uint32_t routed_rows) {
     const TableLayout table{shape_, spec.input.in.rows};
-    const std::span routed = fetch_choices(spec.input.in, routed_rows);
+    spin_until([&] { return routed_->reached(); });  // The last layer's slots and rings are free afterwards.
+    const std::span<const Choice> routed{memory_.on_host<Choice>(at_.choices), std::size_t{routed_rows} * shape_.used};
     const std::span choices = routed.first(std::size_t{spec.input.in.rows} * shape_.used);
     const std::span jobs = books_.jobs.make(layer, choices, {cpu_share_}, books_.cache, books_.traffic);
     plan_.make(jobs, choices, books_.cache);
     Delivery delivery{plan_, books_.experts, books_.cache, events_, io_, device_};
-    prefetcher_.advance(layer + 1, routed.subspan(choices.size()), books_.cache, books_.traffic);
-    const auto launch = [&](const Wave& wave) { finish_on_device(wave, spec, table); };
+    prefetcher_.finish();
+    // Beside this layer's own reads, they would only delay those.
+    std::span guesses = routed.subspan(choices.size());
+    const auto prefetch = [&] {
+      if (delivery.has_read_all())
+        prefetcher_.start(layer + 1, std::exchange(guesses, {}), books_.cache, books_.traffic);
+    };
+    prefetch();
+    const auto launch = [&](const Wave& wave) {
+      prefetch();
+      finish_on_device(wave, spec, table);
+    };
     const auto start_device = [&] {
       // Without the lookahead PCIe sets the pace, and starts first. With it, the device has most of its experts
       // already.
@@ -72,27 +104,6 @@ class WaveRunner {
   }
 
  private:
-  /// Waits for them, so the last layer's slots and rings are free afterwards. The CPU gets its inputs too.
-  std::span<const Choice> fetch_choices(const Activations& inputs, std::uint32_t routed_rows) {
-    const std::uint32_t count = routed_rows * shape_.used;
-    const std::size_t bytes = count * sizeof(Choice);
-    std::array<Handover, 2> all{};
-    std::size_t parts = 0;
-    if (memory_.host.reachable()) {
-      const auto floats = static_cast<std::uint32_t>(bytes / sizeof(float));
-      all[parts++] = {{memory_.on_device<float>(at_.choices), 1, floats},
-                      {memory_.on_host<float>(at_.choices), 1, floats}};
-    } else {
-      device_.download(memory_.on_host<std::byte>(at_.choices), bytes, memory_.on_device<std::byte>(at_.choices), bytes,
-                       bytes, 1);
-    }
-    // A partner's memory is always reachable, whatever became of the other pins.
-    if (cpu_share_ > 0) all[parts++] = {inputs, cpu_.inputs(inputs.rows)};
-    if (parts > 0) device_.hand_over(std::span{all}.first(parts));
-    device_.finish(Queue::compute);
-    return {memory_.on_host<Choice>(at_.choices), count};
-  }
-
   /// A wave's part of the table, on the host or on the device.
   struct Lists {
     Grouping grouping;
@@ -152,6 +163,7 @@ class WaveRunner {
   Device& device_;
   WavePlan plan_;
   WaveEvents events_;
+  std::unique_ptr<Event> routed_;
   Prefetcher prefetcher_;
   Lookahead lookahead_;
   double cpu_share_ = 0;

@@ -15,7 +15,8 @@ namespace ntx::detail {
 /// Where experts without a slot pass through.
 struct ExpertRings {
   std::span<std::byte> staging;
-  std::span<std::byte> device;  ///< Empty on the CPU device.
+  std::span<std::byte> device;   ///< Empty on the CPU device.
+  bool reaches_staging = false;  ///< The device's kernels can read it.
 };
 
 struct PlacedJob : ExpertJob {

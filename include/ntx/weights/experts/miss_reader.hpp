@@ -1,0 +1,64 @@
+// Reads an exchange's misses from disk into pinned RAM, from where the device copies them.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "ntx/weights/experts/jobs.hpp"
+#include "ntx/weights/experts/prefetch.hpp"
+
+namespace ntx::detail {
+
+class MissReader {
+ public:
+  /// Misses that get no slot in RAM pass through `staging`.
+  MissReader(const ExpertBooks& books, std::span<std::byte> staging, Reader& io, const Device& device)
+      : books_{books},
+        staging_{staging},
+        slot_bytes_{slot_size(books.experts.all).ram},
+        io_{io},
+        reads_{io, device.info().own_memory},
+        prefetcher_{books.experts, io, device} {}
+
+  /// How many of a turn's experts it can read.
+  std::uint64_t most_misses() const {
+    return std::min<std::uint64_t>(staging_.size() / slot_bytes_, Ring::depth / std::tuple_size_v<Expert>);
+  }
+
+  /// `jobs` are the turn's that are Way::read. Returns once RAM has the turn's other misses, prefetched ones too.
+  void start(std::span<const ExpertJob> jobs) {
+    jobs_ = jobs;
+    for (const ExpertJob& job : jobs) {
+      const Expert& expert = books_.experts[job.id];
+      start_reading(reads_, expert, slices_in_ram(expert, slot_of(job.id)), io_.alignment());
+    }
+    prefetcher_.finish();
+  }
+  void finish() {
+    while (reads_.size() > 0) reads_.finish();
+  }
+  void prefetch(std::uint32_t layer, std::span<const Choice> guesses) {
+    prefetcher_.start(layer, guesses, books_.cache, books_.traffic);
+  }
+  void abandon() {
+    reads_.abandon();
+    prefetcher_.abandon();
+  }
+
+  /// Where RAM has one of the turn's misses.
+  std::byte* slot_of(ExpertId id) const {
+    if (std::byte* const own = books_.cache.slots(id).ram) return own;
+    return &staging_[(std::ranges::find(jobs_, id, &ExpertJob::id) - jobs_.begin()) * slot_bytes_];
+  }
+
+ private:
+  ExpertBooks books_;
+  std::span<std::byte> staging_;
+  std::uint64_t slot_bytes_;
+  Reader& io_;
+  ReadQueue reads_;
+  Prefetcher prefetcher_;
+  std::span<const ExpertJob> jobs_;
+};
+
+}  // namespace ntx::detail
