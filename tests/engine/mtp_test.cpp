@@ -315,10 +315,8 @@ TEST_CASE("a draft scores the part of the vocabulary that the text comes from") 
   std::fill_n(text.end() - 40, 20, 100000);
   CHECK(scored(248320, text) == Ranges{{0, 32768}, {98304, 114688}, {245760, 248320}});
   CHECK(scored(512, text) == Ranges{{0, 512}});
-  std::vector<Token> scattered;
-  for (Token block = 0; block < 12; ++block) scattered.insert(scattered.end(), 2 + block, block * 16384);
-  CHECK(scored(248320, scattered) == Ranges{{0, 32768}, {131072, 196608}});
-  CHECK(scored(248320, scattered, text) == Ranges{{0, 32768}, {98304, 114688}, {131072, 196608}, {245760, 248320}});
+  CHECK(scored(248320, text, std::vector<Token>{120000, 130000, 140000}) ==
+        Ranges{{0, 32768}, {98304, 131072}, {245760, 248320}});
 }
 
 TEST_CASE("a draft's best tokens are those of the whole vocabulary that lie in the ranges") {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <numeric>
 #include <span>
 #include <vector>
 
@@ -16,18 +15,15 @@ namespace ntx::detail {
 class FrequentTokens {
  public:
   /// Of a vocabulary's first `tokens`.
-  explicit FrequentTokens(std::uint32_t tokens) : tokens_{tokens}, is_scored_(util::ceil_div(tokens, block)) {}
+  explicit FrequentTokens(std::uint32_t tokens) : tokens_{tokens}, is_scored_(util::ceil_div(tokens, block)) {
+    std::fill_n(is_scored_.begin(), std::min(is_scored_.size(), first_blocks), true);
+  }
 
   void add(std::span<const Token> history) {
     std::vector<std::size_t> uses(is_scored_.size());
-    for (const Token token : history.last(std::min(history.size(), recent)))
-      ++uses[std::min<std::size_t>(token / block, uses.size() - 1)];
-    std::fill_n(uses.begin(), std::min(uses.size(), first_blocks), recent + 1);
-    std::vector<std::size_t> order(uses.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater{}, [&](std::size_t index) { return uses[index]; });
-    for (const std::size_t index : std::span{order}.first(std::min(order.size(), most_blocks))) {
-      if (uses[index] >= least_uses) is_scored_[index] = true;
+    for (const Token token : history.last(std::min(history.size(), recent))) {
+      const std::size_t index = token / block;
+      if (index < uses.size() && ++uses[index] >= least_uses) is_scored_[index] = true;
     }
   }
 
@@ -47,7 +43,6 @@ class FrequentTokens {
   static constexpr std::size_t recent = 512;
   static constexpr std::size_t first_blocks = 2;  // Every text needs their digits and punctuation.
   static constexpr std::size_t least_uses = 2;    // A block adds about half a percent to a round's time.
-  static constexpr std::size_t most_blocks = 6;   // Qwen's English takes as many.
 
   std::uint32_t tokens_;
   std::vector<bool> is_scored_;  // By block.
