@@ -94,9 +94,10 @@ class Copier {
     const unsigned own = blockIdx.x * exchange_threads + threadIdx.x;
     for (unsigned at = first + (own + 2 * threads - skew - next_) % threads * word; at < end; at += in_flight * step) {
       uint4 words[in_flight];
+      // Past the caches, since the host or a drive may have rewritten that memory during this graph.
 #pragma unroll
       for (unsigned i = 0; i < in_flight; ++i) {
-        if (at + i * step < end) words[i] = __ldcs(reinterpret_cast<const uint4*>(from + at + i * step));
+        if (at + i * step < end) words[i] = __ldcv(reinterpret_cast<const uint4*>(from + at + i * step));
       }
 #pragma unroll
       for (unsigned i = 0; i < in_flight && at + i * step < end; ++i) {

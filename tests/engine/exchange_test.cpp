@@ -139,6 +139,34 @@ TEST_CASE("an exchange reads its misses from disk, and a stall changes no bit") 
   }
 }
 
+TEST_CASE("the host leads where the disk is slow, or where layers read much from it") {
+  const auto exchanges = [](const std::filesystem::path& path, double cached, double disk_speed) {
+    auto device = std::make_unique<LateDevice>(1);
+    const LateDevice& observed = *device;
+    Options options = roomy();
+    options.speeds.disk = disk_speed;
+    Engine<> engine{path, with_caches(path, late(), options, cached, cached), {}, {}, std::move(device)};
+    all_logits(engine, some_tokens(24), 1);
+    REQUIRE(engine.expert_traffic().found.disk > 0);
+    return observed.exchanges();
+  };
+  CHECK(exchanges(model_file("Q4_K_M", qwen), 0.5, 1e9) == 24 * qwen.layers);
+  CHECK(exchanges(model_file("Q4_K_M", qwen), 0.5, 1e6) == 0);
+  const int with_large_experts = exchanges(
+      model_file("F16", {.layers = 3, .width = 512, .ffn = 1280, .experts = 16, .experts_used = 2}), 0.25, 1e10);
+  CHECK(with_large_experts > 0);
+  CHECK(with_large_experts < 24 * 3);
+}
+
+TEST_CASE("cuda: an exchange's reads from disk change no bit, though they pass through the same memory") {
+  if (!has_gpu()) return;
+  const auto path = model_file("Q4_K_M", qwen);
+  Engine<> resident{path, roomy(), tier::Resident{}, {}, cuda()};
+  Engine<> engine{path, with_caches(path, cuda, roomy(), 0.5, 0.5), {}, {}, cuda()};
+  CHECK(same_bits(all_logits(engine, some_tokens(200), 1), all_logits(resident, some_tokens(200), 1)));
+  CHECK(engine.expert_traffic().found.disk > 0);
+}
+
 TEST_CASE("a stall changes no bit of a model whose state cannot be rewound") {
   for (const std::string name : {"tiny-qwen35moe", "tiny-qwen4exp", "tiny-gpt-oss"}) {
     INFO(name);

@@ -230,6 +230,8 @@ TEST_CASE("a mixture's logits are bit-identical with its other matrices streamed
   check_streamed_matrices(path, cpu);
   check_streamed_matrices(path, late());
   check_streamed_matrices(path, late(), 0.5);
+  // The CPU has a part of its shared expert too.
+  check_streamed_matrices(model_file("Q8_0", convert::find_shape("tiny-qwen35moe").shape), late(), 0.5);
   check_streamed_matrices(model_file("Q8_0", qwen), late(Pinning::nothing));
 }
 

@@ -78,6 +78,7 @@ class RingReader {
   static constexpr unsigned ring_entries = 512;
   // Deep enough for any drive, and leaves the rest of the ring to files that may lie on other drives.
   static constexpr unsigned pieces_per_file = 64;
+  static constexpr double idle_polling_seconds = 300e-6;  // For the next layer's reads.
   static constexpr std::chrono::milliseconds pause_when_busy{1};
 
   struct File {
@@ -96,16 +97,19 @@ class RingReader {
 
   void run(const std::stop_token& stop) {
     std::optional<Stopwatch> since_urged;
+    Stopwatch since_busy;
     while (true) {
       if (is_urged_.exchange(false, std::memory_order_relaxed)) since_urged.emplace();
       while (const auto completion = ring_.reap()) complete(completion->tag, completion->result);
       start_pieces();
+      if (free_.size() < ring_entries) since_busy = {};
       if (std::exchange(kernel_busy_, false)) std::this_thread::sleep_for(pause_when_busy);
       if (!queued_.empty()) {
         submit_queued();
       } else if (stop.stop_requested() && free_.size() == ring_entries) {
         return;
-      } else if (since_urged && since_urged->seconds() < polling_seconds) {
+      } else if (since_urged && since_urged->seconds() < polling_seconds &&
+                 since_busy.seconds() < idle_polling_seconds) {
         std::this_thread::yield();
       } else {
         doorbell_.wait();

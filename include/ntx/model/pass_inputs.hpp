@@ -35,7 +35,7 @@ class InputSender {
     const StateSchedule& schedule = for_mtp ? none : cache.schedule();
     const InputLayout at{model_, rows.size(), schedule.steps.size(), cache.cell_list().size()};
     const WorkspaceLayout& layout = memory_.layout();
-    // The slowest part goes first, and all the rest is done while its first reads are under way.
+    // The slowest part goes first, so that its first reads can be under way during the rest.
     std::optional<RowReader> ngrams;
     if (model_.has_ngrams() && !for_mtp) {
       ngrams.emplace(

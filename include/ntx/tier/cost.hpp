@@ -48,7 +48,9 @@ class PassCost {
                               : PassTime{cpu_seconds(part * bytes_.total(), speeds_.host, rows_each) +
                                              cpu_seconds(resident_, speeds_.host, rows),
                                          "RAM"};
-    if (used_ > 0) return in_turn(disk, rest);
+    if (used_ > 0)
+      return in_turn({disk.seconds + (nearest_ == Tier::vram ? part * bytes_.disk / speeds_.link : 0), disk.bottleneck},
+                     rest);
     return disk.seconds > rest.seconds ? disk : rest;
   }
 
@@ -114,7 +116,7 @@ class PassCost {
   PassTime without_disk(double share, std::uint32_t rows) const {
     const auto [part, rows_each] = reach(rows);
     const double cpu_bytes = share * part * bytes_.ram;
-    // An expert from disk crosses the link as it arrives, when those from RAM are long done.
+    // An expert from disk crosses the link after its read, and so leaves the balance of the others alone.
     const double link_bytes = part * (bytes_.ram + (used_ > 0 ? 0 : bytes_.disk) + staging_cost(share)) - cpu_bytes;
     const double gpu = (resident_ + part * bytes_.total() - cpu_bytes) / speeds_.gpu;
     if (used_ == 0) {
@@ -122,7 +124,7 @@ class PassCost {
       const double between = launches_ * launch_seconds + (cpu_bytes > 0 ? handoffs_ * handoff_seconds : 0);
       return side_by_side(gpu, between, cpu_bytes, link_bytes, rows_each);
     }
-    const double misses = unpinned() > 0 ? handoff_seconds : bytes_.ram + bytes_.disk > 0 ? exchange_seconds : 0;
+    const double misses = bytes_.disk > 0 || unpinned() > 0 ? handoff_seconds : bytes_.ram > 0 ? exchange_seconds : 0;
     return in_turn({gpu + launches_ * launch_seconds + (layers_ + 1) * misses, "VRAM"},
                    side_by_side(0, 0, cpu_bytes, link_bytes, rows_each));
   }

@@ -42,7 +42,7 @@ struct RowLookup {
   }
 };
 
-/// Reads those rows of a lookup that are on disk. The first reads start at once.
+/// Reads those rows of a lookup that are on disk. The first reads are submitted at once.
 class RowReader {
  public:
   static std::uint64_t bounce_bytes(std::uint64_t row_bytes, std::size_t reads_in_flight) {

@@ -87,7 +87,8 @@ class Weights {
     const double cpu_share = placement_.cpu_share(rows);
     if (!terms.resident_only) matrices_->start(share_of_matrices(cpu_share, rows));
     if (mixture_)
-      mixture_->start_pass({rows, cpu_share, terms.every_layer, matrices_->all_resident() && !terms.pauses});
+      mixture_->start_pass(
+          {rows, cpu_share, terms.every_layer, matrices_->all_resident() && !terms.pauses, placement_.speeds.disk});
   }
   /// Follows a pass that the device has finished. Throws Stalled if it is to be run again.
   void end_pass() {

@@ -37,6 +37,8 @@ class EarlyCopy {
     most_bytes_ = std::max(most_bytes_, least_bytes);
     sent_.clear();
   }
+  /// For a layer of that pass.
+  std::size_t slots() const { return slots_; }
   /// Other passes have other uses for the slots.
   void end_pass() {
     if (std::exchange(is_under_way_, false)) device_.finish(Queue::copy);

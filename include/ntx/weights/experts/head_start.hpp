@@ -30,9 +30,9 @@ class HeadStart {
 
   void start_pass(std::uint32_t rows, const Sharing& sharing) {
     guesses_.resize(std::size_t{rows} * experts_.shape.used);
-    most_whole_ = sharing.cpu_expands_all ? 0 : std::min(rows, 2U);
     has_cpu_ = sharing.cpu_share > 0;
     early_copy_.start_pass(guesses_.size());
+    most_whole_ = sharing.cpu_expands_all ? 0 : std::min<std::size_t>({rows, 2, early_copy_.slots()});
   }
   void end_pass() { early_copy_.end_pass(); }
 

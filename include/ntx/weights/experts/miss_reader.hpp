@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
+#include "ntx/device/exchange.hpp"
 #include "ntx/weights/experts/jobs.hpp"
 #include "ntx/weights/experts/prefetch.hpp"
 
@@ -20,9 +22,16 @@ class MissReader {
         reads_{io, device.info().own_memory},
         prefetcher_{books.experts, io, device} {}
 
-  /// How many of a turn's experts it can read.
-  std::uint64_t most_misses() const {
-    return std::min<std::uint64_t>(staging_.size() / slot_bytes_, Ring::depth / std::tuple_size_v<Expert>);
+  /// Whether an exchange is the better way for the next pass, whose turns have so many choices. Ask once for each.
+  bool suits(std::uint64_t choices, double disk_speed) {
+    // An exchange copies nothing until a turn's last read has ended. With more, that costs what the graph gains.
+    constexpr double most_bytes_a_turn = mib(2);
+    const std::uint64_t read = books_.traffic.found.disk;
+    const double latest = static_cast<double>(read - std::exchange(read_before_, read)) / books_.experts.shape.layers;
+    bytes_a_turn_ += (std::min(latest, 2 * most_bytes_a_turn) - bytes_a_turn_) / 8;
+    const double longest_wait = static_cast<double>(choices * slot_bytes_) / disk_speed;
+    return choices * slot_bytes_ <= staging_.size() && choices * std::tuple_size_v<Expert> <= Ring::depth &&
+           bytes_a_turn_ < most_bytes_a_turn && 8 * longest_wait < ExpertExchange::patience_ns * 1e-9;
   }
 
   /// `jobs` are the turn's that are Way::read. Returns once RAM has the turn's other misses, prefetched ones too.
@@ -59,6 +68,8 @@ class MissReader {
   ReadQueue reads_;
   Prefetcher prefetcher_;
   std::span<const ExpertJob> jobs_;
+  std::uint64_t read_before_ = 0;
+  double bytes_a_turn_ = 0;  // From disk, in the last passes.
 };
 
 }  // namespace ntx::detail

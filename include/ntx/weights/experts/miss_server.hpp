@@ -36,16 +36,17 @@ class MissServer {
         reader_{books, rings.staging, io, device} {
     if (ram_ != nullptr && memory.host.reachable() && can_copy_in_words())
       most_choices_ = std::min<std::uint64_t>(rings.device.size() / slot_bytes_, ExpertExchange::most_choices);
-    if (books.cache.uses_disk())
-      most_choices_ = rings.reaches_staging ? std::min(most_choices_, reader_.most_misses()) : 0;
+    if (books.cache.uses_disk() && !rings.reaches_staging) most_choices_ = 0;
     choices_.reserve(most_choices_);
     groups_.reserve(most_choices_);
     source_rows_.reserve(most_choices_);
   }
 
   /// After a stall it rests, each time for longer: under a debugger or a profiler, every pass would stall.
-  bool takes_pass(std::uint32_t rows) {
-    if (rest_ == 0) return rows * shape_.used <= most_choices_;
+  bool takes_pass(std::uint32_t rows, double disk_speed) {
+    const std::uint64_t choices = std::uint64_t{rows} * shape_.used;
+    if (rest_ == 0)
+      return choices <= most_choices_ && (!books_.cache.uses_disk() || reader_.suits(choices, disk_speed));
     --rest_;
     return false;
   }
@@ -101,6 +102,7 @@ class MissServer {
   void end_pass() {
     head_start_.end_pass();
     if (mailboxes_.has_stalled()) throw Stalled{};
+    longest_rest_ = left_after(longest_rest_, 1);  // Or rare stalls would add up.
   }
 
   /// Follows a pass that failed, once the device is idle. Makes the copies that the books count on and the device has

@@ -18,6 +18,7 @@ struct MixturePass {
   double cpu_share = 0;
   bool every_layer = true;
   bool host_is_free = false;  ///< Until the last layer, it has nothing to do but to serve the experts.
+  double disk_speed = 0;
 };
 
 /// A pass of a few rows is led by the device, which looks its choices up by itself and exchanges any misses with the
@@ -53,13 +54,13 @@ class Mixture {
   bool is_led_by_device() const { return lead_ != Lead::host; }
   /// Whether the pass under way has a use for the next layer's logits.
   bool wants_guesses() const {
-    return lead_ == Lead::exchange || (rows_ == 1 && cache_.can_reserve() && Prefetcher::trusted(shape_.used) > 0);
+    return lead_ == Lead::exchange || (pass_.rows == 1 && cache_.can_reserve() && Prefetcher::trusted(shape_.used) > 0);
   }
   const ExpertTraffic& traffic() const { return traffic_; }
 
   /// The device is idle.
   void start_pass(const MixturePass& pass) {
-    rows_ = pass.rows;
+    pass_ = pass;
     cache_.start_pass(pass.rows);
     if (borrows_ && cache_.has_borrowed() == (pass.rows > memory_.idle.rows)) {
       cache_.has_borrowed() ? cache_.give_back() : cache_.borrow(memory_.idle.stretches);
@@ -114,17 +115,20 @@ class Mixture {
   /// How it is to route the guess at `layer`. The logits are left to the caller.
   Routing guessing(std::uint32_t layer) const {
     return {.used = shape_.used,
-            .choices = memory_.on_device<Choice>(at_.choices) + std::size_t{rows_} * shape_.used,
+            .choices = memory_.on_device<Choice>(at_.choices) + std::size_t{pass_.rows} * shape_.used,
             .post = lead_ == Lead::exchange ? server_.post_for_guess(layer) : RoutingPost{},
-            .counters = memory_.on_device<std::uint32_t>(at_.counters) + rows_};
+            .counters = memory_.on_device<std::uint32_t>(at_.counters) + pass_.rows};
   }
 
   /// Stores what the experts make of each row. The device has been given `routing`, and first gets the work of
   /// `meanwhile`, during which the host can see to the misses.
   template <class Work>
   void add(std::uint32_t layer, const Routing& routing, const MixtureSpec& spec, const Work& meanwhile) {
-    if (lead_ == Lead::host) waves_.ask_for_choices(spec.input.in, routing.logits.rows);
+    const auto ask = [&] { waves_.ask_for_choices(spec.input.in, routing.logits.rows); };
+    // A CPU that has a part of that work needs the memory in which it would get the experts' inputs.
+    if (lead_ == Lead::host && pass_.host_is_free) ask();
     meanwhile();
+    if (lead_ == Lead::host && !pass_.host_is_free) ask();
     if (lead_ != Lead::host) {
       contract(expand(layer, routing, spec));
       if (lead_ == Lead::exchange && !is_recording_) server_.serve_until(layer + 1);
@@ -219,7 +223,7 @@ class Mixture {
     if (!directory_.is_uniform() || tile_rows_for(shape_, pass.rows, device_.info().tiles_groups) > 1)
       return Lead::host;
     if (directory_.is_complete()) return Lead::device;
-    if (!pass.every_layer || !pass.host_is_free || !server_.takes_pass(pass.rows)) return Lead::host;
+    if (!pass.every_layer || !pass.host_is_free || !server_.takes_pass(pass.rows, pass.disk_speed)) return Lead::host;
     // Without a disk tier, only a failed pass can have left an expert there.
     return directory_.refresh().on_disk == 0 || cache_.uses_disk() ? Lead::exchange : Lead::host;
   }
@@ -239,7 +243,7 @@ class Mixture {
   bool borrows_;
   std::uint64_t token_bytes_ = 0;
   Lead lead_ = Lead::host;  // Of the pass under way, like the next.
-  std::uint32_t rows_ = 0;
+  MixturePass pass_;
   bool is_recording_ = false;
 };
 
