@@ -162,7 +162,7 @@ LARGE = "122b-a10b --type GSQ-IQ3_XXS"
         ("8x7b", 354, 6061),
         ("30b-a3b", 609, 11846),
         ("35b-a3b", 580, 11426),
-        (FLASH, 227, 4039),
+        (FLASH, 227, 4552),
         ("gpt-oss-120b", 518, 7140),
         (LARGE, 288, 4915),
         ("26b-a4b --type UD-Q4_K_M", 460, 11824),
@@ -172,9 +172,10 @@ LARGE = "122b-a10b --type GSQ-IQ3_XXS"
         ("27b --vram 8G -c 2048", None, 4269),
         ("31b --vram 8G -c 1024", 8.51, None),
         ("31b --vram 8G -c 2048", None, 3731),
-        ("30b-a3b --vram 8G -c 8192", None, 18564),
-        ("35b-a3b --vram 8G -c 8192", None, 21805),
-        ("gpt-oss-120b --vram 24G -c 8192", None, 11142),
+        ("30b-a3b --vram 8G -c 8192", None, 18989),
+        ("35b-a3b --vram 8G -c 8192", None, 21997),
+        (f"{FLASH} --vram 24G -c 8192", None, 8587),
+        ("gpt-oss-120b --vram 24G -c 8192", None, 10446),
         ("26b-a4b --type UD-Q4_K_M --vram 8G -c 8192", None, 9006),
         (f"{LARGE} --vram 24G -c 8192", None, 8772),
     ],
@@ -189,7 +190,7 @@ def test_predictions_are_near_what_an_h200_measured(ntx, shape, decode, prefill)
 
 def test_a_batch_is_predicted_roughly(ntx):
     flags = ["--shape", "70b", "--vram", "24G", "-c", 16384, "--gpu-bw", 4240, "--pcie", 55, "--host-bw", 110]
-    assert 149 / 1.6 < plan(ntx, *flags, "--ram", "100G")["predicted_batch_tok_s"] < 149 * 1.6
+    assert 142 / 1.6 < plan(ntx, *flags, "--ram", "100G")["predicted_batch_tok_s"] < 142 * 1.6
 
 
 def test_a_long_context_gets_advice(ntx, tiny):
