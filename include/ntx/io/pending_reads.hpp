@@ -46,7 +46,7 @@ class PendingReads {
 
   explicit PendingReads(std::size_t piece_bytes) : piece_bytes_{piece_bytes} { jobs_.reserve(256); }
 
-  ReadTicket add(Source source, const io::Read& read) {
+  ReadTicket add(const Source& source, const io::Read& read) {
     const std::size_t pieces = ceil_div(read.into.size(), piece_bytes_);
     std::unique_lock lock{mutex_};
     if (read.file >= pieces_out_.size()) pieces_out_.resize(read.file + 1);

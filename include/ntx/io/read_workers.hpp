@@ -24,7 +24,7 @@ class ReadWorkers {
   ~ReadWorkers() { reads_.close(); }
 
   /// What `reader` refers to must outlive the wait.
-  ReadTicket submit(Reader reader, const io::Read& read) {
+  ReadTicket submit(const Reader& reader, const io::Read& read) {
     while (threads_.size() < thread_count) threads_.emplace_back([this] { serve(); });
     return reads_.add(reader, read);
   }
