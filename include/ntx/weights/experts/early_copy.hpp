@@ -18,7 +18,7 @@ class EarlyCopy {
  public:
   static constexpr std::size_t most_experts = 3;
 
-  /// It takes the end of `ring`, where that is free.
+  /// It takes slots of `ring` that a pass's misses leave free.
   EarlyCopy(const ExpertSet& experts, const ExpertCache& cache, std::span<std::byte> ring, Device& device)
       : experts_{experts},
         cache_{cache},

@@ -160,7 +160,7 @@ class MissServer {
     };
     head_start_.run(layer, specs_[layer], std::cref(answer));
     if (in_ram == misses.size()) prefetch(layer + 1);
-    if (!groups_.empty()) compute_share(layer);
+    if (!groups_.empty()) compute_share(layer, misses);
     if (in_ram == misses.size()) return;
     reader_.finish();
     order_some(layer, misses, in_ram, misses.size());
@@ -174,7 +174,6 @@ class MissServer {
     ordered_ = {};
     groups_.clear();
     source_rows_.clear();
-    whole_groups_ = 0;
     sharing_.for_link = head_start_.for_link();
     const std::span jobs = books_.jobs.make(layer, choices_, sharing_, books_.cache, books_.traffic);
     return {std::ranges::upper_bound(jobs, Way::in_place, {}, &ExpertJob::way), jobs.end()};
@@ -194,14 +193,14 @@ class MissServer {
     reader_.prefetch(layer, guesses);
   }
 
-  void compute_share(std::uint32_t layer) {
+  void compute_share(std::uint32_t layer, std::span<const ExpertJob> misses) {
     const auto count = static_cast<std::uint32_t>(groups_.size());
     ExpertStep step = cpu_.step(specs_[layer], books_.experts.of_layer(layer).front(), {groups_.data(), count, 1},
                                 source_rows_.data(), 0, static_cast<std::uint32_t>(source_rows_.size()));
     HostDevice& cpu = cpu_.partner->cpu();
     cpu.multiply_beside(step.input, step.expansion, {});
-    if (whole_groups_ > 0) {
-      step.hidden.grouping = {groups_.data() + (count - whole_groups_), whole_groups_, 1};
+    if (const auto whole = static_cast<std::uint32_t>(std::ranges::count(misses, Way::computed, &ExpertJob::way))) {
+      step.hidden.grouping = {groups_.data() + (count - whole), whole, 1};
       step.contract(cpu);
     }
     mailboxes_.announce_results(layer);
@@ -227,7 +226,6 @@ class MissServer {
     if (help != Help::none)
       groups_.push_back(
           group_in_ram(books_.experts, job.id, ram).of_rows(static_cast<std::uint32_t>(source_rows_.size()), job.rows));
-    whole_groups_ += help == Help::all ? 1 : 0;
     for (std::uint32_t choice = 0; choice < choices_.size(); ++choice) {
       if (choices_[choice].expert != job.id % shape_.experts) continue;
       next.cpu_row = static_cast<std::uint8_t>(source_rows_.size());
@@ -262,8 +260,7 @@ class MissServer {
   std::uint32_t next_layer_ = 0;
   Ordered ordered_;
   std::vector<Choice> choices_;
-  std::vector<RowGroup> groups_;    // The CPU's.
-  std::uint32_t whole_groups_ = 0;  // The last of them, by whose down it multiplies too.
+  std::vector<RowGroup> groups_;  // The CPU's.
   std::vector<std::uint32_t> source_rows_;
 };
 
