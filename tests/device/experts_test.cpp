@@ -71,10 +71,8 @@ DEVICE_TEST(routing_edges, "routing takes the lower of equal experts, does not o
   CHECK(std::isnan(choices[4].weight));
 }
 
-DEVICE_TEST(mixing_adds, "mixing adds each row's weighted results, wherever they lie") {
-  constexpr std::uint32_t rows = 200;  // More than a GPU has multiprocessors.
+void check_mixing(Rig& rig, std::uint32_t rows, std::uint32_t width) {
   constexpr std::uint32_t used = 5;
-  constexpr std::uint32_t width = 1300;
   Random random{4};
   const std::vector residual = random_floats(random, rows * width);
   const std::vector results = random_floats(random, rows * used * width);
@@ -104,6 +102,11 @@ DEVICE_TEST(mixing_adds, "mixing adds each row's weighted results, wherever they
               {shuffled ? rig.upload(shared) : nullptr, rows, width + 1, width + 1}});
     check_close(rig.download(out, residual.size()), expected);
   }
+}
+
+DEVICE_TEST(mixing_adds, "mixing adds each row's weighted results, wherever they lie") {
+  check_mixing(rig, 3, 300);
+  check_mixing(rig, 200, 1300);  // More rows than a GPU has multiprocessors take another kernel.
 }
 
 float bias_of(std::size_t expert, std::size_t column) { return static_cast<float>(expert * 8 + column % 7) / 64; }

@@ -1,4 +1,5 @@
 // Decoding a mixture whose device posts its misses to the host, and what happens when the host is late.
+#include <array>
 #include <chrono>
 #include <functional>
 #include <thread>
@@ -64,6 +65,27 @@ std::vector<std::pair<std::filesystem::path, std::size_t>> files_and_rows() {
   return {{large_experts(), 1}, {small_experts(), 1}, {small_experts(), 3}};
 }
 
+/// The caches' sizes are as for with_caches(). RAM's goes by the seed's parity.
+void check_stalls(double vram, const std::array<double, 2>& ram, bool reads_disk) {
+  const auto path = model_file("Q4_K_M", qwen);
+  Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
+  const std::vector<float> expected = chunks(resident);
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    CAPTURE(seed);
+    auto device = std::make_unique<LateDevice>(seed);
+    const LateDevice& observed = *device;
+    device->stall_once_in(seed < 2 ? 0 : 12);
+    Options options = roomy();
+    options.cpu_share = seed % 3 * 0.4;
+    options = with_caches(path, late(), options, vram, ram[seed % 2]);
+    Engine<quant::All, Restless> engine{path, options, {}, {}, std::move(device)};
+    CHECK(same_bits(chunks(engine), expected));
+    CHECK((engine.expert_traffic().found.disk > 0) == reads_disk);
+    CHECK((observed.stalls() > 0) == (seed >= 2));
+    if (seed < 2) CHECK(observed.exchanges() == 3 * (1 + 5 + 9) * qwen.layers);  // Each pass of one or two rows.
+  }
+}
+
 }  // namespace
 
 TEST_CASE("a head start on the next layer's likely miss changes no bit") {
@@ -100,43 +122,12 @@ TEST_CASE("cuda: the CPU's share of an exchange changes only the rounding") {
 }
 
 TEST_CASE("decoding exchanges its misses with the host, and a stall changes no bit and loses no expert") {
-  const auto path = model_file("Q4_K_M", qwen);
-  Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
-  const std::vector<float> expected = chunks(resident);
-  for (unsigned seed = 0; seed < 12; ++seed) {
-    CAPTURE(seed);
-    auto device = std::make_unique<LateDevice>(seed);
-    const LateDevice& observed = *device;
-    device->stall_once_in(seed < 2 ? 0 : 12);
-    Options options = roomy();
-    options.cpu_share = seed % 3 * 0.4;
-    // With less RAM, some experts are only in VRAM, and are written back.
-    options = with_caches(path, late(), options, 0.6, seed % 2 == 0 ? 2 : 0.85);
-    Engine<quant::All, Restless> engine{path, options, {}, {}, std::move(device)};
-    CHECK(same_bits(chunks(engine), expected));
-    CHECK(engine.expert_traffic().found.disk == 0);
-    CHECK((observed.stalls() > 0) == (seed >= 2));
-    if (seed < 2) CHECK(observed.exchanges() == 3 * (1 + 5 + 9) * qwen.layers);  // Each pass of one or two rows.
-  }
+  // With less RAM, some experts are only in VRAM, and are written back.
+  check_stalls(0.6, {2, 0.85}, false);
 }
 
 TEST_CASE("an exchange reads its misses from disk, and a stall changes no bit") {
-  const auto path = model_file("Q4_K_M", qwen);
-  Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
-  const std::vector<float> expected = chunks(resident);
-  for (unsigned seed = 0; seed < 12; ++seed) {
-    CAPTURE(seed);
-    auto device = std::make_unique<LateDevice>(seed);
-    const LateDevice& observed = *device;
-    device->stall_once_in(seed < 2 ? 0 : 12);
-    Options options = roomy();
-    options.cpu_share = seed % 3 * 0.4;
-    Engine<quant::All, Restless> engine{path, with_caches(path, late(), options, 0.5, 0.45), {}, {}, std::move(device)};
-    CHECK(same_bits(chunks(engine), expected));
-    CHECK(engine.expert_traffic().found.disk > 0);
-    CHECK((observed.stalls() > 0) == (seed >= 2));
-    if (seed < 2) CHECK(observed.exchanges() == 3 * (1 + 5 + 9) * qwen.layers);
-  }
+  check_stalls(0.5, {0.45, 0.45}, true);
 }
 
 TEST_CASE("the host leads where the disk is slow, or where layers read much from it") {
