@@ -8,6 +8,7 @@
 #include "attention.hpp"
 #include "delta_net.hpp"
 #include "instruction_set.hpp"
+#include "lone_products.hpp"
 #include "lone_team.hpp"
 #include "multiply.hpp"
 #include "ntx/core/bytes.hpp"
@@ -38,7 +39,7 @@ class ReachedEvent final : public Event {
 class CpuDevice final : public HostDevice {
  public:
   explicit CpuDevice(ThreadCounts threads)
-      : set_{choose_instruction_set()}, threads_{threads}, pool_{threads.batch}, fetched_{pool_.size()} {
+      : set_{choose_instruction_set()}, threads_{threads}, pool_{threads.batch}, lone_{set_, pool_} {
     info_.name = concat("CPU (", set_.name, ", ", pool_.size(), pool_.size() == 1 ? " thread" : " threads",
                         threads.decode < threads.batch ? concat(", ", threads.decode, " for decode)") : ")");
     info_.host_bytes = pool_.size() * bytes_per_thread;
@@ -137,10 +138,26 @@ class CpuDevice final : public HostDevice {
     multiply(operand, products, {std::cref(prepare_alone), meanwhile});
   }
 
-  void fetch_during(const Operand& operand, std::span<const Product> products,
-                    const std::function<void()>& meanwhile) override {
+  void expect(const LoneWork& likely) override { lone_.expect(likely); }
+
+  void work_ahead(const Operand& operand, const std::function<void()>& meanwhile) override {
     pool_.use_only(threads_.decode);
-    fetched_.fetch_during(pool_, operand, products, meanwhile);
+    const auto fill_row = [&](std::size_t row) {
+      const Normalization& norm = operand.recipe.normalization;
+      // All three are cold, and one after the other they would take several microseconds.
+      for (std::uint32_t column = 0; column < operand.width; column += 16) {
+        __builtin_prefetch(norm.source(row) + column, 0, 2);
+        if (norm.weight != nullptr) __builtin_prefetch(norm.weight + column, 0, 2);
+        __builtin_prefetch(operand.values(row) + column, 0, 2);
+      }
+      normalize(norm, operand, row);
+    };
+    lone_.work_ahead(operand.rows, std::cref(fill_row), meanwhile);
+  }
+
+  void multiply_lone(const Operand& operand, const LoneWork& work) override {
+    pool_.use_only(threads_.decode);
+    lone_.multiply(operand, work);
   }
 
   void rank(const Ranking& ranking) override { rank_on_host(ranking); }
@@ -163,7 +180,7 @@ class CpuDevice final : public HostDevice {
   /// The operations up to the next product keep its threads, so that the others can sleep through a decode.
   void multiply(const Operand& operand, std::span<const Product> products, const CallerWork& caller) {
     pool_.use_only(operand.rows_a_matrix() == 1 ? threads_.decode : threads_.batch);
-    cpu::multiply(set_, pool_, operand, products, fetched_, caller);
+    cpu::multiply(set_, pool_, operand, products, caller);
   }
 
   void normalize(const Normalization& normalization, const Operand& out, std::uint32_t row) {
@@ -205,7 +222,7 @@ class CpuDevice final : public HostDevice {
   const InstructionSet& set_;
   ThreadCounts threads_;
   ThreadPool pool_;
-  FetchedGroups fetched_;
+  LoneProducts lone_;
   DeviceInfo info_;
 };
 

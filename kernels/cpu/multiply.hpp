@@ -4,7 +4,6 @@
 #include <functional>
 #include <span>
 
-#include "fetch.hpp"
 #include "instruction_set.hpp"
 #include "ntx/core/thread_pool.hpp"
 #include "ntx/device/operations.hpp"
@@ -18,6 +17,6 @@ struct CallerWork {
 };
 
 void multiply(const InstructionSet& set, ThreadPool& pool, const Operand& operand, std::span<const Product> products,
-              const FetchedGroups& fetched, const CallerWork& caller);
+              const CallerWork& caller);
 
 }  // namespace ntx::detail::cpu

@@ -2,11 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <span>
-#include <utility>
 
+#include "instruction_set.hpp"
 #include "ntx/core/bytes.hpp"
 #include "ntx/device/format_kernels.hpp"
 
@@ -24,8 +23,31 @@ inline std::uint64_t weight_bytes(const Operand& operand, std::span<const Produc
   return bytes;
 }
 
-/// A bit for each of an operand's first groups.
-using GroupSet = std::uint64_t;
+inline std::span<const std::byte> weights_of(const Product& product, std::uint32_t width) {
+  return {product.weights, product.format->layout.bytes(width) * product.out.width};
+}
+
+inline Product product_of_group(const Product& product, const RowGroup& group) {
+  return {product.format,         group.weights[product.slice],
+          product.bias_of(group), product.out.of_rows(group.first_row, group.rows),
+          product.store,          0,
+          product.scale};
+}
+
+/// The product with some rows of its matrix, as far as it has them. They have that `width`.
+inline Product some_rows(Product product, std::uint32_t width, std::size_t first, std::uint32_t count) {
+  const auto skipped = static_cast<std::uint32_t>(std::min<std::size_t>(first, product.out.width));
+  product.weights += skipped * product.format->layout.bytes(width);
+  if (product.bias != nullptr) product.bias += skipped;
+  product.out = product.out.columns(skipped, std::min(count, product.out.width - skipped));
+  return product;
+}
+
+inline void multiply_task(const InstructionSet& set, const Task& task) {
+  const CpuKernel& kernel = task.product.format->cpu;
+  const CpuKernel::Multiply tuned = kernel.*set.multiply;
+  (tuned != nullptr ? tuned : kernel.portable)(task.operand, task.product);
+}
 
 /// Cuts each group's products into tasks of whole matrix rows, and numbers them all in one run.
 class Tasks {
@@ -36,24 +58,20 @@ class Tasks {
     std::size_t pieces;
   };
 
-  /// A task has at least `task_bytes`, unless its product ends. The groups `left_out` get none.
-  Tasks(const Operand& operand, std::span<const Product> products, std::uint64_t task_bytes, Ending ending = {0, 1},
-        GroupSet left_out = 0)
+  /// A task has at least `task_bytes`, unless its product ends.
+  Tasks(const Operand& operand, std::span<const Product> products, std::uint64_t task_bytes, Ending ending)
       : operand_{operand},
         products_{products},
         row_multiple_{operand.rows_a_matrix() == 1 ? 4U : 16U},
         task_bytes_{task_bytes},
-        pieces_{ending.pieces},
-        left_out_{left_out} {
+        pieces_{ending.pieces} {
     for (const Product& product : products) tasks_a_group_ += tasks_in(product);
-    const std::size_t count = count_groups(operand, left_out) * tasks_a_group_;
+    const std::size_t count = count_groups(operand) * tasks_a_group_;
     whole_tasks_ = left_after(count, ending.last);
     size_ = whole_tasks_ + (count - whole_tasks_) * pieces_;
   }
 
-  static std::size_t count_groups(const Operand& operand, GroupSet left_out) {
-    return operand.grouped() ? operand.grouping.count - std::popcount(left_out) : 1;
-  }
+  static std::size_t count_groups(const Operand& operand) { return operand.grouped() ? operand.grouping.count : 1; }
 
   std::size_t size() const { return size_; }
 
@@ -70,23 +88,13 @@ class Tasks {
     std::size_t index = number % tasks_a_group_;
     for (; index >= tasks_in(*product); ++product) index -= tasks_in(*product);
     if (!operand_.grouped()) return {operand_, part(*product, index, rows_per_task(*product))};
-    std::size_t place = number / tasks_a_group_;
-    for (GroupSet rest = left_out_; rest != 0 && std::cmp_less_equal(std::countr_zero(rest), place); rest &= rest - 1)
-      ++place;
-    const RowGroup& group = operand_.grouping.groups[place];
-    const Product own{product->format,         group.weights[product->slice],
-                      product->bias_of(group), product->out.of_rows(group.first_row, group.rows),
-                      product->store,          0,
-                      product->scale};
+    const RowGroup& group = operand_.grouping.groups[number / tasks_a_group_];
+    const Product own = product_of_group(*product, group);
     return {operand_.part(group), part(own, index, rows_per_task(own))};
   }
 
-  Product part(Product product, std::size_t index, std::uint32_t rows) const {
-    const auto first = static_cast<std::uint32_t>(std::min<std::size_t>(index * rows, product.out.width));
-    product.weights += first * row_bytes(product);
-    if (product.bias != nullptr) product.bias += first;
-    product.out = product.out.columns(first, std::min(rows, product.out.width - first));
-    return product;
+  Product part(const Product& product, std::size_t index, std::uint32_t rows) const {
+    return some_rows(product, operand_.width, index * rows, rows);
   }
 
   std::uint64_t row_bytes(const Product& product) const { return product.format->layout.bytes(operand_.width); }
@@ -100,7 +108,6 @@ class Tasks {
   std::uint32_t row_multiple_;  ///< Fills the kernels' tiles.
   std::uint64_t task_bytes_;
   std::size_t pieces_;  ///< Of each task after the whole ones.
-  GroupSet left_out_;
   std::size_t tasks_a_group_ = 0;
   std::size_t whole_tasks_ = 0;
   std::size_t size_ = 0;

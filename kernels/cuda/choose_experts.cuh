@@ -25,12 +25,17 @@ inline __device__ void post_input(const RoutingPost& post, unsigned row) {
   __syncwarp();
 }
 
-/// Returns to each of the first `used` lanes the expert of that rank. Only one warp of a block may call it.
-inline __device__ unsigned rank_experts(const float* logits, unsigned experts, unsigned used) {
+/// A warp's, in shared memory.
+struct ChoosingRoom {
+  unsigned keys[Routing::most_experts];
+  std::uint16_t owners[Routing::most_experts];
+  unsigned best[warp_size];
+};
+
+/// Returns to each of the first `used` lanes the expert of that rank.
+inline __device__ unsigned rank_experts(const float* logits, unsigned experts, unsigned used, ChoosingRoom& room) {
   static_assert(Routing::most_used <= warp_size);
-  __shared__ unsigned keys[Routing::most_experts];
-  __shared__ std::uint16_t owners[Routing::most_experts];
-  __shared__ unsigned best[warp_size];
+  auto& [keys, owners, best] = room;
   constexpr unsigned in_flight = 16;
   const unsigned lane = lane_index();
   unsigned top = 0;
@@ -74,10 +79,10 @@ inline __device__ unsigned rank_experts(const float* logits, unsigned experts, u
   return best[lane < used ? lane : 0];
 }
 
-inline __device__ void choose_experts(const Routing& op, unsigned row) {
+inline __device__ void choose_experts(const Routing& op, unsigned row, ChoosingRoom& room) {
   const unsigned lane = lane_index();
   const unsigned index = row * op.used + lane;
-  const unsigned expert = rank_experts(op.logits.row(row), op.logits.width, op.used);
+  const unsigned expert = rank_experts(op.logits.row(row), op.logits.width, op.used, room);
   if (op.post.experts != nullptr && lane < op.used) {
     *static_cast<volatile std::uint32_t*>(op.post.experts + index) = expert + 1;
     if (index == 0 && op.post.verdict != nullptr) atomicAnd(op.post.verdict, ~Verdict::taken);

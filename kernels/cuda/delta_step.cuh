@@ -52,15 +52,22 @@ struct BriefRun {
       rows[0] = all.steps[blockIdx.y].row;
       saves[0] = all.pieces[blockIdx.y].save;
     } else {
-      steps = (blockIdx.y + 1 < all.run_count ? all.runs[blockIdx.y + 1].first_step : all.step_count) - run.first_step;
-      const StatePiece piece = all.pieces[run.first_piece + min(lane_index(), run.pieces - 1)];
-#pragma unroll
-      for (unsigned step = 0; step < Steps; ++step) {
-        rows[step] = all.steps[run.first_step + min(step, steps - 1)].row;
-        const bool ends = piece.first_step + piece.steps == run.first_step + step + 1;
-        saves[step] = __reduce_min_sync(whole_warp, ends && has(step) ? piece.save : no_slot);
-      }
+      // Nor need the first run.
+      blockIdx.y == 0 ? list_steps(all, 0, 0) : list_steps(all, run.first_step, run.first_piece);
       if (gridDim.z > 1) steps = blockIdx.z < steps ? blockIdx.z + 1 : 0;
+    }
+  }
+
+  __device__ void list_steps(const Recurrence& all, unsigned first_step, unsigned first_piece) {
+    const StatePiece piece = all.pieces[min(first_piece + lane_index(), all.step_count - 1)];
+#pragma unroll
+    for (unsigned step = 0; step < Steps; ++step)
+      rows[step] = all.steps[min(first_step + step, all.step_count - 1)].row;
+    steps = (blockIdx.y + 1 < all.run_count ? all.runs[blockIdx.y + 1].first_step : all.step_count) - first_step;
+#pragma unroll
+    for (unsigned step = 0; step < Steps; ++step) {
+      const bool ends = lane_index() < run.pieces && piece.first_step + piece.steps == first_step + step + 1;
+      saves[step] = __reduce_min_sync(whole_warp, ends && has(step) ? piece.save : no_slot);
     }
   }
 
@@ -76,7 +83,7 @@ struct BriefRun {
 
   StateRun run;
   unsigned steps = 1;
-  unsigned rows[Steps];   ///< Those past the end repeat the last.
+  unsigned rows[Steps];   ///< Those past the end are some row of the pass.
   unsigned saves[Steps];  ///< After each step.
 };
 

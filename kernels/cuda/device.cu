@@ -265,6 +265,7 @@ class CudaDevice final : public Device {
   void route(const Routing& routing) override { cuda::route(routing, stream_); }
   void mix(const Mixing& mixing) override { cuda::mix(mixing, stream_); }
   void exchange(const ExpertExchange& exchange) override { cuda::exchange(exchange, stream_); }
+  void collect(const ExpertExchange& exchange) override { cuda::collect(exchange, stream_); }
 
   void multiply(const Operand& operand, std::span<const Product> products) override {
     const auto follows_recipe = [&](const Product& product) {

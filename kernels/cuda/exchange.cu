@@ -1,5 +1,5 @@
-// The GPU's side of an ExpertExchange. Some blocks copy, and one for each choice collects. Each waits for the host by
-// itself and never for another, so they need not be resident together.
+// The GPU's side of an ExpertExchange. Each block waits for the host by itself and never for another, so they need not
+// be resident together.
 #include "ntx/device/exchange.hpp"
 
 #include "launchers.hpp"
@@ -42,7 +42,7 @@ __device__ void report_stall(const ExpertExchange& op, std::uint32_t cause) {
 }
 
 /// The whole block calls it. All blocks get the same answer: half a copy could lose an expert that only VRAM has.
-__device__ bool take_orders(const ExpertExchange& op, bool is_decided, Orders& orders) {
+__device__ bool await_orders(const ExpertExchange& op, bool is_decided, Orders& orders) {
   const Deadline deadline;
   while (true) {
     bool have_come = true;
@@ -70,14 +70,14 @@ class Copier {
  public:
   __device__ void copy_slices(const ExpertExchange& op, const ExpertOrder& order) {
     for (unsigned slice = 0; slice < 3; ++slice) {
-      if (order.uploads[slice] == nullptr) continue;
+      const auto& [from, back, bytes, early_bytes] = order.copies[slice];
+      if (bytes == 0) continue;
       std::byte* const to = order.slot + op.offsets[slice];
-      const unsigned early = op.early_bytes(order, slice);
-      copy(to, order.uploads[slice], order.write_backs[slice], early, op.padded_bytes(slice));
-      if (early > 0 && order.early.slot != order.slot)
-        copy(to, order.early.slot + op.offsets[slice], order.write_backs[slice], 0, early);
+      copy(to, from, back, early_bytes, bytes);
+      if (early_bytes > 0 && order.early_slot != order.slot)
+        copy(to, order.early_slot + op.offsets[slice], back, 0, early_bytes);
     }
-    if (order.write_backs[0] != nullptr) __threadfence_system();
+    if (order.copies[0].write_back != nullptr) __threadfence_system();
   }
 
  private:
@@ -128,47 +128,49 @@ __device__ bool await_results(const ExpertExchange& op) {
   return __syncthreads_or(computed != 0) != 0;
 }
 
-__device__ void collect(const ExpertExchange& op, unsigned choice, const ExpertOrder& order) {
-  if (order.help == ExpertOrder::Help::none || !await_results(op)) return;
-  const bool is_whole = order.help == ExpertOrder::Help::all;
+/// The whole block calls it. False if no choice has missed, or the orders are given up.
+__device__ bool take_orders(const ExpertExchange& op, Orders& orders) {
+  const unsigned own = threadIdx.x;
+  const bool is_decided = own == 0 && __ldcg(op.verdict) != 0;
+  const bool missed = own < op.choices && op.groups[own].weights[0] == nullptr;
+  if (own < op.choices) orders.missed[own] = missed;
+  return __syncthreads_or(missed) != 0 && await_orders(op, is_decided, orders);
+}
+
+// A block has one choice.
+__global__ void __launch_bounds__(exchange_threads) collect_results(const __grid_constant__ ExpertExchange op) {
+  __shared__ Orders orders;
+  await_turn();
+  if (op.groups[blockIdx.x].weights[0] != nullptr || !take_orders(op, orders)) return;
+  const CpuHelp help = orders[blockIdx.x].help;
+  if (help.kind == CpuHelp::Kind::none || !await_results(op)) return;
+  const bool is_whole = help.kind == CpuHelp::Kind::all;
   const Activations& from = is_whole ? op.cpu_results : op.cpu_gate_up;
   const Activations& to = is_whole ? op.results : op.expanded;
-  const auto* const values = reinterpret_cast<const float4*>(from.row(order.cpu_row));
-  const unsigned fours = to.width / 4;
-  const auto read = [&](unsigned i) {
-    if (i >= fours) return float4{};
-    const float4 own = __ldcv(values + i);
-    if (to.width == from.width) return own;
-    const float4 up = __ldcv(values + fours + i);
-    const Glu& glu = op.glu;
-    return float4{gated(glu, own.x, up.x), gated(glu, own.y, up.y), gated(glu, own.z, up.z), gated(glu, own.w, up.w)};
-  };
-  auto* const out = reinterpret_cast<float4*>(to.row(choice));
-  for (unsigned i = threadIdx.x; i < fours; i += 2 * exchange_threads) {
-    const float4 first = read(i);
-    const float4 second = read(i + exchange_threads);
-    out[i] = first;
-    if (i + exchange_threads < fours) out[i + exchange_threads] = second;
+  const auto* const values = reinterpret_cast<const float4*>(from.row(help.row));
+  auto* const out = reinterpret_cast<float4*>(to.row(blockIdx.x));
+  // The halves are gate and up, or else those of a result.
+  const unsigned half = from.width / 8;
+  for (unsigned i = help.first_column / 4 + threadIdx.x; i < half; i += exchange_threads) {
+    const float4 gate = __ldcv(values + i);
+    const float4 up = __ldcv(values + half + i);
+    if (to.width == from.width) {
+      out[i] = gate;
+      out[half + i] = up;
+    } else {
+      const Glu& glu = op.glu;
+      out[i] = {gated(glu, gate.x, up.x), gated(glu, gate.y, up.y), gated(glu, gate.z, up.z), gated(glu, gate.w, up.w)};
+    }
   }
 }
 
 __global__ void __launch_bounds__(exchange_threads) exchange_experts(const __grid_constant__ ExpertExchange op) {
   __shared__ Orders orders;
   await_turn();
-  const unsigned own = threadIdx.x;
-  const bool is_decided = own == 0 && __ldcg(op.verdict) != 0;
-  const bool missed = own < op.choices && op.groups[own].weights[0] == nullptr;
-  if (own < op.choices) orders.missed[own] = missed;
-  if (own < op.choices && blockIdx.x == 0) op.arrived[own] = {};
-  if (__syncthreads_or(missed) == 0) return;
-
-  if (blockIdx.x >= copying_blocks) {
-    const unsigned choice = blockIdx.x - copying_blocks;
-    if (orders.missed[choice] && take_orders(op, is_decided, orders)) collect(op, choice, orders[choice]);
-    return;
-  }
-  if (!take_orders(op, is_decided, orders)) return;
-  if (missed && blockIdx.x == 0) op.enter(own, orders[own]);
+  const bool enters = blockIdx.x == 0 && threadIdx.x < op.choices;
+  if (enters) op.arrived[threadIdx.x] = {};
+  if (!take_orders(op, orders)) return;
+  if (enters && orders.missed[threadIdx.x]) op.enter(threadIdx.x, orders[threadIdx.x]);
   Copier copier;
   for (unsigned choice = 0; choice < op.choices; ++choice) {
     if (orders.missed[choice]) copier.copy_slices(op, orders[choice]);
@@ -178,9 +180,16 @@ __global__ void __launch_bounds__(exchange_threads) exchange_experts(const __gri
 }  // namespace
 
 void exchange(const ExpertExchange& exchange, const Stream& stream) {
-  launch<exchange_experts>(stream, {copying_blocks + exchange.choices, exchange_threads}, exchange);
+  launch<exchange_experts>(stream, {copying_blocks, exchange_threads}, exchange);
 }
 
-void load_exchange_kernels() { load_kernel<exchange_experts>(); }
+void collect(const ExpertExchange& exchange, const Stream& stream) {
+  launch<collect_results>(stream, {exchange.choices, exchange_threads}, exchange);
+}
+
+void load_exchange_kernels() {
+  load_kernel<exchange_experts>();
+  load_kernel<collect_results>();
+}
 
 }  // namespace ntx::detail::cuda

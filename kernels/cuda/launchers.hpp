@@ -23,6 +23,7 @@ void route(const Routing& routing, const Stream& stream);
 bool multiply_routed(std::span<const RouterWork> works, const Stream& stream);
 void mix(const Mixing& mixing, const Stream& stream);
 void exchange(const ExpertExchange& exchange, const Stream& stream);
+void collect(const ExpertExchange& exchange, const Stream& stream);
 
 void hand_over(std::span<const Handover> handovers, const Stream& stream);
 

@@ -3,6 +3,7 @@
 
 #include "choose_experts.cuh"
 #include "launchers.hpp"
+#include "ntx/device/cuda/sizes.hpp"
 #include "ntx/device/format_kernels.hpp"
 #include "ntx/quant/f32.hpp"
 
@@ -14,93 +15,119 @@ constexpr unsigned router_threads = 256;
 constexpr unsigned router_rows = 2;  // Of its matrix, in a block.
 
 __global__ void __launch_bounds__(warp_size) route_rows(const __grid_constant__ Routing op) {
+  __shared__ ChoosingRoom room;
   await_turn();
   if (op.post.input_copies != nullptr) post_input(op.post, blockIdx.x);
-  choose_experts(op, blockIdx.x);
+  choose_experts(op, blockIdx.x, room);
 }
 
 struct Routers {
   RouterWork each[RouterWork::most_at_once];
 };
 
-/// The whole block calls it, for some rows of a product's F32 weights. Its first warp stores the results.
+/// The whole block calls it, for some rows of a product's F32 weights and `Inputs` rows of the batch. Its first warp
+/// stores the results, which do not depend on `Inputs`.
+template <unsigned Inputs>
 __device__ void score(const Normalization& input, const Product& product, unsigned first_row) {
-  constexpr unsigned in_flight = 4;
+  constexpr unsigned in_flight = Inputs == 1 ? 4 : 2;
   constexpr unsigned warps = router_threads / warp_size;
   const unsigned fours = input.in.width / 4;
-  const unsigned own_row = first_row + threadIdx.x;
-  const bool stores = threadIdx.x < router_rows && own_row < product.out.width;
-  const float bias = stores && product.bias != nullptr ? product.bias[own_row] : 0;
-  const auto* const values = reinterpret_cast<const float4*>(input.source(blockIdx.y));
+  const unsigned first_input = blockIdx.y * Inputs;
+  const unsigned own_row = threadIdx.x % router_rows;
+  const unsigned own_input = Inputs == 1 ? 0 : threadIdx.x / router_rows;
+  const bool stores = threadIdx.x < Inputs * router_rows && (Inputs == 1 || first_input + own_input < input.in.rows) &&
+                      first_row + own_row < product.out.width;
+  const float bias = stores && product.bias != nullptr ? product.bias[first_row + own_row] : 0;
+  const float4* values[Inputs];
+#pragma unroll
+  for (unsigned n = 0; n < Inputs; ++n)
+    values[n] =
+        reinterpret_cast<const float4*>(input.source(n == 0 ? first_input : min(first_input + n, input.in.rows - 1)));
   const auto* const factors = reinterpret_cast<const float4*>(input.weight);
   const auto* const matrix = reinterpret_cast<const float4*>(product.weights);
   const auto add = [](float sum, const float4& a, const float4& b) {
     return fmaf(a.x, b.x, fmaf(a.y, b.y, fmaf(a.z, b.z, fmaf(a.w, b.w, sum))));
   };
 
-  float sums[router_rows + 1] = {};  // The last is of the input's squares.
+  float sums[Inputs][router_rows + 1] = {};  // The last is of the input's squares.
   for (unsigned first = threadIdx.x; first < fours; first += in_flight * router_threads) {
-    float4 own[in_flight], weights[in_flight][router_rows], by[in_flight];
+    float4 loaded[in_flight][Inputs], weights[in_flight][router_rows], by[in_flight];
 #pragma unroll
     for (unsigned i = 0; i < in_flight; ++i) {
       const unsigned at = first + i * router_threads;
       for (unsigned r = 0; r < router_rows; ++r)
         weights[i][r] = at < fours ? __ldcs(matrix + min(first_row + r, product.out.width - 1) * fours + at) : float4{};
-      own[i] = at < fours ? values[at] : float4{};
+      for (unsigned n = 0; n < Inputs; ++n) loaded[i][n] = at < fours ? values[n][at] : float4{};
       by[i] = at < fours && factors != nullptr ? factors[at] : float4{1, 1, 1, 1};
     }
 #pragma unroll
     for (unsigned i = 0; i < in_flight; ++i) {
-      const float4 weighted{own[i].x * by[i].x, own[i].y * by[i].y, own[i].z * by[i].z, own[i].w * by[i].w};
-      for (unsigned r = 0; r < router_rows; ++r) sums[r] = add(sums[r], weights[i][r], weighted);
-      sums[router_rows] = add(sums[router_rows], own[i], own[i]);
+#pragma unroll
+      for (unsigned n = 0; n < Inputs; ++n) {
+        const float4& own = loaded[i][n];
+        const float4 weighted{own.x * by[i].x, own.y * by[i].y, own.z * by[i].z, own.w * by[i].w};
+        for (unsigned r = 0; r < router_rows; ++r) sums[n][r] = add(sums[n][r], weights[i][r], weighted);
+        sums[n][router_rows] = add(sums[n][router_rows], own, own);
+      }
     }
   }
 
-  __shared__ float partials[router_rows + 1][warps];
+  __shared__ float partials[Inputs][router_rows + 1][warps];
 #pragma unroll
-  for (unsigned r = 0; r <= router_rows; ++r) {
-    const float sum = sum_over_lanes(sums[r]);
-    if (lane_index() == 0) partials[r][threadIdx.x / warp_size] = sum;
+  for (unsigned n = 0; n < Inputs; ++n) {
+#pragma unroll
+    for (unsigned r = 0; r <= router_rows; ++r) {
+      const float sum = sum_over_lanes(sums[n][r]);
+      if (lane_index() == 0) partials[n][r][threadIdx.x / warp_size] = sum;
+    }
   }
   __syncthreads();
   if (!stores) return;
   float sum = 0;
   float squares = 0;
   for (unsigned warp = 0; warp < warps; ++warp) {
-    sum += partials[threadIdx.x][warp];
-    squares += partials[router_rows][warp];
+    sum += partials[own_input][own_row][warp];
+    squares += partials[own_input][router_rows][warp];
   }
   const float norm = factors != nullptr ? rsqrtf(squares / static_cast<float>(input.in.width) + input.epsilon) : 1;
-  product.out.row(blockIdx.y)[own_row] = fmaf(sum, norm, bias) * product.scale;
+  product.out.row(first_input + own_input)[first_row + own_row] = fmaf(sum, norm, bias) * product.scale;
 }
 
-// The grid is (parts, rows of the batch, routers). The parts are the post of the input, the gate if there is one, and
-// the router's rows. Whichever of them ends last chooses the experts, so no block waits for another.
+// The grid is (parts, rows of the batch / Inputs, routers). The parts are the post of each input, the gate if there is
+// one, and the router's rows. Whichever of them ends last chooses the experts, so no block waits for another.
+template <unsigned Inputs>
 __global__ void __launch_bounds__(router_threads) score_and_route(const __grid_constant__ Routers routers) {
+  __shared__ ChoosingRoom rooms[Inputs];
   await_turn();
   const RouterWork& work = routers.each[blockIdx.z];
   const Routing& op = work.routing;
-  if (const unsigned first_scores = 1 + work.gate.out.width; blockIdx.x == 0) {
+  const unsigned first_input = blockIdx.y * Inputs;
+  const unsigned inputs = Inputs == 1 ? 1 : min(Inputs, work.input.in.rows - first_input);
+  if (const unsigned first_scores = Inputs + work.gate.out.width; blockIdx.x < Inputs) {
     // The choices will be looked up in a moment.
     for (unsigned expert = threadIdx.x; op.experts != nullptr && expert < op.logits.width; expert += router_threads)
       asm volatile("prefetch.global.L2 [%0];" ::"l"(op.experts + expert));
-    if (op.post.input_copies != nullptr) post_input(op.post, blockIdx.y);
+    if (op.post.input_copies != nullptr && blockIdx.x < inputs) post_input(op.post, first_input + blockIdx.x);
   } else {
     const bool is_gate = blockIdx.x < first_scores;
-    score(work.input, is_gate ? work.gate : work.scores, is_gate ? 0 : (blockIdx.x - first_scores) * router_rows);
+    score<Inputs>(work.input, is_gate ? work.gate : work.scores,
+                  is_gate ? 0 : (blockIdx.x - first_scores) * router_rows);
   }
-  if (threadIdx.x >= warp_size) return;
+  if (Inputs == 1 && threadIdx.x >= warp_size) return;
+  const unsigned warp = Inputs == 1 ? 0 : threadIdx.x / warp_size;
   __syncwarp();
-  unsigned before = 0;
+  bool is_last = false;
   if (threadIdx.x == 0) {
+    unsigned before = 0;
     asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
                  : "=r"(before)
                  : "l"(op.counters + blockIdx.y), "r"(gridDim.x - 1)
                  : "memory");
+    is_last = before == gridDim.x - 1;
   }
   __syncwarp();
-  if (__shfl_sync(whole_warp, before, 0) == gridDim.x - 1) choose_experts(op, blockIdx.y);
+  is_last = (Inputs == 1 ? __any_sync(whole_warp, is_last) : __syncthreads_or(is_last)) != 0;
+  if (is_last && warp < inputs) choose_experts(op, first_input + warp, rooms[warp]);
 }
 
 // A thread has several columns, or a long batch would keep too few loads in flight.
@@ -141,14 +168,18 @@ void route(const Routing& routing, const Stream& stream) {
 bool multiply_routed(std::span<const RouterWork> works, const Stream& stream) {
   const auto is_f32 = [](const Product& product) { return product.format->layout.id == quant::F32::id; };
   Routers routers{};
-  dim3 blocks{0, works.front().input.in.rows, 0};
+  const unsigned rows = works.front().input.in.rows;
+  const unsigned inputs = rows == 1 ? 1 : few_vectors;
+  dim3 blocks{0, blocks_for(rows, inputs), 0};
   for (const RouterWork& work : works) {
     const auto& [input, scores, gate, routing] = work;
     if (!is_f32(scores) || (gate.out.width > 0 && !is_f32(gate)) || input.in.width % Operand::group != 0) return false;
-    blocks.x = std::max(blocks.x, 1 + gate.out.width + blocks_for(scores.out.width, router_rows));
+    blocks.x = std::max(blocks.x, inputs + gate.out.width + blocks_for(scores.out.width, router_rows));
     routers.each[blocks.z++] = work;
   }
-  launch<score_and_route>(stream, {blocks, router_threads}, routers);
+  const Grid grid{blocks, router_threads};
+  inputs == 1 ? launch<score_and_route<1>>(stream, grid, routers)
+              : launch<score_and_route<few_vectors>>(stream, grid, routers);
   return true;
 }
 
@@ -158,7 +189,8 @@ void mix(const Mixing& mixing, const Stream& stream) {
 
 void load_routing_kernels() {
   load_kernel<route_rows>();
-  load_kernel<score_and_route>();
+  load_kernel<score_and_route<1>>();
+  load_kernel<score_and_route<few_vectors>>();
   load_kernel<mix_rows<1>>();
   load_kernel<mix_rows<4>>();
 }

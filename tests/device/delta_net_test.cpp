@@ -120,9 +120,11 @@ class Layer {
     const std::uint32_t heads = shape_.value_heads;
     const Activations all{rig_.upload(projected), rows, width(), width()};
     const Operand out = rig_.blank_operand(rows, shape_.value_width());
+    std::vector pieces = schedule.pieces;
+    pieces.resize(schedule.steps.size());
     rig_->run_delta_net(
         {.shape = shape_,
-         .convolution = {.recurrence = schedule.on_device(rig_.upload(schedule.runs), rig_.upload(schedule.pieces),
+         .convolution = {.recurrence = schedule.on_device(rig_.upload(schedule.runs), rig_.upload(pieces),
                                                           rig_.upload(schedule.steps)),
                          .in = all.columns(0, channels),
                          .weights = rig_.upload(taps_),

@@ -146,42 +146,51 @@ std::vector<float> multiply_groups(Rig& rig, const std::vector<Matrix>& matrices
   return rig.download(out.data, std::size_t{rows} * out.stride);
 }
 
-TEST_CASE("fetching groups early changes no bit of its products, however far that got") {
+TEST_CASE("lone products have the bits of plain ones, whatever was fetched and however many threads share them") {
   Random random{8};
   const TestFormat format = test_format<quant::Q8_0>();
   constexpr std::uint32_t width = 512;
   constexpr std::uint32_t height = 4501;
+  constexpr float untouched = -7;
   const std::array matrices{Matrix{random, format, height, width}, Matrix{random, format, height, width},
                             Matrix{random, format, height, width}};
-  std::vector values = random_floats(random, std::size_t{3} * width);
-  std::array<RowGroup, 3> groups{};
-  for (std::uint32_t row = 0; row < 3; ++row)
-    groups[row] = RowGroup{{matrices[row].bytes.data(), matrices[(row + 1) % 3].bytes.data()}}.of_rows(row, 1);
+  std::vector values = random_floats(random, std::size_t{2} * width);
+  const std::vector biases = random_floats(random, std::size_t{3} * height);
+  std::array<detail::LonePart, 3> parts{{{.input_row = 1, .first_column = 1024}, {}, {.input_row = 1}}};
+  for (std::uint16_t row = 0; row < 3; ++row)
+    parts[row].group = {{matrices[row].bytes.data(), matrices[(row + 1) % 3].bytes.data()}, row, 1, row};
 
-  const auto cpu = detail::make_cpu_device(3);
-  const detail::DeviceMemory storage = cpu->allocate(cpu->info().operand_bytes(3, width));
-  const auto recipe = detail::Recipe::of(detail::Normalization{.in = {values.data(), 3, width, width}});
-  const auto multiply_after = [&](std::span<const RowGroup> fetched, std::uint32_t count,
-                                  std::chrono::microseconds wait) {
-    std::vector results(std::size_t{count} * 2 * height, std::nanf(""));
-    const detail::Activations out{results.data(), count, 2 * height, 2 * height};
-    const std::array<detail::Product, 2> products{
-        {{.format = &format.kernels, .out = out.columns(0, height)},
-         {.format = &format.kernels, .out = out.columns(height, height), .slice = 1}}};
-    const detail::Grouping early{fetched.data(), static_cast<std::uint32_t>(fetched.size()), 1};
-    if (!fetched.empty())
-      cpu->fetch_during({nullptr, 1, width, {}, early}, products, [&] { std::this_thread::sleep_for(wait); });
-    cpu->multiply_beside({storage.get(), count, width, recipe, {groups.data(), count, 1}}, products, {});
-    return results;
-  };
-  const std::vector expected = multiply_after({}, 3, {});
-  const auto& [a, b, c] = groups;
-  const std::vector<std::vector<RowGroup>> orders{{a}, {b}, {c}, {c, a}, {b, c}, {a, b, c}, {c, b, a}};
-  for (const int wait : {0, 100, 5000}) {
-    for (const std::uint32_t count : {1, 2, 3}) {
-      for (const std::vector<RowGroup>& fetched : orders) {
-        CHECK(same_bits(multiply_after(fetched, count, std::chrono::microseconds{wait}),
-                        slice(expected, 0, std::size_t{count} * 2 * height)));
+  std::vector<float> results(std::size_t{3} * 2 * height);
+  const detail::Activations out{results.data(), 3, 2 * height, 2 * height};
+  const std::array<detail::Product, 2> products{
+      {{.format = &format.kernels, .out = out.columns(0, height)},
+       {.format = &format.kernels, .bias = biases.data(), .out = out.columns(height, height), .slice = 1}}};
+  const detail::Activations in{values.data(), 2, width, width};
+  const auto plain = detail::make_cpu_device(1);
+  const detail::DeviceMemory storage = plain->allocate(plain->info().operand_bytes(3, width));
+  const std::array<std::uint32_t, 3> sources{1, 0, 1};
+  const std::array groups{parts[0].group, parts[1].group, parts[2].group};
+  plain->multiply(plain->fill({storage.get(),
+                               3,
+                               width,
+                               detail::Recipe::of({.in = in, .source_rows = sources.data()}),
+                               {groups.data(), 3, 1}}),
+                  products);
+  for (const std::uint32_t first : {0U, height}) std::fill_n(&results[first], parts[0].first_column, untouched);
+  const std::vector expected = results;
+
+  const auto& [a, b, c] = parts;
+  for (const unsigned threads : {1, 2, 5}) {
+    const auto cpu = detail::make_cpu_device(threads);
+    for (const int wait : {0, 100, 5000}) {
+      for (const std::vector<detail::LonePart>& likely : {std::vector{a}, {}, {c, b}, {a, b, c}}) {
+        std::ranges::fill(results, untouched);
+        const auto sleep = [&] { std::this_thread::sleep_for(std::chrono::microseconds{wait}); };
+        cpu->expect({width, products, likely});
+        cpu->work_ahead({}, sleep);
+        cpu->work_ahead({storage.get(), 2, width, detail::Recipe::of({.in = in})}, sleep);
+        cpu->multiply_lone({storage.get(), 2, width}, {width, products, parts});
+        CHECK(same_bits(results, expected));
       }
     }
   }

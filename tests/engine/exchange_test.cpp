@@ -121,6 +121,44 @@ TEST_CASE("cuda: the CPU's share of an exchange changes only the rounding") {
   }
 }
 
+TEST_CASE("the link and the CPU can share the rows of one matrix") {
+  const auto path = large_experts();
+  Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
+  Options options = roomy();
+  options.cpu_share = 0.3;
+  Engine<> engine{path, with_caches(path, late(), options, 0.5, 2), {}, {}, late()()};
+  CHECK(same_bits(all_logits(engine, some_tokens(40), 1), all_logits(resident, some_tokens(40), 1)));
+  constexpr std::uint64_t matrix_bytes = 512 * 1280 * 2;
+  CHECK(engine.expert_traffic().on_cpu % matrix_bytes != 0);
+}
+
+TEST_CASE("cuda: the link and the CPU can share the rows of one matrix, which changes only the rounding") {
+  if (!has_gpu()) return;
+  for (const auto& [type, row_bytes] : {std::pair{"Q8_0", 512 / 32 * 34}, {"F16", 512 * 2}}) {
+    INFO(std::string{type});
+    const auto path = model_file(type, {.layers = 3, .width = 512, .ffn = 1280, .experts = 24, .experts_used = 2});
+    for (const std::size_t rows : {1, 2}) {
+      Engine<> resident{path, roomy(), tier::Resident{}, {}, cuda()};
+      Options options = roomy();
+      options.cpu_share = 0.3;
+      Engine<> engine{path, with_caches(path, cuda, options, 0.5, 2), {}, {}, cuda()};
+      const std::vector<Token> tokens = some_tokens(24);
+      CHECK(relative_error(all_logits(engine, tokens, rows), all_logits(resident, tokens, rows)) < 0.04);
+      CHECK(engine.expert_traffic().on_cpu % (1280 * row_bytes) != 0);
+    }
+  }
+}
+
+TEST_CASE("a cold cache leaves the CPU its share") {
+  const auto path = model_file("Q4_K_M", qwen);
+  Options options = roomy();
+  options.cpu_share = 0.7;
+  Engine<> engine{path, with_caches(path, late(), options, 0.4, 2), {}, {}, late()()};
+  engine.feed(std::vector{5});
+  const ExpertTraffic traffic = engine.expert_traffic();
+  CHECK(traffic.on_cpu > traffic.found.ram / 2);
+}
+
 TEST_CASE("decoding exchanges its misses with the host, and a stall changes no bit and loses no expert") {
   // With less RAM, some experts are only in VRAM, and are written back.
   check_stalls(0.6, {2, 0.85}, false);
@@ -130,23 +168,24 @@ TEST_CASE("an exchange reads its misses from disk, and a stall changes no bit") 
   check_stalls(0.5, {0.45, 0.45}, true);
 }
 
-TEST_CASE("the host leads where the disk is slow, or where layers read much from it") {
-  const auto exchanges = [](const std::filesystem::path& path, double cached, double disk_speed) {
+TEST_CASE("the host leads where the disk is slow, or where layers read much from it without a prefetch") {
+  const auto exchanges = [](const std::filesystem::path& path, double cached, double disk_speed, std::size_t rows) {
     auto device = std::make_unique<LateDevice>(1);
     const LateDevice& observed = *device;
     Options options = roomy();
     options.speeds.disk = disk_speed;
     Engine<> engine{path, with_caches(path, late(), options, cached, cached), {}, {}, std::move(device)};
-    all_logits(engine, some_tokens(24), 1);
+    all_logits(engine, some_tokens(24 * rows), rows);
     REQUIRE(engine.expert_traffic().found.disk > 0);
     return observed.exchanges();
   };
-  CHECK(exchanges(model_file("Q4_K_M", qwen), 0.5, 1e9) == 24 * qwen.layers);
-  CHECK(exchanges(model_file("Q4_K_M", qwen), 0.5, 1e6) == 0);
-  const int with_large_experts = exchanges(
-      model_file("F16", {.layers = 3, .width = 512, .ffn = 1280, .experts = 16, .experts_used = 2}), 0.25, 1e10);
-  CHECK(with_large_experts > 0);
-  CHECK(with_large_experts < 24 * 3);
+  CHECK(exchanges(model_file("Q4_K_M", qwen), 0.5, 1e9, 1) == 24 * qwen.layers);
+  CHECK(exchanges(model_file("Q4_K_M", qwen), 0.5, 1e6, 1) == 0);
+  const auto large = model_file("F16", {.layers = 3, .width = 512, .ffn = 1280, .experts = 24, .experts_used = 2});
+  CHECK(exchanges(large, 0.3, 1e10, 1) == 24 * 3);
+  const int with_two_rows = exchanges(large, 0.3, 1e10, 2);
+  CHECK(with_two_rows > 0);
+  CHECK(with_two_rows < 24 * 3);
 }
 
 TEST_CASE("cuda: an exchange's reads from disk change no bit, though they pass through the same memory") {

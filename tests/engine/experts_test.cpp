@@ -135,19 +135,25 @@ struct Watched {
     std::vector<io::Read> reads;
     std::size_t in_flight = 0;
     std::size_t most_in_flight = 0;
+    std::uint64_t longest_lead = 0;  ///< In the file, of the last read that was started over one that is awaited.
+  };
+  struct Ticket {
+    io::Ticket<io::Pread> inner;
+    std::uint64_t offset;
   };
 
   std::uint64_t open(const std::filesystem::path& path) { return inner.open(path); }
   std::size_t alignment() const { return inner.alignment(); }
   static bool writes_device_memory() { return false; }
-  auto submit(const io::Read& read) {
+  Ticket submit(const io::Read& read) {
     log->reads.push_back(read);
     log->most_in_flight = std::max(log->most_in_flight, ++log->in_flight);
-    return inner.submit(read);
+    return {inner.submit(read), read.offset};
   }
-  void wait(io::Ticket<io::Pread> ticket) {
+  void wait(Ticket ticket) {
     --log->in_flight;
-    inner.wait(ticket);
+    log->longest_lead = std::max(log->longest_lead, util::left_after(log->reads.back().offset, ticket.offset));
+    inner.wait(ticket.inner);
   }
 
   io::Pread inner;
@@ -292,6 +298,7 @@ TEST_CASE("the next layer's experts are read early, and every read is counted") 
       std::ranges::count_if(log.reads, [](const io::Read& read) { return read.into.size() >= slice_bytes; });
   const ExpertTraffic traffic = engine.expert_traffic();
   CHECK(log.most_in_flight > 6 * 3);
+  CHECK(log.longest_lead > 3 * qwen.experts * slice_bytes);  // They start before this layer's have ended.
   CHECK(traffic.read_in_vain > 0);
   CHECK(traffic.found.disk + traffic.read_in_vain == slices * slice_bytes);
 }

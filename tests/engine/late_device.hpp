@@ -126,8 +126,8 @@ class LateDevice final : public detail::Device {
     push(Queue::compute, [=, this] { cpu_->apply_glu(gating, out); });
   }
   void rank(const detail::Ranking& ranking) override {
-    require_own(reinterpret_cast<const std::byte*>(ranking.best),
-                sizeof(ScoredToken) * ranking.logits.rows * ranking.count);
+    const auto best = std::as_bytes(std::span{ranking.best, std::size_t{ranking.logits.rows} * ranking.count});
+    if (overlapping_pin(best) == pinned_->end()) require_own(best.data(), best.size());
     push(Queue::compute, [=, this] { cpu_->rank(ranking); });
   }
   void multiply(const Operand& operand, std::span<const detail::Product> products) override {
@@ -151,19 +151,15 @@ class LateDevice final : public detail::Device {
     push(Queue::compute, [=, this] { cpu_->mix(mixing); });
   }
   void exchange(const detail::ExpertExchange& exchange) override {
-    const auto wait = [this, stall = exchange.stall](const auto& has_come, const auto& stage) {
-      const auto run = [=, this] {
-        const bool had_stalled = *stall != 0;
-        stage(has_come() && !runs_out());
-        stalls_ += !had_stalled && *stall != 0 ? 1 : 0;
-      };
-      push(Queue::compute, run, [=, this] { return has_come() || runs_out(); });
-    };
-    const auto late = std::make_shared<LateExchange>(exchange);
+    const LateExchange late{exchange};
     push(Queue::compute, [this] { ++exchanges_; });
-    wait([late] { return late->has_orders(); },
-         [late, this](bool in_time) { late->take_orders(in_time, resumed_copies_); });
-    wait([late] { return late->has_results(); }, [late](bool in_time) { late->collect(in_time); });
+    await_host(
+        exchange, [late] { return late.has_orders(); },
+        [late, this](bool in_time) { late.take_orders(in_time, resumed_copies_); });
+  }
+  void collect(const detail::ExpertExchange& exchange) override {
+    const LateExchange late{exchange};
+    await_host(exchange, [late] { return late.has_results(); }, [late](bool in_time) { late.collect(in_time); });
   }
   std::function<void()> record(std::function<void()> work) override {
     std::vector<Task>& recorded = recording_.emplace();
@@ -182,6 +178,16 @@ class LateDevice final : public detail::Device {
   }
 
  private:
+  void await_host(const detail::ExpertExchange& exchange, const std::function<bool()>& has_come,
+                  const std::function<void(bool)>& stage) {
+    const auto run = [=, this, stall = exchange.stall] {
+      const bool had_stalled = *stall != 0;
+      stage(has_come() && !runs_out());
+      stalls_ += !had_stalled && *stall != 0 ? 1 : 0;
+    };
+    push(Queue::compute, run, [=, this] { return has_come() || runs_out(); });
+  }
+
   struct Point {
     Queue queue = Queue::compute;
     std::uint64_t tasks = 0;
@@ -263,7 +269,7 @@ class LateDevice final : public detail::Device {
 
   void require_own_weights(const Operand& operand, const detail::Product& product) const {
     if (!operand.grouped()) return require_own(product.weights, 1);
-    const auto [groups, count, tile_rows] = operand.grouping;
+    const auto [groups, count, tile_rows, matrix_rows] = operand.grouping;
     for (const detail::RowGroup& group : std::span{groups, count}) {
       require_own(group.weights[product.slice], 1);
       if (group.rows > 1 && group.first_row % detail::RowGroup::tile_alignment + group.rows > tile_rows)

@@ -1,4 +1,4 @@
-// A LateDevice's side of an ExpertExchange, in two stages that each wait for the host.
+// A LateDevice's side of an ExpertExchange, in stages that each wait for the host.
 #pragma once
 
 #include <algorithm>
@@ -33,13 +33,13 @@ class LateExchange {
     for (const std::uint32_t choice : taken()) {
       const Order order = order_of(choice);
       op_.enter(choice, order);
-      resumed += order.early.bytes > 0 ? 1 : 0;
+      resumed += order.early_slot != nullptr ? 1 : 0;
       for (std::uint32_t i = 0; i < 3; ++i) {
+        const auto [from, back, bytes, done] = order.copies[i];
         std::byte* const slice = order.slot + op_.offsets[i];
-        if (order.write_backs[i] != nullptr) std::memcpy(order.write_backs[i], slice, op_.bytes[i]);
-        const std::size_t done = std::min(op_.early_bytes(order, i), op_.bytes[i]);
-        if (done > 0) std::memmove(slice, order.early.slot + op_.offsets[i], done);
-        if (order.uploads[i] != nullptr) std::memcpy(slice + done, order.uploads[i] + done, op_.bytes[i] - done);
+        if (back != nullptr) std::memcpy(back, slice, bytes);
+        if (done > 0) std::memmove(slice, order.early_slot + op_.offsets[i], done);
+        if (done < bytes) std::memcpy(slice + done, from + done, bytes - done);
       }
     }
   }
@@ -53,10 +53,14 @@ class LateExchange {
       return;
     }
     for (const std::uint32_t choice : helped()) {
-      const Order order = order_of(choice);
-      const bool is_whole = order.help == Order::Help::all;
+      const detail::CpuHelp help = order_of(choice).help;
+      const bool is_whole = help.kind == detail::CpuHelp::Kind::all;
       const detail::Activations& from = is_whole ? op_.cpu_results : op_.cpu_gate_up;
-      std::copy_n(from.row(order.cpu_row), from.width, (is_whole ? op_.results : op_.expanded).row(choice));
+      const std::uint32_t half = from.width / 2;
+      for (const std::uint32_t first : {help.first_column, half + help.first_column}) {
+        std::copy_n(from.row(help.row) + first, half - help.first_column,
+                    (is_whole ? op_.results : op_.expanded).row(choice) + first);
+      }
     }
   }
 
@@ -73,7 +77,7 @@ class LateExchange {
   }
   std::vector<std::uint32_t> helped() const {
     std::vector<std::uint32_t> all = taken();
-    std::erase_if(all, [&](std::uint32_t choice) { return order_of(choice).help == Order::Help::none; });
+    std::erase_if(all, [&](std::uint32_t choice) { return order_of(choice).help.kind == detail::CpuHelp::Kind::none; });
     return all;
   }
 

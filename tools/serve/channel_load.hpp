@@ -32,8 +32,7 @@ struct ChannelLoad {
         plan.cpu_share(rows) * static_cast<double>(matrices.ram) + static_cast<double>(experts.on_cpu);
     cpu += on_cpu;
     gpu += all - on_cpu;
-    pcie += all - on_cpu - static_cast<double>(matrices.vram + experts.found.vram) +
-            static_cast<double>(experts.copied_too);
+    pcie += all - on_cpu - static_cast<double>(matrices.vram + experts.found.vram);
   }
 };
 

@@ -125,6 +125,8 @@ class Device {
   virtual void mix(const Mixing& mixing) = 0;
   /// Only for a device with memory of its own that reaches pinned memory.
   virtual void exchange(const ExpertExchange& exchange) = 0;
+  /// Ends that exchange, if the CPU has a share in it.
+  virtual void collect(const ExpertExchange& exchange) = 0;
 
   /// Does the operations of both, and side by side if it can. Neither may write what the other uses, and `aside` may
   /// only multiply by resident weights. It is the less urgent, and fills what `main` leaves idle. `main` may call
@@ -155,12 +157,24 @@ class Device {
   }
 };
 
+/// A row of an operand, and an expert that it goes through.
+struct LonePart {
+  RowGroup group;  ///< With one row, which is that of the results.
+  std::uint32_t input_row = 0;
+  std::uint32_t first_column = 0;  ///< The results before it are left as they are.
+};
+
+struct LoneWork {
+  std::uint32_t width = 0;            ///< The operand's.
+  std::span<const Product> products;  ///< Their results are equally wide.
+  std::span<const LonePart> parts;
+};
+
 /// A device that is done with each operation when it returns, and can work for another.
 class HostDevice : public Device {
  public:
-  static constexpr std::size_t most_fetched_groups = 3;
-
   void exchange(const ExpertExchange& /*exchange*/) final { throw std::logic_error{"the host misses no experts"}; }
+  void collect(const ExpertExchange& nothing) final { exchange(nothing); }
 
   /// As multiply(), for an operand whose floats another device is about to write. The calling thread runs `arrive`,
   /// which returns once they are there, and then `meanwhile`, before it joins in.
@@ -169,10 +183,15 @@ class HostDevice : public Device {
   /// As fill() and multiply(), but the calling thread runs `meanwhile`, if it is not empty, before it joins in.
   virtual void multiply_beside(const Operand& operand, std::span<const Product> products,
                                const std::function<void()>& meanwhile) = 0;
-  /// The calling thread runs `meanwhile`. Until that ends, the others pull the weights of the operand's groups into
-  /// their caches, in order, which speeds up a later multiplication by them.
-  virtual void fetch_during(const Operand& operand, std::span<const Product> products,
-                            const std::function<void()>& meanwhile) = 0;
+
+  /// Says what work_ahead() is to fetch, in order, which must stay as it is until the next call. That speeds up a later
+  /// multiply_lone() by the same parts, and changes no bit.
+  virtual void expect(const LoneWork& likely) = 0;
+  /// The calling thread runs `meanwhile`. The others fill the operand, which has a normalization or no rows, and then
+  /// pull weights into their caches until `meanwhile` ends.
+  virtual void work_ahead(const Operand& operand, const std::function<void()>& meanwhile) = 0;
+  /// The operand is filled.
+  virtual void multiply_lone(const Operand& operand, const LoneWork& work) = 0;
 };
 
 /// The CPU. A row's results do not depend on the other rows of its batch, nor on the number of threads.

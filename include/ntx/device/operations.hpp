@@ -101,6 +101,9 @@ struct Grouping {
   /// 1, 16, 32, 64 or 128. Where DeviceInfo::tiles_groups, it chooses the kernels, and each group lies within a tile of
   /// so many rows. With 1, the groups then have the operand's rows in order.
   std::uint32_t tile_rows = 0;
+  /// If not null, each group's matrices have only so many rows in place. Device::multiply_gated() leaves the other
+  /// results as they are, and from any other product they mean nothing.
+  const std::uint32_t* matrix_rows = nullptr;
 };
 
 /// The form of a batch's operand that a GPU's kernels for a format read.

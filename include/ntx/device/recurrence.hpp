@@ -44,7 +44,7 @@ struct Recurrence {
   static constexpr std::uint32_t brief_steps = 8;
 
   const StateRun* runs = nullptr;
-  const StatePiece* pieces = nullptr;
+  const StatePiece* pieces = nullptr;  ///< With room for one at each step.
   const StateStep* steps = nullptr;
   std::uint32_t run_count = 0;
   std::uint32_t piece_count = 0;

@@ -55,8 +55,7 @@ class MtpHead {
     const DeviceRanking ranking{memory_, pass.results(pass.rows(), tokens), tokens, best};
     model.weights.matrices().multiply_rows(pass.normed(block_.output_norm),
                                            model.into(ranking.logits(), model.model.output), scored);
-    ranking.send(pass.device);
-    pass.device.finish(Queue::compute);
+    ranking.finish(pass.device);
     for (ScoredToken& one : best) one.token = token_at(scored, one.token);
   }
 

@@ -34,7 +34,7 @@ class DeviceRanking {
   bool fits() const { return fits_; }
   const Activations& logits() const { return logits_; }
 
-  /// If it is `masked`, this comes before send(). The masks go through PassMemory::logits().
+  /// If it is `masked`, this comes before finish(). The masks go through PassMemory::logits().
   void send_masks(Device& device, const RowMasks& allowed) const {
     const std::size_t words = Ranking::mask_size(ranking_.logits.width);
     const std::uint64_t offset = memory_.layout().logits;
@@ -47,11 +47,20 @@ class DeviceRanking {
                         logits_.rows * words * sizeof(std::uint32_t));
   }
 
-  void send(Device& device) const {
-    device.rank(ranking_);
+  /// Returns once `best` is filled.
+  void finish(Device& device) const {
     const std::span bytes = std::as_writable_bytes(best_);
-    device.download(bytes.data(), bytes.size(), reinterpret_cast<const std::byte*>(ranking_.best), bytes.size(),
-                    bytes.size(), 1);
+    // For a draft, a copy would take as long as the ranking.
+    const bool is_direct = memory_.host().reachable() && bytes.size() <= WorkspaceLayout::ranked_bytes;
+    auto* const pinned = memory_.on_host<std::byte>(memory_.layout().ranked);
+    Ranking own = ranking_;
+    if (is_direct) own.best = reinterpret_cast<ScoredToken*>(device.reach(pinned));
+    device.rank(own);
+    if (!is_direct)
+      device.download(bytes.data(), bytes.size(), reinterpret_cast<std::byte*>(own.best), bytes.size(), bytes.size(),
+                      1);
+    device.finish(Queue::compute);
+    if (is_direct) std::copy_n(pinned, bytes.size(), bytes.data());
   }
 
  private:
@@ -116,7 +125,7 @@ struct PassOutputs {
     matrices.multiply(final, std::array{pass.into(all, pass.model.output)});
     if (pass.model.logit_cap > 0) pass.device.apply({Capping{all, pass.model.logit_cap}});
     if (masks) ranking.send_masks(pass.device, std::cref(allowed));
-    ranking.send(pass.device);
+    ranking.finish(pass.device);
     return {all, first, true};
   }
 

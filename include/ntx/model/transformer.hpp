@@ -205,24 +205,19 @@ class Transformer final : public Model {
 
   Pass send(std::span<const PassRow> rows, bool for_mtp) {
     ranked_ = {};
-    const WorkspaceLayout& layout = memory_.layout();
     const PassInputs inputs = sender_.send(rows, cache_, weights_, for_mtp);
-    if (keeps_hidden()) {
-      memory_.host().send(device_, layout.host_links, memory_.on_device<std::byte>(layout.links),
-                          rows.size() * sizeof(HiddenLink));
-    }
     return memory_.pass(model_, placement_.capacity, device_, weights_, inputs,
                         std::ranges::max(cache_.views(), {}, &RowView::visible).visible());
   }
 
   bool keeps_hidden() const { return placement_.capacity.hidden_rows > 0; }
   std::span<HiddenLink> links() const {
-    return {memory_.on_host<HiddenLink>(memory_.layout().host_links), placement_.batch};
+    return {memory_.on_host<HiddenLink>(memory_.layout().host_inputs), placement_.batch};
   }
   HiddenRows hidden_rows(const Pass& pass) const {
     const WorkspaceLayout& layout = memory_.layout();
     return {pass.residual, pass.vector(model_.output_norm.weight), model_.output_norm.epsilon,
-            memory_.on_device<HiddenLink>(layout.links), memory_.on_device<float>(layout.hidden)};
+            memory_.on_device<HiddenLink>(layout.inputs), memory_.on_device<float>(layout.hidden)};
   }
 
   void run_few_rows(const Pass& pass) {

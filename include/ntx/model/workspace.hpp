@@ -17,6 +17,7 @@ namespace ntx::detail {
 struct InputLayout {
   InputLayout(const Description& model, std::uint64_t rows, std::uint64_t state_steps, std::uint64_t listed_cells) {
     Carver carver{segment_alignment};
+    carver.take(rows * sizeof(HiddenLink));  // They are written before the other sizes are known.
     embeddings = carver.take(rows * model.matrices[model.embedding].tensor.row_bytes());
     ngram_rows = carver.take(model.has_ngrams() ? rows * model.ngrams.bytes_a_token() : 0);
     rotations = carver.take(rows * model.rotated_pairs() * sizeof(Rotation));
@@ -63,6 +64,9 @@ struct WorkspaceLayout {
   /// States pass to the host and back in slices of up to this size, which holds the largest heads of one transfer.
   static constexpr std::uint64_t transfer_bytes = SequenceTransfer::most_cells * 512 * sizeof(Half);
 
+  /// A device writes the best tokens straight to the host if they take no more.
+  static constexpr std::uint64_t ranked_bytes = kib(8);
+
   /// The scratch for so many rows is never lent to the expert cache.
   static constexpr std::uint64_t busy_rows = 512;
 
@@ -104,8 +108,6 @@ struct WorkspaceLayout {
       note_idle(expert_scratch + experts.results + busy_rows * model.experts.shape.used * shape.width * sizeof(float),
                 device.end());
     }
-    const std::uint64_t link_bytes = capacity.hidden_rows > 0 ? capacity.batch * sizeof(HiddenLink) : 0;
-    links = device.take(link_bytes);
     hidden = device.take(std::uint64_t{HiddenStates::entries(capacity)} * model.streams * shape.width * sizeof(float));
     scratch_bytes = device.end() - inputs;
     for (const Vector& vector : model.vectors) vectors.push_back(device.take(vector.size * sizeof(float)));
@@ -129,7 +131,7 @@ struct WorkspaceLayout {
     ngram_bounce = host.take(ngram_bounce_bytes);
     host_transfer = host_inputs;
     host.take(left_after(host_transfer + transfer_bytes, host.end()));
-    host_links = host.take(link_bytes);
+    ranked = host.take(ranked_bytes);
     host_bytes = host.end();
 
     if (capacity.shared_rows == 0) return;
@@ -153,7 +155,7 @@ struct WorkspaceLayout {
   std::uint64_t bounce, bounce_bytes, ngram_bounce, ngram_bounce_bytes = 0;
   std::vector<std::optional<std::uint64_t>> host_vectors;
   std::uint64_t transfer, host_transfer;
-  std::uint64_t hidden, links, host_links;
+  std::uint64_t hidden, ranked;
   CpuPartner::Sizes partner;
   ExpertScratch experts;
   std::vector<Stretch> idle;  ///< What a pass of up to `busy_rows` leaves alone.

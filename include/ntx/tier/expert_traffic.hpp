@@ -13,7 +13,6 @@ struct ExpertTraffic {
   tier::Bytes found;
   std::uint64_t on_cpu = 0;        ///< What the CPU multiplied at a GPU's side, of the bytes that VRAM missed.
   std::uint64_t read_in_vain = 0;  ///< From disk, for a layer that then chose other experts.
-  std::uint64_t copied_too = 0;    ///< Of `on_cpu`, to fill the cache in VRAM.
 
   /// The part of the bytes that were found there.
   double hit_rate(tier::Tier tier) const {
@@ -24,14 +23,12 @@ struct ExpertTraffic {
     found = {found.vram + more.found.vram, found.ram + more.found.ram, found.disk + more.found.disk};
     on_cpu += more.on_cpu;
     read_in_vain += more.read_in_vain;
-    copied_too += more.copied_too;
     return *this;
   }
   ExpertTraffic operator-(const ExpertTraffic& earlier) const {
     return {{found.vram - earlier.found.vram, found.ram - earlier.found.ram, found.disk - earlier.found.disk},
             on_cpu - earlier.on_cpu,
-            read_in_vain - earlier.read_in_vain,
-            copied_too - earlier.copied_too};
+            read_in_vain - earlier.read_in_vain};
   }
 };
 

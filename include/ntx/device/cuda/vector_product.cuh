@@ -17,6 +17,7 @@ struct VectorWork {
   unsigned matrices;
   ProductList list;
   Glu glu;
+  const std::uint32_t* matrix_rows;  ///< As in a Grouping.
 };
 
 template <Unpacked F, unsigned Rows>
@@ -61,6 +62,7 @@ __device__ void multiply_tile(const VectorWork& work, unsigned tile) {
   Outlet outlets[2]{};
   float factor = 1;
   float biases[2] = {};
+  unsigned stored_rows = rows;
   const auto load_biases = [&](unsigned row) {
     for (unsigned i = 0; i < 2; ++i) biases[i] = outlets[i].bias_of(row, row < rows);
   };
@@ -69,6 +71,8 @@ __device__ void multiply_tile(const VectorWork& work, unsigned tile) {
     outlets[0] = {product, product.bias_of(own), first_row};
     if (gates) outlets[1] = {up, up.bias_of(own), first_row};
     load_biases(threadIdx.x / Rows);
+    if (Rows == 1 && work.matrix_rows != nullptr)
+      stored_rows = min(rows, max(work.matrix_rows[blockIdx.y], first_row) - first_row);
     if (!divides) return;
     float total = shared.squares[threadIdx.x % vector_warps];
 #pragma unroll
@@ -86,7 +90,7 @@ __device__ void multiply_tile(const VectorWork& work, unsigned tile) {
   const unsigned batch_row = Rows == 1 ? blockIdx.y : threadIdx.x % Rows;
   if (Rows > 1 && batch_row >= work.input.rows) return;
 #pragma unroll 1
-  for (unsigned row = threadIdx.x / Rows; row < rows; load_biases(row += vector_threads / Rows)) {
+  for (unsigned row = threadIdx.x / Rows; row < stored_rows; load_biases(row += vector_threads / Rows)) {
     const auto result = [&](unsigned matrix) {
       const float* const sums = shared.sums + (matrix * rows + row) * Rows + threadIdx.x % Rows;
       return outlets[matrix].finished(__fmul_rn(rounds.total(sums, work.matrices * rows * Rows), factor),
@@ -127,7 +131,7 @@ VectorWork share_out(const Operand& operand, std::span<const Product> products, 
   ProductList list{products, std::min(blocks_for(rows, blocks), most_rows)};
   while (list.tiles > blocks && list.tile_rows < most_rows) list = {products, list.tile_rows + 1};
   if (matrices == 2) list.products[1] = up;
-  return {VectorInput{operand}, operand.grouping.groups, rounds, matrices, list, glu};
+  return {VectorInput{operand}, operand.grouping.groups, rounds, matrices, list, glu, operand.grouping.matrix_rows};
 }
 
 /// From the first's weights to the end of the last's, which have format F. A model's lie in the order of their use.

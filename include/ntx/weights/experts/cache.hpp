@@ -146,7 +146,8 @@ class ExpertCache {
   }
   void hold(ExpertId id, std::uint64_t turn) {
     entries_[id].turn = turn;
-    notice(id);
+    vram_.notice_hold(id, turn_);
+    ram_.notice_hold(id, turn_);
   }
   void hand(CacheLevel& level, const CacheLevel::Offer& offer, ExpertId id, std::uint64_t turn) {
     level.hand(offer, id, turn);

@@ -45,6 +45,12 @@ class CacheLevel {
   /// Must follow every change to an entry.
   void notice(ExpertId id) { layers_[id / per_layer_].known_until = 0; }
 
+  /// Will do in its place if the entry is held from `turn` on, which spares that turn a search.
+  void notice_hold(ExpertId id, std::uint64_t turn) {
+    Layer& layer = layers_[id / per_layer_];
+    layer.known_until = layer.cheapest && layer.cheapest->holder == id ? 0 : std::min(layer.known_until, turn);
+  }
+
   /// A free slot, or else the cheapest that `turn` does not hold. A batch goes through most experts, and would drive
   /// out those of later layers just before it needs them, so it takes only its own layer's slots and spare copies.
   std::optional<Offer> offer(ExpertId newcomer, std::uint64_t turn, bool batch) {

@@ -43,8 +43,6 @@ class Delivery {
   /// Null after the last.
   const Wave* next() const { return used_ < waves_.size() ? &waves_[used_] : nullptr; }
 
-  bool has_read_all() const { return unread_ == jobs_.size() && reads_.size() == 0; }
-
   /// Starts the copies that need no wait on this thread.
   void send_ahead() {
     while (sent_ < waves_.size() && waves_[sent_].way != Way::read && waves_[sent_].device_after <= used_) send();

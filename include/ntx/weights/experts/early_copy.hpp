@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <span>
 #include <utility>
@@ -11,12 +12,19 @@
 #include "ntx/core/thread_pool.hpp"
 #include "ntx/device/exchange.hpp"
 #include "ntx/weights/experts/cache.hpp"
+#include "ntx/weights/experts/sharing.hpp"
 
 namespace ntx::detail {
 
 class EarlyCopy {
  public:
   static constexpr std::size_t most_experts = 3;
+
+  /// A slot of the ring, and how many of each slice's first bytes it has.
+  struct Arrival {
+    std::byte* slot = nullptr;
+    std::array<std::uint64_t, 3> bytes{};
+  };
 
   /// It takes slots of `ring` that a pass's misses leave free.
   EarlyCopy(const ExpertSet& experts, const ExpertCache& cache, std::span<std::byte> ring, Device& device)
@@ -37,31 +45,33 @@ class EarlyCopy {
     most_bytes_ = std::max(most_bytes_, least_bytes);
     sent_.clear();
   }
-  /// For a layer of that pass.
-  std::size_t slots() const { return slots_; }
   /// Other passes have other uses for the slots.
   void end_pass() {
     if (std::exchange(is_under_way_, false)) device_.finish(Queue::copy);
   }
 
-  /// Sends the first `whole` of the experts, and the others' down matrices, as far as such copies have lately come in
-  /// time. They lie in RAM, and the device has routed the layer before theirs.
-  void start(std::span<const ExpertId> ids, std::size_t whole) {
+  /// Sends what the jobs would copy, as far as such copies have lately come in time. Their experts lie in RAM, and the
+  /// device has routed the layer before theirs.
+  void start(std::span<const ExpertJob> likely) {
     sent_.clear();
-    if (ids.empty() || slots_ == 0 || most_bytes_ < least_bytes) return;
+    if (likely.empty() || likely.front().way == Way::computed || slots_ == 0 || most_bytes_ < least_bytes) return;
     if (is_under_way_ && !copied_->reached()) return shorten();
     bytes_ = 0;
     is_under_way_ = true;
-    for (const ExpertId id : ids.first(std::min(ids.size(), slots_))) {
-      if (!send(id, sent_.size() < whole ? std::size(ExpertOrder::early_slices) : 1)) break;
+    likely = likely.first(std::min(likely.size(), slots_));
+    const std::size_t first_slot = first_slot_ + experts_.layer_of(likely.front().id) % 2 * slots_;
+    for (const ExpertJob& job : likely) sent_.push_back({job.id, {&ring_[(first_slot + sent_.size()) * slot_bytes_]}});
+    // Down goes first, since the device needs it also if more misses give the CPU all of gate and up.
+    for (const std::size_t slice : {down_slice, std::size_t{0}, std::size_t{1}}) {
+      for (std::size_t index = 0; index < likely.size(); ++index) send(likely[index], slice, sent_[index].early);
     }
     copied_->record(Queue::copy);
   }
 
   /// What has come of an expert of that layer.
-  ExpertOrder::Early take(ExpertId id) {
+  Arrival take(ExpertId id) {
     const auto sent = std::ranges::find(sent_, id, &Sent::id);
-    if (sent == sent_.end()) return {};
+    if (sent == sent_.end() || sent->early.bytes[down_slice] == 0) return {};
     if (!is_under_way_ || await()) return sent->early;
     sent_.clear();
     return {};
@@ -74,24 +84,18 @@ class EarlyCopy {
 
   struct Sent {
     ExpertId id;
-    ExpertOrder::Early early;
+    Arrival early;
   };
 
-  /// False unless all of those slices had room.
-  bool send(ExpertId id, std::size_t slices) {
-    const Expert& expert = experts_[id];
-    std::byte* const slot = &ring_[(first_slot_ + experts_.layer_of(id) % 2 * slots_ + sent_.size()) * slot_bytes_];
-    ExpertOrder::Early& early = sent_.emplace_back(Sent{id, {slot}}).early;
-    for (const std::size_t slice : std::span{ExpertOrder::early_slices}.first(slices)) {
-      const std::uint64_t room = round_down(most_bytes_ - bytes_, page_bytes);
-      if (room < least_bytes) return false;
-      const std::uint64_t bytes = std::min(expert[slice].extent.bytes, room);
-      device_.upload(Queue::copy, slices_in_vram(expert, slot)[slice],
-                     {slices_in_ram(expert, cache_.slots(id).ram)[slice], bytes});
-      early.bytes += round_up(bytes, ExpertExchange::copied_together);
-      bytes_ += bytes;
-    }
-    return true;
+  void send(const ExpertJob& job, std::size_t slice, Arrival& early) {
+    const std::uint64_t room = round_down(most_bytes_ - bytes_, page_bytes);
+    const std::uint64_t bytes = std::min(copied_bytes(experts_, job, slice), room);
+    if (room < least_bytes || bytes == 0) return;
+    const Expert& expert = experts_[job.id];
+    device_.upload(Queue::copy, slices_in_vram(expert, early.slot)[slice],
+                   {slices_in_ram(expert, cache_.slots(job.id).ram)[slice], bytes});
+    early.bytes[slice] = bytes;
+    bytes_ += bytes;
   }
 
   /// The wait is short, since a driver may hold the copy back until the pass ends.

@@ -51,9 +51,10 @@ struct ExpertStep {
 
   /// As expand(), in one launch with the GLU if the device can. `hidden` then has no recipe. Only the groups of `only`
   /// are multiplied.
-  void expand_lone(Device& device, const RowGroup* only) {
+  void expand_lone(Device& device, const RowGroup* only, const std::uint32_t* matrix_rows = nullptr) {
     Operand own = input;
     own.grouping.groups = only;
+    own.grouping.matrix_rows = matrix_rows;
     const Operand gated{hidden.storage, hidden.rows, hidden.width, {}, hidden.grouping};
     if (device.multiply_gated(own, expansion[0], expansion[1], glu_, gated)) {
       hidden = gated;
@@ -61,8 +62,10 @@ struct ExpertStep {
       device.multiply(device.prepare(own), expansion);
     }
   }
+  /// Whether expand_lone() has taken one launch.
+  bool is_fused() const { return hidden.recipe.kind == Recipe::Kind::none; }
   /// What expand_lone() has left, with a row for each choice.
-  Activations expanded() const { return hidden.recipe.kind == Recipe::Kind::none ? hidden.floats() : gate_up; }
+  Activations expanded() const { return is_fused() ? hidden.floats() : gate_up; }
 
   void expand(Device& device) const { device.multiply(device.prepare(input), expansion); }
   void contract(Device& device) const { device.multiply(device.prepare(hidden), {&contraction, 1}); }

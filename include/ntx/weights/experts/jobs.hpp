@@ -2,40 +2,18 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
+#include <cmath>
 #include <span>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "ntx/device/routing.hpp"
 #include "ntx/tier/expert_traffic.hpp"
 #include "ntx/weights/experts/cache.hpp"
+#include "ntx/weights/experts/sharing.hpp"
 
 namespace ntx::detail {
-
-/// In the order in which they are launched.
-enum class Way : std::uint8_t {
-  in_place,  ///< It lies where the device computes.
-  copied,    ///< From RAM.
-  split,     ///< The CPU multiplies by gate and up while down is copied: about the ratio of their speeds.
-  computed,  ///< By the CPU.
-  read,      ///< From disk.
-};
-
-struct ExpertJob {
-  ExpertId id = 0;
-  std::uint32_t rows = 0;
-  Way way = Way::in_place;
-  std::optional<ExpertId> written_back;  ///< Must first be copied from this one's slot in VRAM to its own in RAM.
-  std::optional<ExpertId> loser;         ///< Had that slot.
-};
-
-/// How a turn's misses in RAM are shared between the CPU and the link.
-struct Sharing {
-  double cpu_share = 0;
-  bool cpu_expands_all = false;  ///< No job is Way::copied. One that gets a slot in VRAM is split, yet copied whole.
-  std::span<const ExpertId> for_link{};  ///< Their copies have begun, and do not count.
-};
 
 class JobList {
  public:
@@ -59,32 +37,32 @@ class JobList {
     for (ExpertJob& job : with_way(Way::read)) {
       if (!promote(job, ExpertCache::Copy::needed, cache)) cache.admit(job.id);
     }
-    for (const ExpertJob& job : jobs_) {
-      traffic.on_cpu += cpu_bytes(job);
-      if (cache.slots(job.id).vram != nullptr) traffic.copied_too += cpu_bytes(job);
-    }
+    for (const ExpertJob& job : jobs_) traffic.on_cpu += cpu_bytes(experts_, job);
     return jobs_;
   }
 
  private:
   void gather(std::uint32_t layer, std::span<const Choice> choices, ExpertCache& cache, ExpertTraffic& traffic) {
-    std::ranges::fill(counts_, 0);
-    for (const Choice& choice : choices) ++counts_.at(choice.expert);
+    for (const Choice& choice : choices) counts_.at(choice.expert) = 0;
+    for (const Choice& choice : choices) ++counts_[choice.expert];
     jobs_.clear();
-    for (std::uint32_t expert = 0; expert < counts_.size(); ++expert) {
-      if (counts_[expert] == 0) continue;
-      const ExpertId id = layer * experts_.shape.experts + expert;
+    for (const Choice& choice : choices) {
+      const std::uint32_t rows = std::exchange(counts_[choice.expert], 0);
+      if (rows == 0) continue;
+      const ExpertId id = layer * experts_.shape.experts + choice.expert;
       const bool came_early = cache.is_held(id);
-      cache.use(id, counts_[expert]);
+      const bool is_first_use = cache.worth(id) == 0;
+      cache.use(id, rows);
       const auto [vram, ram] = cache.slots(id);
       const tier::Tier tier = vram != nullptr ? tier::Tier::vram : ram != nullptr ? tier::Tier::ram : tier::Tier::disk;
       const tier::Tier below = tier == tier::Tier::vram ? tier::Tier::ram : tier::Tier::disk;
       traffic.found[came_early ? below : tier] += file_bytes(experts_[id]);
       if (came_early && below == tier::Tier::disk) traffic.read_in_vain -= file_bytes(experts_[id]);
-      jobs_.push_back({id, counts_[expert],
+      jobs_.push_back({id, rows,
                        tier == nearest_          ? Way::in_place
                        : tier == tier::Tier::ram ? Way::copied
-                                                 : Way::read});
+                                                 : Way::read,
+                       is_first_use});
     }
   }
 
@@ -99,55 +77,24 @@ class JobList {
   }
 
   void place_misses_in_ram(std::span<ExpertJob> misses, const Sharing& sharing, ExpertCache& cache) {
+    auto rest = misses.begin();
     for (const ExpertId id : sharing.for_link) {
-      const auto job = std::ranges::find(misses, id, &ExpertJob::id);
-      if (job == misses.end()) continue;
-      promote(*job, ExpertCache::Copy::needed, cache);
-      std::rotate(misses.begin(), job, job + 1);
-      misses = misses.subspan(1);
+      const auto job = std::ranges::find(rest, misses.end(), id, &ExpertJob::id);
+      if (job != misses.end()) std::rotate(rest++, job, job + 1);
     }
     std::size_t promoted = 0;
     if (sharing.cpu_share > 0) {
+      // A cold cache would take every miss, and leave the CPU idle. First uses get only the link's share.
+      const double room = std::round((1 - sharing.cpu_share) * static_cast<double>(misses.size()));
       for (auto job = misses.begin(); job != misses.end(); ++job) {
+        if (job->is_first_use && static_cast<double>(promoted) >= room) continue;
         if (promote(*job, ExpertCache::Copy::extra, cache)) std::rotate(misses.begin() + promoted++, job, job + 1);
       }
-      share_out(misses, promoted, sharing);
+      share_out(experts_, misses, promoted, sharing);
     }
     for (ExpertJob& job : misses.subspan(promoted)) {
       if (job.way == Way::copied) promote(job, ExpertCache::Copy::needed, cache);
     }
-  }
-
-  /// Hands the CPU more, from the last job on, while that lets the later of CPU and link finish sooner. Their speeds
-  /// are as the share is to the rest. The first `fixed` jobs must be copied.
-  void share_out(std::span<ExpertJob> misses, std::size_t fixed, const Sharing& sharing) const {
-    const double share = sharing.cpu_share;
-    double cpu = 0;
-    double link = 0;
-    for (const ExpertJob& job : misses) link += file_bytes(experts_[job.id]) * (job.written_back ? 2 : 1);
-    if (sharing.cpu_expands_all) {
-      for (ExpertJob& job : misses.first(fixed)) {
-        job.way = Way::split;
-        cpu += static_cast<double>(cpu_bytes(job));
-      }
-    }
-    for (const Way way : {Way::split, Way::computed}) {
-      for (std::size_t index = misses.size(); index-- > fixed;) {
-        ExpertJob& job = misses[index];
-        const auto more = static_cast<double>(cpu_bytes({job.id, job.rows, way}) - cpu_bytes(job));
-        const bool must = way == Way::split && sharing.cpu_expands_all;
-        if (!must && (cpu + more) * (1 - share) > link * share) return;
-        job.way = way;
-        cpu += more;
-        link -= more;
-      }
-    }
-  }
-
-  std::uint64_t cpu_bytes(const ExpertJob& job) const {
-    const Expert& expert = experts_[job.id];
-    if (job.way == Way::split) return file_bytes(expert) - expert[down_slice].extent.bytes;
-    return job.way == Way::computed ? file_bytes(expert) : 0;
   }
 
   const ExpertSet& experts_;

@@ -24,30 +24,30 @@ class MissReader {
 
   /// Whether an exchange is the better way for the next pass, whose turns have so many choices. Ask once for each.
   bool suits(std::uint64_t choices, double disk_speed) {
-    // An exchange copies nothing until a turn's last read has ended. With more, that costs what the graph gains.
+    // An exchange copies nothing until a turn's last read has ended. With more, that costs what the graph gains,
+    // unless the disk has a prefetch to go on with.
     constexpr double most_bytes_a_turn = mib(2);
     const std::uint64_t read = books_.traffic.found.disk;
     const double latest = static_cast<double>(read - std::exchange(read_before_, read)) / books_.experts.shape.layers;
     bytes_a_turn_ += (std::min(latest, 2 * most_bytes_a_turn) - bytes_a_turn_) / 8;
     const double longest_wait = static_cast<double>(choices * slot_bytes_) / disk_speed;
+    const bool prefetches = choices == books_.experts.shape.used && books_.cache.can_reserve();
     return choices * slot_bytes_ <= staging_.size() && choices * std::tuple_size_v<Expert> <= Ring::depth &&
-           bytes_a_turn_ < most_bytes_a_turn && 8 * longest_wait < ExpertExchange::patience_ns * 1e-9;
+           (prefetches || bytes_a_turn_ < most_bytes_a_turn) && 8 * longest_wait < ExpertExchange::patience_ns * 1e-9;
   }
 
-  /// `jobs` are the turn's that are Way::read. Returns once RAM has the turn's other misses, prefetched ones too.
-  void start(std::span<const ExpertJob> jobs) {
+  /// `jobs` are the turn's that are Way::read, and `guesses` are for the next layer. Returns once RAM has the turn's
+  /// other misses, prefetched ones too.
+  void start(std::uint32_t layer, std::span<const ExpertJob> jobs, std::span<const Choice> guesses) {
     jobs_ = jobs;
     for (const ExpertJob& job : jobs) {
       const Expert& expert = books_.experts[job.id];
       start_reading(reads_, expert, slices_in_ram(expert, slot_of(job.id)), io_.alignment());
     }
-    prefetcher_.finish();
+    prefetcher_.advance(layer, guesses, books_.cache, books_.traffic);
   }
   void finish() {
     while (reads_.size() > 0) reads_.finish();
-  }
-  void prefetch(std::uint32_t layer, std::span<const Choice> guesses) {
-    prefetcher_.start(layer, guesses, books_.cache, books_.traffic);
   }
   void abandon() {
     reads_.abandon();

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "ntx/weights/experts/cpu_experts.hpp"
+#include "ntx/weights/experts/cpu_share.hpp"
 #include "ntx/weights/experts/head_start.hpp"
 #include "ntx/weights/experts/jobs.hpp"
 #include "ntx/weights/experts/mailboxes.hpp"
@@ -32,14 +32,13 @@ class MissServer {
         ram_on_device_{device.reach(ram_)},
         specs_(shape_.layers),
         slot_bytes_{slot_size(books.experts.all).vram},
-        head_start_{books, mailboxes_, rings.device, cpu, device},
+        head_start_{books, mailboxes_, rings.device, device},
+        share_{books.experts, books.cache, cpu},
         reader_{books, rings.staging, io, device} {
     if (ram_ != nullptr && memory.host.reachable() && can_copy_in_words())
       most_choices_ = std::min<std::uint64_t>(rings.device.size() / slot_bytes_, ExpertExchange::most_choices);
     if (books.cache.uses_disk() && !rings.reaches_staging) most_choices_ = 0;
     choices_.reserve(most_choices_);
-    groups_.reserve(most_choices_);
-    source_rows_.reserve(most_choices_);
   }
 
   /// After a stall it rests, each time for longer: under a debugger or a profiler, every pass would stall.
@@ -54,18 +53,13 @@ class MissServer {
   /// The device is idle.
   void start_pass(std::uint32_t rows, double cpu_share) {
     choices_.resize(std::size_t{rows} * shape_.used);
-    // Splitting every miss balances well enough, unless the CPU is clearly the slower side. It spares each layer the
-    // launch for experts that were copied whole.
-    constexpr double least_share = 0.45;
-    sharing_ = {cpu_share, cpu_share >= least_share};
+    sharing_ = {cpu_share, true};
     next_layer_ = 0;
     ordered_ = {};
-    head_start_.start_pass(rows, sharing_);
+    head_start_.start_pass(rows);
+    share_.start_pass(rows);
     mailboxes_.clear(shape_.layers, rows * shape_.used);
   }
-
-  /// If not, the pass needs no launch for the experts that have arrived.
-  bool may_copy_whole() const { return !sharing_.cpu_expands_all || books_.cache.uses_disk(); }
 
   RoutingPost post_for(std::uint32_t layer, const MixtureSpec& spec) {
     specs_[layer] = spec;
@@ -80,10 +74,8 @@ class MissServer {
   void prepare(std::uint32_t layer, ExpertExchange& exchange) const {
     const Expert& typical = books_.experts.of_layer(layer).front();
     const SliceAddresses slices = slices_in_vram(typical, rings_.device.data());
-    for (std::size_t i = 0; i < slices.size(); ++i) {
+    for (std::size_t i = 0; i < slices.size(); ++i)
       exchange.offsets[i] = static_cast<std::uint32_t>(slices[i] - rings_.device.data());
-      exchange.bytes[i] = static_cast<std::uint32_t>(typical[i].extent.bytes);
-    }
     exchange.verdict = verdict();
     mailboxes_.address(layer, exchange);
     if (sharing_.cpu_share == 0) return;
@@ -150,31 +142,47 @@ class MissServer {
   }
 
   void serve(std::uint32_t layer) {
+    const std::span likely = head_start_.plan(layer, sharing_);
+    const auto await_choices = [&] {
+      head_start_.start_copies();
+      books_.cache.prepare_turn(layer);
+      mailboxes_.await_post(layer, choices_);
+    };
+    const bool has_cpu = sharing_.cpu_share > 0;
+    has_cpu ? share_.expect(layer, specs_[layer], likely, std::cref(await_choices)) : await_choices();
+
     std::span<const ExpertJob> misses;
     std::size_t in_ram = 0;
     const auto answer = [&] {
-      misses = await_misses(layer);
+      misses = start_turn(layer);
       in_ram = misses.size() - std::ranges::count(misses, Way::read, &ExpertJob::way);
-      reader_.start(misses.subspan(in_ram));
+      start_reads(layer, misses.subspan(in_ram));
       order_some(layer, misses, 0, in_ram);
     };
-    head_start_.run(layer, specs_[layer], std::cref(answer));
-    if (in_ram == misses.size()) prefetch(layer + 1);
-    if (!groups_.empty()) compute_share(layer, misses);
+    if (has_cpu && misses_in_ram(layer)) {
+      share_.prepare(std::cref(answer));
+      share_.compute(misses, choices_);
+      mailboxes_.announce_results(layer);
+    } else {
+      answer();
+    }
     if (in_ram == misses.size()) return;
     reader_.finish();
     order_some(layer, misses, in_ram, misses.size());
-    prefetch(layer + 1);
   }
 
-  /// Starts the layer's turn. The result is ordered by Way.
-  std::span<const ExpertJob> await_misses(std::uint32_t layer) {
-    books_.cache.prepare_turn(layer);
-    mailboxes_.await_post(layer, choices_);
+  bool misses_in_ram(std::uint32_t layer) const {
+    return std::ranges::any_of(choices_, [&](const Choice& choice) {
+      const auto [vram, ram] = books_.cache.slots(layer * shape_.experts + choice.expert);
+      return vram == nullptr && ram != nullptr;
+    });
+  }
+
+  /// Returns its misses, ordered by Way.
+  std::span<const ExpertJob> start_turn(std::uint32_t layer) {
     ordered_ = {};
-    groups_.clear();
-    source_rows_.clear();
-    sharing_.for_link = head_start_.for_link();
+    cpu_rows_ = 0;
+    sharing_.for_link = head_start_.likely();
     const std::span jobs = books_.jobs.make(layer, choices_, sharing_, books_.cache, books_.traffic);
     return {std::ranges::upper_bound(jobs, Way::in_place, {}, &ExpertJob::way), jobs.end()};
   }
@@ -184,52 +192,42 @@ class MissServer {
     if (end == misses.size()) ordered_ = {layer, misses};
   }
 
-  /// Beside a turn's own reads, these would only delay those.
-  void prefetch(std::uint32_t layer) {
-    if (!books_.cache.can_reserve() || choices_.size() > shape_.used || layer == shape_.layers) return;
+  void start_reads(std::uint32_t layer, std::span<const ExpertJob> jobs) {
+    if (!books_.cache.uses_disk()) return;
+    const bool prefetches = books_.cache.can_reserve() && choices_.size() == shape_.used && layer + 1 < shape_.layers;
     std::array<Choice, Routing::most_used> room;
-    const std::span guesses = std::span{room}.first(shape_.used);
-    mailboxes_.await_guess(layer, guesses);
-    reader_.prefetch(layer, guesses);
-  }
-
-  void compute_share(std::uint32_t layer, std::span<const ExpertJob> misses) {
-    const auto count = static_cast<std::uint32_t>(groups_.size());
-    ExpertStep step = cpu_.step(specs_[layer], books_.experts.of_layer(layer).front(), {groups_.data(), count, 1},
-                                source_rows_.data(), 0, static_cast<std::uint32_t>(source_rows_.size()));
-    HostDevice& cpu = cpu_.partner->cpu();
-    cpu.multiply_beside(step.input, step.expansion, {});
-    if (const auto whole = static_cast<std::uint32_t>(std::ranges::count(misses, Way::computed, &ExpertJob::way))) {
-      step.hidden.grouping = {groups_.data() + (count - whole), whole, 1};
-      step.contract(cpu);
-    }
-    mailboxes_.announce_results(layer);
+    const std::span guesses = std::span{room}.first(prefetches ? shape_.used : 0);
+    if (prefetches) mailboxes_.await_guess(layer + 1, guesses);
+    reader_.start(layer, jobs, guesses);
   }
 
   /// Each choice of the expert gets an order, and the first of them has the copies.
   void order(std::uint32_t layer, const ExpertJob& job, std::size_t place_in_ring) {
-    using Help = ExpertOrder::Help;
-    const auto [vram, ram] = books_.cache.slots(job.id);
+    using Help = CpuHelp::Kind;
+    std::byte* const cached = books_.cache.slots(job.id).vram;
     const Help help = job.way == Way::split ? Help::gate_up : job.way == Way::computed ? Help::all : Help::none;
-    const auto early = help != Help::all ? head_start_.arrived(job.id) : ExpertOrder::Early{};
-    const ExpertOrder shared{.slot = vram != nullptr         ? vram
-                                     : early.slot != nullptr ? early.slot
-                                                             : &rings_.device[place_in_ring * slot_bytes_],
-                             .help = help};
+    const auto early = help != Help::all ? head_start_.arrived(job.id) : EarlyCopy::Arrival{};
+    const ExpertOrder shared{
+        .slot = cached != nullptr       ? cached
+                : early.slot != nullptr ? early.slot
+                                        : &rings_.device[place_in_ring * slot_bytes_],
+        .help = {.kind = help, .first_column = help == Help::none ? shape_.hidden : job.copied_rows}};
     ExpertOrder next = shared;
-    next.early = early;
-    next.is_cached = vram != nullptr;
+    next.early_slot = early.slot;
+    next.is_cached = cached != nullptr;
     next.loser = job.loser.value_or(ExpertOrder::nobody);
-    if (help == Help::none || next.is_cached) std::ranges::copy(reached_in_ram(job.id), next.uploads);
-    if (help == Help::gate_up) next.uploads[down_slice] = reached_in_ram(job.id)[down_slice];
-    if (job.written_back) std::ranges::copy(reached_in_ram(*job.written_back), next.write_backs);
-    if (help != Help::none)
-      groups_.push_back(
-          group_in_ram(books_.experts, job.id, ram).of_rows(static_cast<std::uint32_t>(source_rows_.size()), job.rows));
+    const SliceAddresses from = reached_in_ram(job.id);
+    const SliceAddresses back = job.written_back ? reached_in_ram(*job.written_back) : SliceAddresses{};
+    const auto padded = [](std::uint64_t bytes) {
+      return static_cast<std::uint32_t>(round_up(bytes, ExpertExchange::copied_together));
+    };
+    for (std::size_t slice = 0; slice < from.size(); ++slice) {
+      const std::uint32_t bytes = padded(copied_bytes(books_.experts, job, slice));
+      next.copies[slice] = {from[slice], back[slice], bytes, std::min(padded(early.bytes[slice]), bytes)};
+    }
     for (std::uint32_t choice = 0; choice < choices_.size(); ++choice) {
       if (choices_[choice].expert != job.id % shape_.experts) continue;
-      next.cpu_row = static_cast<std::uint8_t>(source_rows_.size());
-      if (help != Help::none) source_rows_.push_back(choice / shape_.used);
+      if (help != Help::none) next.help.row = cpu_rows_++;
       mailboxes_.order(layer, choice, std::exchange(next, shared));
     }
   }
@@ -249,9 +247,11 @@ class MissServer {
   Mailboxes mailboxes_;
   std::byte* ram_;
   std::byte* ram_on_device_;
-  std::vector<MixtureSpec> specs_;  // By layer, since a recorded pass does not give them again.
+  std::vector<MixtureSpec>
+      specs_;  // By layer, since a recorded pass does not give them again. Their rows may be another's.
   std::uint64_t slot_bytes_;
   HeadStart head_start_;
+  CpuShare share_;
   MissReader reader_;
   std::uint64_t most_choices_ = 0;
   std::uint64_t rest_ = 0;  // In passes.
@@ -260,8 +260,7 @@ class MissServer {
   std::uint32_t next_layer_ = 0;
   Ordered ordered_;
   std::vector<Choice> choices_;
-  std::vector<RowGroup> groups_;  // The CPU's.
-  std::vector<std::uint32_t> source_rows_;
+  std::uint16_t cpu_rows_ = 0;  // Of its results, that the turn's orders have given out.
 };
 
 }  // namespace ntx::detail

@@ -169,27 +169,40 @@ class Mixture {
       expand_hits();
       return {step, mixing_of(routing, spec)};
     }
-    auto* const arrived = memory_.on_device<RowGroup>(at_.arrived);
-    const auto exchange = [&] {
-      ExpertExchange op{.choices = choices,
-                        .groups = groups,
-                        .arrived = arrived,
-                        .directory = directory_.on_device(),
-                        .first_entry = layer * shape_.experts,
-                        .expanded = step.expanded(),
-                        .glu = spec.glu,
-                        .results = results};
-      server_.prepare(layer, op);
-      device_.exchange(op);
+    ExpertExchange op{.choices = choices,
+                      .groups = groups,
+                      .arrived = memory_.on_device<RowGroup>(at_.arrived),
+                      .arrived_rows = memory_.on_device<std::uint32_t>(at_.arrived_rows),
+                      .directory = directory_.on_device(),
+                      .first_entry = layer * shape_.experts,
+                      .glu = spec.glu,
+                      .results = results};
+    server_.prepare(layer, op);
+    const auto expand_arrived = [&] { step.expand_lone(device_, op.arrived, op.arrived_rows); };
+    const auto collect = [&] {
+      op.expanded = step.expanded();
+      if (pass_.cpu_share > 0) device_.collect(op);
     };
-    // Outside a recording, the host's calls for that would take longer than it saves.
-    if (is_recording_) {
-      device_.beside(std::cref(expand_hits), std::cref(exchange));
-    } else {
+    // Outside a recording, the host's calls for a fork would take longer than it saves.
+    if (!is_recording_) {
       expand_hits();
-      exchange();
+      device_.exchange(op);
+    } else {
+      // Unless they are fused, the expansions fill the same operand, and the second writes over the CPU's columns.
+      device_.beside(
+          [&] {
+            expand_hits();
+            if (step.is_fused()) collect();
+          },
+          [&] {
+            device_.exchange(op);
+            if (step.is_fused()) expand_arrived();
+          });
     }
-    if (server_.may_copy_whole()) step.expand_lone(device_, arrived);
+    if (!is_recording_ || !step.is_fused()) {
+      expand_arrived();
+      collect();
+    }
     return {step, mixing_of(routing, spec)};
   }
   void contract(const Pending& pending) {

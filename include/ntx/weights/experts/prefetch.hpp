@@ -1,6 +1,7 @@
 // Keeps the disk busy between layers, with experts that the next one will probably want.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "ntx/device/routing.hpp"
@@ -13,32 +14,36 @@ namespace ntx::detail {
 class Prefetcher {
  public:
   Prefetcher(const ExpertSet& experts, Reader& io, const Device& device)
-      : experts_{experts}, io_{io}, reads_{io, device.info().own_memory} {}
+      : experts_{experts},
+        io_{io},
+        reads_{ReadQueue{io, device.info().own_memory}, ReadQueue{io, device.info().own_memory}} {}
 
   /// The last ranks are wrong too often to be worth the disk's time.
   static std::size_t trusted(std::size_t guesses) { return guesses * 3 / 4; }
 
-  /// Starts reading the guesses for `layer` into the RAM cache.
-  void start(std::uint32_t layer, std::span<const Choice> guesses, ExpertCache& cache, ExpertTraffic& traffic) {
+  /// Starts reading the guesses for the layer after this one into the RAM cache, and then waits for this one's. So the
+  /// disk has its next reads before it runs out. The layer's own reads should have started.
+  void advance(std::uint32_t layer, std::span<const Choice> guesses, ExpertCache& cache, ExpertTraffic& traffic) {
     for (const Choice& guess : guesses.first(trusted(guesses.size()))) {
-      const ExpertId id = layer * experts_.shape.experts + guess.expert;
+      const ExpertId id = (layer + 1) * experts_.shape.experts + guess.expert;
       if (!cache.reserve(id)) continue;
       traffic.read_in_vain += file_bytes(experts_[id]);
-      start_reading(reads_, experts_[id], slices_in_ram(experts_[id], cache.slots(id).ram), io_.alignment());
+      start_reading(reads_[(layer + 1) % 2], experts_[id], slices_in_ram(experts_[id], cache.slots(id).ram),
+                    io_.alignment());
     }
-  }
-  void finish() {
-    while (reads_.size() > 0) reads_.finish();
+    for (ReadQueue& own = reads_[layer % 2]; own.size() > 0;) own.finish();
   }
 
-  void abandon() { reads_.abandon(); }
+  void abandon() {
+    for (ReadQueue& reads : reads_) reads.abandon();
+  }
 
  private:
   static_assert(Routing::most_used * std::tuple_size_v<Expert> <= Ring::depth);
 
   const ExpertSet& experts_;
   Reader& io_;
-  ReadQueue reads_;
+  std::array<ReadQueue, 2> reads_;  // By the layer's parity.
 };
 
 }  // namespace ntx::detail

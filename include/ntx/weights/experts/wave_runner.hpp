@@ -72,18 +72,8 @@ class WaveRunner {
     const std::span jobs = books_.jobs.make(layer, choices, {cpu_share_}, books_.cache, books_.traffic);
     plan_.make(jobs, choices, books_.cache);
     Delivery delivery{plan_, books_.experts, books_.cache, events_, io_, device_};
-    prefetcher_.finish();
-    // Beside this layer's own reads, they would only delay those.
-    std::span guesses = routed.subspan(choices.size());
-    const auto prefetch = [&] {
-      if (delivery.has_read_all())
-        prefetcher_.start(layer + 1, std::exchange(guesses, {}), books_.cache, books_.traffic);
-    };
-    prefetch();
-    const auto launch = [&](const Wave& wave) {
-      prefetch();
-      finish_on_device(wave, spec, table);
-    };
+    prefetcher_.advance(layer, routed.subspan(choices.size()), books_.cache, books_.traffic);
+    const auto launch = [&](const Wave& wave) { finish_on_device(wave, spec, table); };
     const auto start_device = [&] {
       // Without the lookahead PCIe sets the pace, and starts first. With it, the device has most of its experts
       // already.

@@ -1,0 +1,89 @@
+// The CPU's part of an exchange.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ntx/weights/experts/cache.hpp"
+#include "ntx/weights/experts/cpu_experts.hpp"
+#include "ntx/weights/experts/sharing.hpp"
+
+namespace ntx::detail {
+
+class CpuShare {
+ public:
+  using Work = std::function<void()>;
+
+  CpuShare(const ExpertSet& experts, const ExpertCache& cache, const CpuExperts& memory)
+      : experts_{experts}, cache_{cache}, memory_{memory} {
+    likely_.reserve(ExpertExchange::most_choices);
+    parts_.reserve(ExpertExchange::most_choices);
+  }
+
+  void start_pass(std::uint32_t rows) { rows_ = rows; }
+
+  /// Starts a layer, and fetches its part of the `likely` jobs until `meanwhile` ends.
+  void expect(std::uint32_t layer, const MixtureSpec& spec, std::span<const ExpertJob> likely, const Work& meanwhile) {
+    step_.emplace(memory_.step(spec, experts_.of_layer(layer).front(), {}, nullptr, 0, rows_));
+    likely_.clear();
+    for (const ExpertJob& job : likely) {
+      if (job.way != Way::copied) likely_.push_back(part_of(job, 0, 0));
+    }
+    cpu().expect({step_->input.width, step_->expansion, likely_});
+    cpu().work_ahead({}, meanwhile);
+  }
+
+  /// Norms the inputs, which the device has sent, while this thread runs `meanwhile`.
+  void prepare(const Work& meanwhile) { cpu().work_ahead(step_->input, meanwhile); }
+
+  /// Each choice of a job that is split or computed has a row of results, in the order of the jobs.
+  void compute(std::span<const ExpertJob> jobs, std::span<const Choice> choices) {
+    const ExpertShape& shape = experts_.shape;
+    parts_.clear();
+    std::uint32_t split = 0;
+    for (const ExpertJob& job : jobs) {
+      if (job.way != Way::split && job.way != Way::computed) continue;
+      for (std::uint32_t choice = 0; choice < choices.size(); ++choice) {
+        if (choices[choice].expert == job.id % shape.experts)
+          parts_.push_back(part_of(job, choice / shape.used, static_cast<std::uint32_t>(parts_.size())));
+      }
+      split += job.way == Way::split ? job.rows : 0;
+    }
+    if (parts_.empty()) return;
+    Operand input = step_->input;
+    input.recipe = {};
+    cpu().multiply_lone(input, {input.width, step_->expansion, parts_});
+    if (split < parts_.size()) contract(split);
+  }
+
+ private:
+  HostDevice& cpu() const { return memory_.partner->cpu(); }
+
+  LonePart part_of(const ExpertJob& job, std::uint32_t input_row, std::uint32_t row) const {
+    return {group_in_ram(experts_, job.id, cache_.slots(job.id).ram).of_rows(row, 1), input_row, job.copied_rows};
+  }
+
+  /// For the parts from `first` on.
+  void contract(std::uint32_t first) {
+    const std::span whole = std::span{parts_}.subspan(first);
+    Operand hidden = step_->hidden;
+    hidden.rows = static_cast<std::uint32_t>(whole.size());
+    for (Activations* rows : {&hidden.recipe.gating.gate, &hidden.recipe.gating.up})
+      *rows = rows->of_rows(first, hidden.rows);
+    for (LonePart& part : whole) part.input_row = part.group.first_row - first;
+    cpu().multiply_lone(cpu().fill(hidden), {hidden.width, {&step_->contraction, 1}, whole});
+  }
+
+  const ExpertSet& experts_;
+  const ExpertCache& cache_;
+  CpuExperts memory_;
+  std::uint32_t rows_ = 0;
+  std::optional<ExpertStep> step_;  // Its input has a row for each of the pass.
+  std::vector<LonePart> likely_;
+  std::vector<LonePart> parts_;
+};
+
+}  // namespace ntx::detail
