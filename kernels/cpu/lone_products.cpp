@@ -130,10 +130,11 @@ void LoneProducts::multiply(const Operand& operand, const LoneWork& work) {
     progress_[thread].unclaimed.store(own.packed(), std::memory_order_relaxed);
     all += own.size();
   }
+  // It looks at every owner, since a worker that a larger job has left awake may join in too.
   const auto most_behind = [&](unsigned thread) {
     Units most;
     unsigned found = thread;
-    for (unsigned step = 1; step < threads; ++step) {
+    for (unsigned step = 0; step < threads; ++step) {
       const unsigned other = (thread + step) % threads;
       const Units left = Units::unpack(progress_[other].unclaimed.load(std::memory_order_relaxed));
       if (left.size() <= most.size()) continue;

@@ -128,9 +128,9 @@ class Device {
   /// Ends that exchange, if the CPU has a share in it.
   virtual void collect(const ExpertExchange& exchange) = 0;
 
-  /// Does the operations of both, and side by side if it can. Neither may write what the other uses, and `aside` may
-  /// only multiply by resident weights. It is the less urgent, and fills what `main` leaves idle. `main` may call
-  /// this once more, and that `aside` is as urgent as it.
+  /// Does the operations of both, and side by side if it can. `aside` is called first. Neither may write what the other
+  /// uses, but for an exchange's verdict, and `aside` may not stream weights. It is the less urgent, and fills what
+  /// `main` leaves idle. `main` may call this once more, and that `aside` is as urgent as it.
   virtual void beside(const std::function<void()>& aside, const std::function<void()>& main) {
     aside();
     main();
