@@ -303,6 +303,28 @@ TEST_CASE("the next layer's experts are read early, and every read is counted") 
   CHECK(traffic.found.disk + traffic.read_in_vain == slices * slice_bytes);
 }
 
+TEST_CASE("in decode, most reads from disk land in a few buffers") {
+  convert::Shape shape = qwen;
+  shape.layers = 12;
+  const auto path = model_file("Q8_0", shape);
+  Watched::Log log;
+  Watched backend;
+  backend.log = &log;
+  Engine<quant::All, tier::Adaptive, Watched> engine{
+      path, with_caches(path, cpu, roomy(), 0, 0.4), {}, std::move(backend)};
+  for (const std::uint32_t seed : {1, 2}) {  // The first fills the cache.
+    log = {};
+    for (const Token token : some_tokens(60, seed)) engine.feed(std::vector{token});
+  }
+  constexpr std::ptrdiff_t lately = 3 * 30;
+  std::size_t reused = 0;
+  for (auto read = log.reads.begin() + lately; read < log.reads.end(); ++read) {
+    const auto lands_there = [&](const io::Read& earlier) { return earlier.into.data() == read->into.data(); };
+    reused += std::any_of(read - lately, read, lands_there) ? 1 : 0;
+  }
+  CHECK(reused > log.reads.size() * 3 / 4);
+}
+
 TEST_CASE("after a read error, no cache holds an expert that never came") {
   const auto path = model_file("Q8_0", qwen);
   const FaultScope scope;

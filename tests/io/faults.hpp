@@ -36,6 +36,7 @@ struct Faults {
   // What happened.
   std::atomic<std::uint64_t> bytes_allowed = 0;
   std::atomic<int> registered_requests = 0;
+  std::atomic<int> submissions = 0;
 };
 
 Faults& faults();
@@ -81,7 +82,10 @@ class FaultyRing {
     ring_.queue(request);
   }
 
-  int submit() { return use_one(faults().failing_submissions) ? -faults().submission_error : ring_.submit(); }
+  int submit() {
+    ++faults().submissions;
+    return use_one(faults().failing_submissions) ? -faults().submission_error : ring_.submit();
+  }
 
   std::optional<detail::RingCompletion> reap() {
     while (const auto completion = ring_.reap()) held_.push_back(*completion);

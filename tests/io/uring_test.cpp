@@ -19,6 +19,19 @@ TEST_CASE_FIXTURE(test::ReadFixture, "Uring") {
     }
     CHECK(faults().busy_completions == 0);
   }
+  SUBCASE("submits an urgent read in small pieces, one by one, also to a busy kernel") {
+    io::Read read = whole_file(io::Memory::host);
+    read.urgent = true;
+    for (const int failing : {0, 3}) {
+      std::ranges::fill(buffer.span(), std::byte{});
+      faults().submissions = 0;
+      faults().submission_error = EAGAIN;
+      faults().failing_submissions = failing;
+      uring.wait(uring.submit(read));
+      CHECK(buffer_holds_file());
+      CHECK(std::cmp_greater(faults().submissions.load(), read.into.size() / kib(512)));
+    }
+  }
   SUBCASE("fails every read, and touches no buffer, once the ring is broken") {
     faults().submission_error = EBADF;
     faults().failing_submissions = 1;

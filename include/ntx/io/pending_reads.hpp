@@ -44,10 +44,14 @@ class PendingReads {
     std::span<std::byte> into;
   };
 
-  explicit PendingReads(std::size_t piece_bytes) : piece_bytes_{piece_bytes} { jobs_.reserve(256); }
+  explicit PendingReads(std::size_t piece_bytes) : PendingReads{piece_bytes, piece_bytes} {}
+  PendingReads(std::size_t piece_bytes, std::size_t urgent_piece_bytes)
+      : piece_bytes_{piece_bytes}, urgent_piece_bytes_{urgent_piece_bytes} {
+    jobs_.reserve(256);
+  }
 
   ReadTicket add(const Source& source, const io::Read& read) {
-    const std::size_t pieces = ceil_div(read.into.size(), piece_bytes_);
+    const std::size_t pieces = ceil_div(read.into.size(), piece_bytes(read.urgent));
     std::unique_lock lock{mutex_};
     if (read.file >= pieces_out_.size()) pieces_out_.resize(read.file + 1);
     auto job = std::ranges::find(jobs_, false, &Job::used);
@@ -136,13 +140,16 @@ class PendingReads {
     if (closed_ || next == nullptr) return std::nullopt;
     ++pieces_out_[next->file];
     Piece piece = next->untaken;
-    piece.into = piece.into.first(std::min(piece.into.size(), piece_bytes_));
+    piece.into = piece.into.first(std::min(piece.into.size(), piece_bytes(next->urgent)));
     next->untaken.offset += piece.into.size();
     next->untaken.into = next->untaken.into.subspan(piece.into.size());
     return piece;
   }
 
+  std::size_t piece_bytes(bool urgent) const { return urgent ? urgent_piece_bytes_ : piece_bytes_; }
+
   const std::size_t piece_bytes_;
+  const std::size_t urgent_piece_bytes_;
   std::mutex mutex_;
   std::condition_variable added_;
   std::condition_variable finished_;

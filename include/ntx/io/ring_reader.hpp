@@ -65,7 +65,7 @@ class RingReader {
   }
 
   ReadTicket submit(const io::Read& read) {
-    const Source source{&files_.at(read.file), lies_within(read.into, registered_)};
+    const Source source{&files_.at(read.file), lies_within(read.into, registered_), read.urgent};
     const ReadTicket ticket = reads_.add(source, read);
     if (read.urgent) is_urged_.store(true, std::memory_order_relaxed);
     doorbell_.press();
@@ -75,6 +75,8 @@ class RingReader {
 
  private:
   static constexpr std::size_t piece_bytes = mib(1);
+  // A layer reads only an expert or two, and a drive needs more requests than that to reach its speed.
+  static constexpr std::size_t urgent_piece_bytes = kib(440);
   static constexpr unsigned ring_entries = 512;
   // Deep enough for any drive, and leaves the rest of the ring to files that may lie on other drives.
   static constexpr unsigned pieces_per_file = 64;
@@ -88,6 +90,7 @@ class RingReader {
   struct Source {
     File* file = nullptr;
     bool registered = false;
+    bool urgent = false;
   };
   struct Slot {
     typename PendingReads<Source>::Piece piece;
@@ -125,6 +128,8 @@ class RingReader {
       free_.pop_back();
       slots_[tag] = {*piece};
       queue_rest(tag);
+      // The kernel would join neighbours that come in one call.
+      if (piece->source.urgent && !queued_.empty()) submit_queued();
     }
   }
 
@@ -187,7 +192,7 @@ class RingReader {
 
   Doorbell doorbell_;
   Ring ring_{ring_entries, doorbell_.fd()};
-  PendingReads<Source> reads_{piece_bytes};
+  PendingReads<Source> reads_{piece_bytes, urgent_piece_bytes};
   std::atomic<bool> is_urged_{false};
 
   // The caller's.

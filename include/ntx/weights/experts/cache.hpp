@@ -29,6 +29,7 @@ class ExpertCache {
         vram_{experts, entries_, &ExpertSlots::vram},
         ram_{experts, entries_, &ExpertSlots::ram} {
     offers_.reserve(slots.size());
+    on_trial_.reserve(slots.size());
     for (ExpertId id = 0; id < slots.size(); ++id) {
       const auto [vram, ram] = entries_[id].slots = slots[id];
       uses_ram_ |= ram != nullptr;
@@ -113,12 +114,28 @@ class ExpertCache {
     return true;
   }
 
-  /// Gives a slot in RAM to an expert on disk, whatever its worth, and holds it through the next turn.
+  /// As admit(), for an expert that is about to be read. In decode it must lead by the rule's margin, so that most
+  /// reads land in the same few buffers: where a CPU copies the bytes, as for a virtual disk, those are in its cache.
+  bool admit_from_disk(ExpertId id) {
+    const auto offer = ram_.offer(id, turn_, batch_);
+    return offer && (batch_ || displaces(id, *offer)) && admit(id);
+  }
+
+  /// Gives a slot in RAM to an expert on disk, whatever its worth, and holds it through the next turn. It is then on
+  /// trial: unless it leads by that margin, a later one gets the same slot.
   bool reserve(ExpertId id) {
     if (slots(id).vram != nullptr || slots(id).ram != nullptr) return false;
-    const auto offer = ram_.offer(id, turn_, batch_);
-    if (offer) hand(ram_, *offer, id, turn_ + 1);
-    return offer.has_value();
+    auto offer = ram_.offer(id, turn_, batch_);
+    if (!offer) return false;
+    std::erase_if(on_trial_, [&](ExpertId one) { return slots(one).ram == nullptr || one == offer->holder; });
+    const auto is_due = [&](ExpertId one) { return !is_held(one) && ram_.share_slots(one, id); };
+    if (const auto oldest = std::ranges::find_if(on_trial_, is_due); oldest != on_trial_.end()) {
+      if (!displaces(*oldest, *offer)) offer = {slots(*oldest).ram, *oldest};
+      on_trial_.erase(oldest);
+    }
+    on_trial_.push_back(id);
+    hand(ram_, *offer, id, turn_ + 1);
+    return true;
   }
   /// Gives slots in VRAM to some experts of the next layer, whatever their worth, and holds them through the next turn.
   /// Returns how many of them got one.
@@ -140,6 +157,12 @@ class ExpertCache {
   }
 
  private:
+  /// Whether it is worth what taking that slot in RAM would lose.
+  bool displaces(ExpertId id, const CacheLevel::Offer& offer) const {
+    return !offer.holder || entries_[*offer.holder].is_safe_in_vram() ||
+           rule_.pays_to_move(worth(id), worth(*offer.holder), now_);
+  }
+
   void notice(ExpertId id) {
     vram_.notice(id);
     ram_.notice(id);
@@ -167,7 +190,8 @@ class ExpertCache {
   CacheLevel ram_;
   std::span<const std::byte> borrowed_;  // All borrowed slots lie within it, and no others.
   std::vector<CacheLevel::Offer> offers_;
-  bool uses_disk_ = false;  // If the plan left nothing on disk, no expert is ever dropped there.
+  std::vector<ExpertId> on_trial_;  // The oldest first.
+  bool uses_disk_ = false;          // If the plan left nothing on disk, no expert is ever dropped there.
   bool uses_ram_ = false;
   double now_ = 0;
   double use_of_a_row_ = 1;

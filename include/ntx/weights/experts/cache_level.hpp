@@ -51,6 +51,10 @@ class CacheLevel {
     layer.known_until = layer.cheapest && layer.cheapest->holder == id ? 0 : std::min(layer.known_until, turn);
   }
 
+  bool share_slots(ExpertId a, ExpertId b) const {
+    return layers_[a / per_layer_].free_slots == layers_[b / per_layer_].free_slots;
+  }
+
   /// A free slot, or else the cheapest that `turn` does not hold. A batch goes through most experts, and would drive
   /// out those of later layers just before it needs them, so it takes only its own layer's slots and spare copies.
   std::optional<Offer> offer(ExpertId newcomer, std::uint64_t turn, bool batch) {

@@ -35,7 +35,7 @@ class JobList {
 
     place_misses_in_ram(with_way(Way::copied), sharing, cache);
     for (ExpertJob& job : with_way(Way::read)) {
-      if (!promote(job, ExpertCache::Copy::needed, cache)) cache.admit(job.id);
+      if (!promote(job, ExpertCache::Copy::needed, cache)) cache.admit_from_disk(job.id);
     }
     for (const ExpertJob& job : jobs_) traffic.on_cpu += cpu_bytes(experts_, job);
     return jobs_;

@@ -19,7 +19,7 @@ class Prefetcher {
         reads_{ReadQueue{io, device.info().own_memory}, ReadQueue{io, device.info().own_memory}} {}
 
   /// The last ranks are wrong too often to be worth the disk's time.
-  static std::size_t trusted(std::size_t guesses) { return guesses * 3 / 4; }
+  static std::size_t trusted(std::size_t guesses) { return guesses * 5 / 8; }
 
   /// Starts reading the guesses for the layer after this one into the RAM cache, and then waits for this one's. So the
   /// disk has its next reads before it runs out. The layer's own reads should have started.
