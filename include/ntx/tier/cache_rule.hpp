@@ -9,8 +9,8 @@ namespace ntx::tier {
 /// Each expert has a worth, at first 0, and a cache gives up the one with the least. `now` counts tokens.
 /// - `after_use` is the worth of an expert that a pass has just routed `uses` tokens to.
 /// - `pays_to_move` says whether a newcomer should replace a resident even at the price of a copy that the pass
-///   does not need. In decode it also decides whether RAM keeps an expert from disk. Otherwise any greater worth will
-///   do.
+///   does not need. For a single token it also decides whether RAM keeps an expert from disk. Otherwise any greater
+///   worth will do.
 template <class R>
 concept CacheRule = std::copy_constructible<R> && requires(const R rule, double worth, double uses, double now) {
   { rule.after_use(worth, uses, now) } -> std::convertible_to<double>;

@@ -114,7 +114,7 @@ class ExpertCache {
     return true;
   }
 
-  /// As admit(), for an expert that is about to be read. In decode it must lead by the rule's margin, so that most
+  /// As admit(), for an expert that is about to be read. For one row it must lead by the rule's margin, so that most
   /// reads land in the same few buffers: where a CPU copies the bytes, as for a virtual disk, those are in its cache.
   bool admit_from_disk(ExpertId id) {
     const auto offer = ram_.offer(id, turn_, batch_);
