@@ -1,9 +1,8 @@
 // The CPU's part of an exchange.
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <functional>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,17 +26,21 @@ class CpuShare {
 
   /// Starts a layer, and fetches its part of the `likely` jobs until `meanwhile` ends.
   void expect(std::uint32_t layer, const MixtureSpec& spec, std::span<const ExpertJob> likely, const Work& meanwhile) {
-    step_.emplace(memory_.step(spec, experts_.of_layer(layer).front(), {}, nullptr, 0, rows_));
+    const ExpertStep step = memory_.step(spec, experts_.of_layer(layer).front(), {}, nullptr, 0, rows_);
+    input_ = step.input;
+    expansion_ = step.expansion;
+    hidden_ = step.hidden;
+    contraction_ = step.contraction;
     likely_.clear();
     for (const ExpertJob& job : likely) {
       if (job.way != Way::copied) likely_.push_back(part_of(job, 0, 0));
     }
-    cpu().expect({step_->input.width, step_->expansion, likely_});
+    cpu().expect({input_.width, expansion_, likely_});
     cpu().work_ahead({}, meanwhile);
   }
 
   /// Norms the inputs, which the device has sent, while this thread runs `meanwhile`.
-  void prepare(const Work& meanwhile) { cpu().work_ahead(step_->input, meanwhile); }
+  void prepare(const Work& meanwhile) { cpu().work_ahead(input_, meanwhile); }
 
   /// Each choice of a job that is split or computed has a row of results, in the order of the jobs.
   void compute(std::span<const ExpertJob> jobs, std::span<const Choice> choices) {
@@ -53,9 +56,9 @@ class CpuShare {
       split += job.way == Way::split ? job.rows : 0;
     }
     if (parts_.empty()) return;
-    Operand input = step_->input;
+    Operand input = input_;
     input.recipe = {};
-    cpu().multiply_lone(input, {input.width, step_->expansion, parts_});
+    cpu().multiply_lone(input, {input.width, expansion_, parts_});
     if (split < parts_.size()) contract(split);
   }
 
@@ -69,19 +72,23 @@ class CpuShare {
   /// For the parts from `first` on.
   void contract(std::uint32_t first) {
     const std::span whole = std::span{parts_}.subspan(first);
-    Operand hidden = step_->hidden;
+    Operand hidden = hidden_;
     hidden.rows = static_cast<std::uint32_t>(whole.size());
     for (Activations* rows : {&hidden.recipe.gating.gate, &hidden.recipe.gating.up})
       *rows = rows->of_rows(first, hidden.rows);
     for (LonePart& part : whole) part.input_row = part.group.first_row - first;
-    cpu().multiply_lone(cpu().fill(hidden), {hidden.width, {&step_->contraction, 1}, whole});
+    cpu().multiply_lone(cpu().fill(hidden), {hidden.width, {&contraction_, 1}, whole});
   }
 
   const ExpertSet& experts_;
   const ExpertCache& cache_;
   CpuExperts memory_;
   std::uint32_t rows_ = 0;
-  std::optional<ExpertStep> step_;  // Its input has a row for each of the pass.
+  // Of the layer's ExpertStep. The input has a row for each of the pass.
+  Operand input_;
+  std::array<Product, 2> expansion_;
+  Operand hidden_;
+  Product contraction_;
   std::vector<LonePart> likely_;
   std::vector<LonePart> parts_;
 };
