@@ -5,7 +5,6 @@
 // Whoever is done takes small pieces from the end of another's work, so that all finish within a microsecond or two.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>

@@ -160,6 +160,14 @@ struct Watched {
   Log* log = nullptr;
 };
 
+template <class Policy>
+Engine<quant::All, Policy, Watched> watched_engine(const std::filesystem::path& path, const Options& options,
+                                                   Watched::Log& log) {
+  Watched backend;
+  backend.log = &log;
+  return Engine<quant::All, Policy, Watched>{path, options, {}, std::move(backend)};
+}
+
 }  // namespace
 
 TEST_CASE("cpu: a mixture matches a float64 reference") { check_formats(cpu, 0); }
@@ -269,9 +277,7 @@ TEST_CASE("experts that keep being used move to the nearest cache") {
 TEST_CASE("a miss on disk reads only that expert's slices, and a layer's misses go together") {
   const auto path = model_file("Q8_0", qwen);
   Watched::Log log;
-  Watched backend;
-  backend.log = &log;
-  Engine<quant::All, tier::Streaming, Watched> engine{path, roomy(), {}, std::move(backend)};
+  auto engine = watched_engine<tier::Streaming>(path, roomy(), log);
   log = {};
   engine.feed(std::vector{5});
   constexpr std::size_t slice_bytes = 256 * 256 / 32 * 34;
@@ -284,10 +290,7 @@ TEST_CASE("a miss on disk reads only that expert's slices, and a layer's misses 
 TEST_CASE("the next layer's experts are read early, and every read is counted") {
   const auto path = model_file("Q8_0", qwen);
   Watched::Log log;
-  Watched backend;
-  backend.log = &log;
-  Engine<quant::All, tier::Adaptive, Watched> engine{
-      path, with_caches(path, cpu, roomy(), 0, 0.5), {}, std::move(backend)};
+  auto engine = watched_engine<tier::Adaptive>(path, with_caches(path, cpu, roomy(), 0, 0.5), log);
   log = {};
   for (const Token token : some_tokens(40)) {
     engine.feed(std::vector{token});
@@ -308,10 +311,7 @@ TEST_CASE("in decode, most reads from disk land in a few buffers") {
   shape.layers = 12;
   const auto path = model_file("Q8_0", shape);
   Watched::Log log;
-  Watched backend;
-  backend.log = &log;
-  Engine<quant::All, tier::Adaptive, Watched> engine{
-      path, with_caches(path, cpu, roomy(), 0, 0.4), {}, std::move(backend)};
+  auto engine = watched_engine<tier::Adaptive>(path, with_caches(path, cpu, roomy(), 0, 0.4), log);
   for (const std::uint32_t seed : {1, 2}) {  // The first fills the cache.
     log = {};
     for (const Token token : some_tokens(60, seed)) engine.feed(std::vector{token});

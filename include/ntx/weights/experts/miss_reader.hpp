@@ -31,8 +31,8 @@ class MissReader {
     const double latest = static_cast<double>(read - std::exchange(read_before_, read)) / books_.experts.shape.layers;
     bytes_a_turn_ += (std::min(latest, 2 * most_bytes_a_turn) - bytes_a_turn_) / 8;
     const double longest_wait = static_cast<double>(choices * slot_bytes_) / disk_speed;
-    const bool prefetches =
-        choices == books_.experts.shape.used && books_.cache.can_reserve() && Prefetcher::trusted(choices) > 0;
+    const ExpertShape& shape = books_.experts.shape;
+    const bool prefetches = Prefetcher::serves(books_.cache, shape, choices / shape.used);
     return choices * slot_bytes_ <= staging_.size() && choices * std::tuple_size_v<Expert> <= Ring::depth &&
            (prefetches || bytes_a_turn_ < most_bytes_a_turn) && 8 * longest_wait < ExpertExchange::patience_ns * 1e-9;
   }

@@ -194,7 +194,8 @@ class MissServer {
 
   void start_reads(std::uint32_t layer, std::span<const ExpertJob> jobs) {
     if (!books_.cache.uses_disk()) return;
-    const bool prefetches = books_.cache.can_reserve() && choices_.size() == shape_.used && layer + 1 < shape_.layers;
+    const bool prefetches =
+        Prefetcher::serves(books_.cache, shape_, choices_.size() / shape_.used) && layer + 1 < shape_.layers;
     std::array<Choice, Routing::most_used> room;
     const std::span guesses = std::span{room}.first(prefetches ? shape_.used : 0);
     if (prefetches) mailboxes_.await_guess(layer + 1, guesses);
@@ -247,8 +248,8 @@ class MissServer {
   Mailboxes mailboxes_;
   std::byte* ram_;
   std::byte* ram_on_device_;
-  std::vector<MixtureSpec>
-      specs_;  // By layer, since a recorded pass does not give them again. Their rows may be another's.
+  // By layer, since a recorded pass does not give them again. Their rows may be another's.
+  std::vector<MixtureSpec> specs_;
   std::uint64_t slot_bytes_;
   HeadStart head_start_;
   CpuShare share_;

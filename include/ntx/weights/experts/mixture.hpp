@@ -53,9 +53,7 @@ class Mixture {
   /// Whether the pass under way gives the device the same work whatever the routers choose, so that it can be recorded.
   bool is_led_by_device() const { return lead_ != Lead::host; }
   /// Whether the pass under way has a use for the next layer's logits.
-  bool wants_guesses() const {
-    return lead_ == Lead::exchange || (pass_.rows == 1 && cache_.can_reserve() && Prefetcher::trusted(shape_.used) > 0);
-  }
+  bool wants_guesses() const { return lead_ == Lead::exchange || Prefetcher::serves(cache_, shape_, pass_.rows); }
   const ExpertTraffic& traffic() const { return traffic_; }
 
   /// The device is idle.
