@@ -85,6 +85,32 @@ TEST_CASE("a pass takes as long as its slowest channel") {
   CHECK(time({.link = 50e9, .host = 1e9, .disk = 2e9}, 1).bottleneck == "CPU");
 }
 
+TEST_CASE("typical routers give the hit rates that docs/performance.md has for a trained mixture") {
+  struct Measured {
+    std::uint64_t cached;  // In percent, like the least and the most hits of three texts.
+    double least, most;
+  };
+  for (const auto [cached, least, most] : {Measured{13, 25, 30}, {24, 41, 49}, {45, 66, 76}, {67, 85, 92}}) {
+    const Bytes held{0, cached, 100 - cached};
+    const double hits = 100 * hit_rate(held, Tier::ram, 8.0 / 32, Routers::typical);
+    CHECK(hits >= least);
+    CHECK(hits <= most);
+    CHECK(100 * hit_rate(held, Tier::ram, 8.0 / 32, Routers::even) == doctest::Approx(cached));
+  }
+}
+
+TEST_CASE("one row reaches its own experts, and many rows reach all, however they are cached") {
+  for (const Routers routers : {Routers::even, Routers::typical}) {
+    for (const double used : {1.0, 0.5, 1.0 / 16, 1.0 / 512}) {
+      for (const Bytes held : {Bytes{gib(1), gib(2), gib(5)}, {mib(1), 0, gib(9)}, {0, gib(8), 0}}) {
+        CHECK(bytes_reached(held, used, 1, routers).total() == doctest::Approx(used * held.total()));
+        for (const Tier tier : {Tier::vram, Tier::ram, Tier::disk})
+          CHECK(bytes_reached(held, used, 1U << 20, routers)[tier] == doctest::Approx(held[tier]));
+      }
+    }
+  }
+}
+
 TEST_CASE("a wrong plan is refused by tensor and row") {
   const std::vector<Tensor> tensors{{"first", 0, 10, 1}};
   const auto refusal = [&](const Plan& plan) { return test::error_of([&] { detail::canonical_plan(plan, tensors); }); };

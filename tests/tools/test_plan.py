@@ -172,6 +172,10 @@ LARGE = "122b-a10b --type GSQ-IQ3_XXS"
         ("27b --vram 8G -c 2048", None, 4269),
         ("31b --vram 8G -c 1024", 8.51, None),
         ("31b --vram 8G -c 2048", None, 3731),
+        ("30b-a3b --vram 8G -c 1024", 248, None),
+        ("35b-a3b --vram 8G -c 1024", 323, None),
+        (f"{FLASH} --vram 24G -c 1024", 192, None),
+        ("gpt-oss-120b --vram 24G -c 1024", 248, None),
         ("30b-a3b --vram 8G -c 8192", None, 18989),
         ("35b-a3b --vram 8G -c 8192", None, 21997),
         (f"{FLASH} --vram 24G -c 8192", None, 8587),
@@ -186,6 +190,16 @@ def test_predictions_are_near_what_an_h200_measured(ntx, shape, decode, prefill)
     predicted = plan(ntx, "--shape", *shape.split(), *h200, *([] if "--vram" in shape else ["--vram", "140G"]))
     for key, measured in (("predicted_tok_s", decode), ("predicted_prefill_tok_s", prefill)):
         assert measured is None or predicted[key] == pytest.approx(measured, rel=0.15)
+
+
+def test_a_mixture_is_also_predicted_with_even_routers(ntx):
+    """A random Mixtral's are even, and docs/performance.md has its speed."""
+    flags = ["--shape", "8x7b", "--vram", "12G", "-c", 1024, "--gpu-bw", 4240, "--pcie", 50, "--host-bw", 80]
+    predicted = plan(ntx, *flags, "--ram", "100G")
+    assert predicted["predicted_tok_s_with_even_routers"] == pytest.approx(21.0, rel=0.15)
+    assert predicted["predicted_tok_s"] > predicted["predicted_tok_s_with_even_routers"]
+    assert "if all experts are equally likely: 23" in output(ntx, *flags, "--ram", "100G")
+    assert "equally likely" not in output(ntx, "--shape", "70b", *DESKTOP)
 
 
 def test_a_batch_is_predicted_roughly(ntx):

@@ -64,6 +64,12 @@ tier::Bytes count_experts(const Placement& placement) {
   return counts;
 }
 
+/// One token's.
+ExpertTraffic typical_traffic(const Placement& placement) {
+  const double used = static_cast<double>(placement.model.experts_used) / placement.model.experts;
+  return {tier::bytes_reached(placement.pass_bytes, used, 1, tier::Routers::typical)};
+}
+
 std::string describe_hits(const ExpertTraffic& traffic) {
   const auto percent = [&](tier::Tier tier) {
     return util::concat(std::fixed, std::setprecision(1), 100 * traffic.hit_rate(tier), '%');
@@ -79,6 +85,7 @@ void print_experts(std::ostream& out, const Placement& placement) {
   out << "experts " << model.experts_used << " of " << model.experts << " a layer; "
       << (placement.nearest == tier::Tier::vram ? util::concat(counts.vram, " in VRAM, ") : "") << counts.ram
       << " in RAM, " << counts.disk << " on disk\n"
+      << "        typical hit rates: " << describe_hits(typical_traffic(placement)) << '\n'
       << "        hit rates if all are equally likely: " << describe_hits({placement.pass_bytes}) << '\n';
   if (const std::uint64_t streamed = placement.streamed_bytes.total(); streamed > 0)
     out << "        " << format_size(streamed) << " of the other matrices do not fit, and stream in every pass\n";
@@ -159,6 +166,7 @@ Json expert_slots(const Placement& placement) {
           {"used", placement.model.experts_used},
           {"count", to_json(count_experts(placement))},
           {"streamed_matrix_bytes", placement.streamed_bytes.total()},
+          {"typical_hit_rate", to_json(typical_traffic(placement))["hit_rate"]},
           {"even_hit_rate", to_json(ExpertTraffic{placement.pass_bytes})["hit_rate"]}};
 }
 

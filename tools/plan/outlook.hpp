@@ -33,6 +33,7 @@ struct Outlook {
   std::uint64_t file_bytes = 0;
   double bits_a_weight = 0;
   tier::PassTime decode{};
+  tier::PassTime with_even_routers{};
   double prefill_rate = 0;
   std::uint32_t requests = 0;
   double batch_rate = 0;
@@ -58,6 +59,7 @@ class Forecaster {
     const PassForecast forecast{placement, weights, Machine::gpu_arithmetic(placement)};
     outlook.bits_a_weight = weights.bits_each();
     outlook.decode = predict(placement);
+    outlook.with_even_routers = pass_time(placement, placement.speeds, 1, tier::Routers::even);
     outlook.prefill_rate = forecast.prefill();
     outlook.requests = std::min(requests(placement), placement.batch);
     outlook.batch_rate = forecast.batch(outlook.requests);

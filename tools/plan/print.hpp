@@ -36,6 +36,7 @@ inline Json to_json(const Outlook& outlook) {
       {"predicted_batch_tok_s", outlook.batch_rate},
       {"parallel", outlook.requests},
       {"predicted_tok_s_without_draft", 1 / outlook.without_draft.value_or(outlook.decode).seconds},
+      {"predicted_tok_s_with_even_routers", 1 / outlook.with_even_routers.seconds},
       {"predicted_tok_s_with_q8_0_cache", outlook.with_q8_cache ? Json(1 / outlook.with_q8_cache->seconds) : Json()},
       {"experts", expert_slots(placement)},
       {"draft_layers", placement.draft_layers},
@@ -77,6 +78,9 @@ inline void print_outlook(std::ostream& out, const Outlook& outlook) {
       << "batch   about " << format_number(outlook.batch_rate) << " tok/s in all, for " << outlook.requests
       << " requests at once\n"
       << "decode  " << describe(outlook.decode) << '\n';
+  if (outlook.with_even_routers.seconds > 1.01 * outlook.decode.seconds)
+    out << "        if all experts are equally likely: " << format_number(1 / outlook.with_even_routers.seconds)
+        << " tok/s\n";
   if (const auto& plain = outlook.without_draft) {
     out << "        that is without guesses. Given the draft's memory, it would be "
         << format_number(1 / plain->seconds) << " tok/s,\n        so the draft must give "

@@ -76,10 +76,12 @@ struct Placement {
 };
 
 /// The time that a pass of so many rows takes to move its weights, at those speeds.
-inline tier::PassTime pass_time(const Placement& placement, tier::Speeds speeds, std::uint32_t rows) {
+inline tier::PassTime pass_time(const Placement& placement, tier::Speeds speeds, std::uint32_t rows,
+                                tier::Routers routers = tier::Routers::typical) {
   speeds.disk *= placement.drives_at_work;
   const tier::PassTime planned = tier::PassCost{placement.plan, placement.tensors,        placement.nearest,
-                                                speeds,         placement.resident_bytes, placement.launches}
+                                                speeds,         placement.resident_bytes, placement.launches,
+                                                routers}
                                      .time(placement.cpu_share(rows), rows);
   const tier::Bytes& streamed = placement.streamed_bytes;
   if (streamed.total() == 0) return planned;
@@ -92,7 +94,7 @@ inline tier::PassTime pass_time(const Placement& placement, tier::Speeds speeds,
   return {planned.seconds + more.seconds, (planned.seconds > more.seconds ? planned : more).bottleneck};
 }
 
-/// The time for one token of decoding, in a short context.
+/// The time for one token of decoding, in a short context and with typical routers.
 inline tier::PassTime predict(const Placement& placement) { return pass_time(placement, placement.speeds, 1); }
 
 }  // namespace ntx

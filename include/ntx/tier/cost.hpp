@@ -2,12 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <span>
 #include <string_view>
 
 #include "ntx/tier/plan.hpp"
+#include "ntx/tier/routers.hpp"
 
 namespace ntx::tier {
 
@@ -16,22 +16,19 @@ struct PassTime {
   std::string_view bottleneck;
 };
 
-/// The part of a layer's experts that any of `rows` goes through, if each picks the part `used` at random.
-inline double part_reached(double used, double rows) { return 1 - std::pow(1 - used, rows); }
-
 /// A model of one plan's passes. It leaves out attention over a long context, and the GPU's arithmetic for a batch.
-/// It takes all experts to be equally likely, which leaves their caches nothing to learn.
 class PassCost {
  public:
   /// `resident` is the bytes of matrices that the plan does not cover. `launches` are a GPU's for a token; 0 takes
   /// those of a Llama or a Mixtral.
   PassCost(const Plan& plan, std::span<const Tensor> tensors, Tier nearest, const Speeds& speeds,
-           std::uint64_t resident = 0, std::uint32_t launches = 0)
+           std::uint64_t resident = 0, std::uint32_t launches = 0, Routers routers = Routers::even)
       : bytes_{count_bytes(plan, tensors)},
         resident_{static_cast<double>(resident)},
         used_{tensors.empty() || tensors[0].rows_used == 0
                   ? 0
                   : static_cast<double>(tensors[0].rows_used) / tensors[0].rows},
+        routers_{routers},
         nearest_{nearest},
         speeds_{speeds},
         layers_{tensors.empty() ? 0 : tensors.back().layer},
@@ -41,16 +38,15 @@ class PassCost {
                                : 5 * layers_} {}
 
   PassTime time(double cpu_share, std::uint32_t rows = 1) const {
-    const auto [part, rows_each] = reach(rows);
-    const PassTime disk{part * bytes_.disk / speeds_.disk, "disk"};
-    const PassTime rest = nearest_ == Tier::vram
-                              ? without_disk(cpu_share, rows)
-                              : PassTime{cpu_seconds(part * bytes_.total(), speeds_.host, rows_each) +
-                                             cpu_seconds(resident_, speeds_.host, rows),
-                                         "RAM"};
+    const auto [bytes, rows_each] = reach(rows);
+    const PassTime disk{bytes.disk / speeds_.disk, "disk"};
+    const PassTime rest =
+        nearest_ == Tier::vram
+            ? without_disk(cpu_share, rows)
+            : PassTime{cpu_seconds(bytes.total(), speeds_.host, rows_each) + cpu_seconds(resident_, speeds_.host, rows),
+                       "RAM"};
     if (used_ > 0)
-      return in_turn({disk.seconds + (nearest_ == Tier::vram ? part * bytes_.disk / speeds_.link : 0), disk.bottleneck},
-                     rest);
+      return in_turn({disk.seconds + (nearest_ == Tier::vram ? bytes.disk / speeds_.link : 0), disk.bottleneck}, rest);
     return disk.seconds > rest.seconds ? disk : rest;
   }
 
@@ -79,14 +75,14 @@ class PassCost {
   static constexpr double copy_cost = 4;
   static constexpr double driver_copy_cost = 8;
 
-  /// The part of the planned weights that a pass uses, and the rows that go through each of those.
+  /// The planned weights that a pass uses, and the rows that go through each of those.
   struct Reach {
-    double part;
+    Bytes bytes;
     double rows;
   };
   Reach reach(std::uint32_t rows) const {
-    const double part = used_ > 0 ? part_reached(used_, rows) : 1;
-    return {part, used_ > 0 ? rows * used_ / part : rows};
+    if (used_ == 0) return {bytes_, static_cast<double>(rows)};
+    return {bytes_reached(bytes_, used_, rows, routers_), rows * used_ / part_reached(used_, rows)};
   }
 
   /// Nothing can be fetched until a router has chosen.
@@ -106,19 +102,19 @@ class PassCost {
   /// What the link loses, in bytes, by waiting for copies out of unpinned RAM. Those take the bandwidth that the CPU's
   /// share would, so that share is added too. A matrix has its pinned rows first, but an expert is missed wherever it
   /// lies.
-  double staging_cost(double share) const {
-    const double staged = (used_ > 0 ? (1 - share) * unpinned() : std::max(unpinned() - share, 0.0)) * bytes_.ram;
+  double staging_cost(double share, double ram) const {
+    const double staged = (used_ > 0 ? (1 - share) * unpinned() : std::max(unpinned() - share, 0.0)) * ram;
     const double copying = speeds_.host / (used_ > 0 ? driver_copy_cost : copy_cost);
-    const double beside = used_ == 0 && staged > 0 ? share * bytes_.ram * speeds_.link / speeds_.host : 0;
+    const double beside = used_ == 0 && staged > 0 ? share * ram * speeds_.link / speeds_.host : 0;
     return staged * std::max(speeds_.link / copying - 1, 0.0) + beside;
   }
 
   PassTime without_disk(double share, std::uint32_t rows) const {
-    const auto [part, rows_each] = reach(rows);
-    const double cpu_bytes = share * part * bytes_.ram;
+    const auto [bytes, rows_each] = reach(rows);
+    const double cpu_bytes = share * bytes.ram;
     // An expert from disk crosses the link after its read, and so leaves the balance of the others alone.
-    const double link_bytes = part * (bytes_.ram + (used_ > 0 ? 0 : bytes_.disk) + staging_cost(share)) - cpu_bytes;
-    const double gpu = (resident_ + part * bytes_.total() - cpu_bytes) / speeds_.gpu;
+    const double link_bytes = bytes.ram + (used_ > 0 ? 0 : bytes.disk) + staging_cost(share, bytes.ram) - cpu_bytes;
+    const double gpu = (resident_ + bytes.total() - cpu_bytes) / speeds_.gpu;
     if (used_ == 0) {
       // The processors work side by side within each step, and nothing but the link works between steps.
       const double between = launches_ * launch_seconds + (cpu_bytes > 0 ? handoffs_ * handoff_seconds : 0);
@@ -146,6 +142,7 @@ class PassCost {
   Bytes bytes_;
   double resident_;
   double used_;  // The part of a layer's experts that a token uses. 0 unless the model is a mixture.
+  Routers routers_;
   Tier nearest_;
   Speeds speeds_;
   std::uint32_t layers_;
@@ -153,7 +150,7 @@ class PassCost {
   std::uint32_t launches_;
 };
 
-/// Sets the plan's CPU shares so that the CPU and the link finish together.
+/// Sets the plan's CPU shares so that the CPU and the link finish together, however many experts are missed.
 inline void balance(Plan& plan, std::span<const Tensor> tensors, Tier nearest, const Speeds& speeds) {
   const PassCost cost{plan, tensors, nearest, complete(speeds, typical_speeds)};
   for (std::size_t size = 0; size < plan.cpu_shares.size(); ++size)
