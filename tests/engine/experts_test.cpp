@@ -306,6 +306,40 @@ TEST_CASE("the next layer's experts are read early, and every read is counted") 
   CHECK(traffic.found.disk + traffic.read_in_vain == slices * slice_bytes);
 }
 
+TEST_CASE("in an exchange a doubtful guess gets its first bytes read, none twice, and that changes no bit") {
+  const auto path = model_file("Q8_0", qwen);
+  const std::vector<Token> tokens = some_tokens(60);
+  Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
+  const std::vector<float> expected = all_logits(resident, tokens, 1);
+  constexpr std::size_t slice_bytes = 256 * 256 / 32 * 34;
+  // The faster disk reads a whole slice in the pause.
+  for (const double speed : {1e8, 1e9}) {
+    CAPTURE(speed);
+    Options options = roomy();
+    options.speeds.disk = speed;
+    Watched::Log log;
+    Watched backend;
+    backend.log = &log;
+    Engine<quant::All, tier::Adaptive, Watched> engine{
+        path, with_caches(path, late(), options, 0.5, 0.45), {}, std::move(backend), late()()};
+    log = {};
+    CHECK(same_bits(all_logits(engine, tokens, 1), expected));
+    CHECK(log.in_flight == 0);
+    std::erase_if(log.reads,
+                  [](const io::Read& read) { return read.into.size() <= 2 * util::page_bytes; });  // Embeddings.
+    std::uint64_t bytes = 0;
+    for (const io::Read& read : log.reads) bytes += read.into.size();
+    const ExpertTraffic traffic = engine.expert_traffic();
+    const std::uint64_t counted = traffic.found.disk + traffic.read_in_vain;
+    CHECK(bytes >= counted);
+    CHECK(bytes <= counted + log.reads.size() * engine.io_alignment());
+    const auto is_rest = [](const io::Read& read) {
+      return read.into.size() > slice_bytes / 2 && read.into.size() < slice_bytes;
+    };
+    CHECK(std::ranges::any_of(log.reads, is_rest) == (speed == 1e8));
+  }
+}
+
 TEST_CASE("in decode, most reads from disk land in a few buffers") {
   convert::Shape shape = qwen;
   shape.layers = 12;

@@ -19,8 +19,10 @@ struct WaveEvents {
 };
 
 inline void start_reading(ReadQueue& reads, const Expert& expert, const SliceAddresses& to, std::size_t alignment) {
-  for (std::size_t i = 0; i < to.size(); ++i)
-    reads.start(expert[i].extent, to[i] - expert[i].extent.offset % alignment);
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    if (const Extent& extent = expert[i].extent; extent.bytes > 0)
+      reads.start(extent, to[i] - extent.offset % alignment);
+  }
 }
 
 class Delivery {

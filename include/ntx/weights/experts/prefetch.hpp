@@ -18,6 +18,9 @@ class Prefetcher {
         io_{io},
         reads_{ReadQueue{io, device.info().own_memory}, ReadQueue{io, device.info().own_memory}} {}
 
+  /// The last ranks are wrong too often to be worth a whole read.
+  static std::size_t trusted(std::size_t guesses) { return guesses * 5 / 8; }
+
   /// Whether it reads anything in a pass of so many rows.
   static bool serves(const ExpertCache& cache, const ExpertShape& shape, std::size_t rows) {
     return rows == 1 && cache.can_reserve() && trusted(shape.used) > 0;
@@ -42,9 +45,6 @@ class Prefetcher {
 
  private:
   static_assert(Routing::most_used * std::tuple_size_v<Expert> <= Ring::depth);
-
-  /// The last ranks are wrong too often to be worth the disk's time.
-  static std::size_t trusted(std::size_t guesses) { return guesses * 5 / 8; }
 
   const ExpertSet& experts_;
   Reader& io_;
