@@ -281,7 +281,7 @@ class CudaDevice final : public Device {
       // Halves take the place of the panels, which a later product may need again.
       const bool borrows = format->cuda.form == OperandForm::halves && suits_halves(own) && !has_halves(own, stream_);
       if (borrows) fill_halves(own, stream_);
-      format->cuda.multiply(own, {products.begin(), other}, stream_);
+      format->cuda.multiply(own, {products.begin(), other}, follows_recipe(products.front()) ? for_vectors() : stream_);
       if (borrows) complete(own, stream_);
       products = {other, products.end()};
     }
@@ -296,7 +296,8 @@ class CudaDevice final : public Device {
       return false;
     }
     gate.out = out.floats();
-    kernel.multiply_gated(operand, gate, up, glu, stream_);
+    // A shared expert's gate and up run beside the router, whose small blocks leave room on every multiprocessor.
+    kernel.multiply_gated(operand, gate, up, glu, operand.grouped() ? for_vectors() : stream_);
     return true;
   }
 
@@ -308,9 +309,14 @@ class CudaDevice final : public Device {
 
   bool multiply_routed(std::span<const RouterWork> works) override { return cuda::multiply_routed(works, stream_); }
 
-  void beside(const std::function<void()>& aside, const std::function<void()>& main) override {
-    const auto restore = [before = stream_](Stream* stream) { *stream = before; };
-    const std::unique_ptr<Stream, decltype(restore)> restoring{&stream_, restore};
+  void beside(const std::function<void()>& aside, const std::function<void()>& main, Aside kind) override {
+    const auto restore = [stream = stream_, part = own_part_](CudaDevice* device) {
+      device->stream_ = stream;
+      device->own_part_ = part;
+    };
+    const std::unique_ptr<CudaDevice, decltype(restore)> restoring{this, restore};
+    const unsigned all = own_part_;
+    const unsigned set_aside = kind == Aside::has_own_part ? all / 6 : 0;
     auto* const side = streams_.side(stream_.shares_gpu);
     stream_.shares_gpu = true;
     forked_.record(compute());
@@ -321,7 +327,9 @@ class CudaDevice final : public Device {
       joined_.hold(compute());
     };
     try {
+      own_part_ = set_aside > 0 ? set_aside : all;
       aside();
+      own_part_ = all - set_aside;
       stream_.handle = compute();
       main();
     } catch (...) {
@@ -351,6 +359,13 @@ class CudaDevice final : public Device {
  private:
   cudaStream_t compute() const { return streams_[Queue::compute]; }
 
+  /// For products of a few rows. Other kernels would round differently with fewer multiprocessors.
+  Stream for_vectors() const {
+    Stream stream = stream_;
+    stream.multiprocessors = own_part_;
+    return stream;
+  }
+
   bool multiply_beside(const Operand& operand, std::span<const Product> products, const Product& other) {
     const CudaKernel& kernel = products.front().format->cuda;
     return kernel.takes_integers() && other.format->cuda.takes_integers() && !has_panels(operand) &&
@@ -365,6 +380,7 @@ class CudaDevice final : public Device {
   CudaEvent forked_{streams_};
   CudaEvent joined_{streams_};
   Stream stream_ = describe_stream(compute());
+  unsigned own_part_ = stream_.multiprocessors;  // Fewer within a beside().
 };
 
 }  // namespace

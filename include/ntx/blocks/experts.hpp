@@ -82,7 +82,8 @@ class ExpertsBlock final : public Block {
                          [&] {
                            route(pass, routing, spec);
                            pending.emplace(experts.expand(bank_, routing, spec));
-                         });
+                         },
+                         Aside::has_own_part);
       if (pending) experts.contract(*pending);
       return;
     }

@@ -46,6 +46,13 @@ class Event {
   }
 };
 
+/// How work gets its turn beside more urgent work.
+enum class Aside {
+  fills_gaps,
+  /// Products of a few rows leave no gaps, so it gets a part of the processors to itself.
+  has_own_part,
+};
+
 enum class KernelFamily { cpu, cuda };
 
 /// What planning must know of a device. It can describe one that is not there.
@@ -129,9 +136,9 @@ class Device {
   virtual void collect(const ExpertExchange& exchange) = 0;
 
   /// Does the operations of both, and side by side if it can. `aside` is called first. Neither may write what the other
-  /// uses, but for an exchange's verdict, and `aside` may not stream weights. It is the less urgent, and fills what
-  /// `main` leaves idle. `main` may call this once more, and that `aside` is as urgent as it.
-  virtual void beside(const std::function<void()>& aside, const std::function<void()>& main) {
+  /// uses, but for an exchange's verdict, and `aside` may not stream weights. It is the less urgent.
+  /// `main` may call this once more, and that `aside` is as urgent as it.
+  virtual void beside(const std::function<void()>& aside, const std::function<void()>& main, Aside /*kind*/) {
     aside();
     main();
   }

@@ -115,7 +115,7 @@ class Matrices {
     // rewrite the operand.
     if (input.rows >= least_rows_side_by_side && form == OperandForm::integers &&
         !of_matrices(split_.chunks, first, Count).empty())
-      return device_.beside(std::cref(resident), std::cref(stream));
+      return device_.beside(std::cref(resident), std::cref(stream), Aside::fills_gaps);
     resident();
     stream();
   }

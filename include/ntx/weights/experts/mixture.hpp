@@ -195,7 +195,8 @@ class Mixture {
           [&] {
             device_.exchange(op);
             if (step.is_fused()) expand_arrived();
-          });
+          },
+          Aside::fills_gaps);
     }
     if (!is_recording_ || !step.is_fused()) {
       expand_arrived();
