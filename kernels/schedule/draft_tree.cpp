@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ntx/decode/sampler.hpp"
+#include "ntx/decode/sampler_core.hpp"
 #include "ntx/model/model.hpp"
 #include "ntx/speculate/controller.hpp"
 
@@ -55,6 +56,10 @@ void DraftTree::add_logits(Node parent, std::span<const ScoredToken> best) {
   float total = 0;
   for (ScoredToken& score : scores_) total += score.logit = std::exp((score.logit - highest) / doubt);
   for (const auto [weight, guess] : scores_) add(parent, guess, weight / total);
+}
+
+detail::DrawNoise DraftTree::noise_at(std::uint32_t position) const {
+  return detail::SamplerCore::noise_at(sampler_.settings(), position);
 }
 
 std::span<const DraftTree::Node> DraftTree::next_level() {

@@ -54,6 +54,7 @@ class LateDevice final : public detail::Device {
   int pins() const { return pins_; }
   int exchanges() const { return exchanges_; }
   int resumed_copies() const { return resumed_copies_; }
+  int chained_drafts() const { return chained_drafts_; }
   int stalls() const { return stalls_; }
   /// One in so many of its waits for the host then runs out, before the host has answered or just after.
   void stall_once_in(unsigned waits) { stall_odds_ = waits; }
@@ -120,6 +121,7 @@ class LateDevice final : public detail::Device {
     push(Queue::compute, [=, this] { cpu_->run_delta_net(net, out); });
   }
   void apply(const detail::RowOperation& operation) override {
+    chained_drafts_ += std::holds_alternative<detail::DraftChoice>(operation.which) ? 1 : 0;
     push(Queue::compute, [=, this] { cpu_->apply(operation); });
   }
   void apply_glu(const detail::Gating& gating, const Operand& out) override {
@@ -287,6 +289,7 @@ class LateDevice final : public detail::Device {
   int exchanges_ = 0;
   bool hurries_ = false;
   int resumed_copies_ = 0;
+  int chained_drafts_ = 0;
   int stalls_ = 0;
   unsigned stall_odds_ = 0;
   std::optional<std::vector<Task>> recording_;

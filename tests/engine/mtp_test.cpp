@@ -5,6 +5,7 @@
 #include "late_device.hpp"
 #include "ntx/convert/named_shapes.hpp"
 #include "ntx/speculate/model_drafters.hpp"
+#include "ntx/speculate/mtp_drafter.hpp"
 #include "ntx/speculate/speculator.hpp"
 #include "same_tokens.hpp"
 
@@ -15,6 +16,7 @@ namespace {
 
 constexpr std::array with_mtp{"tiny-qwen35", "tiny-qwen35moe", "tiny-qwen4exp"};
 constexpr std::uint32_t vocabulary = 512;
+constexpr std::array all_tokens{TokenRange{0, vocabulary}};
 
 const std::filesystem::path& file(const std::string& name) {
   static std::map<std::string, std::filesystem::path> files;
@@ -38,9 +40,8 @@ std::vector<float> drafts(Engine<>& engine, SequenceId sequence) {
   for (const std::int32_t depth : {0, 1}) {
     const Row row{7 + depth, length + depth, sequence, depth - 1};
     const auto branches = depth == 0 ? detail::Branches::dropped : detail::Branches::kept;
-    for (const ScoredToken& one :
-         engine.model().draft_best({&row, 1}, 16, std::array{TokenRange{0, vocabulary}}, branches))
-      logits.push_back(one.logit);
+    engine.model().start_draft({&row, 1}, 16, all_tokens, branches);
+    for (const ScoredToken& one : engine.model().finish_draft()) logits.push_back(one.logit);
   }
   engine.truncate(sequence, length);
   return logits;
@@ -49,6 +50,35 @@ std::vector<float> drafts(Engine<>& engine, SequenceId sequence) {
 std::vector<float> drafts_after(Engine<>& engine, std::span<const Token> tokens, SequenceId sequence = 0) {
   engine.feed(tokens, sequence);
   return drafts(engine, sequence);
+}
+
+/// The device goes through three levels by itself, and must give what it gives when the host names the same tokens.
+void check_chain(Engine<>& engine) {
+  const std::array scored{TokenRange{3, 100}, TokenRange{200, vocabulary}};
+  detail::Model& model = engine.model();
+  engine.feed(some_tokens(20));
+  for (const double weight : {0.0, 5.0}) {
+    std::vector<Row> rows{{7, 20, 0}};
+    std::vector<std::vector<ScoredToken>> levels;
+    model.start_draft(rows, 12, scored, detail::Branches::dropped);
+    for (std::int32_t parent = 0; parent < 2; ++parent) {
+      Row& next = rows.emplace_back(Row{0, rows.back().position + 1, 0, parent});
+      const detail::DrawNoise noise{{1, next.position}, weight};
+      const auto continued = model.continue_draft(next, noise).value_or(detail::ContinuedDraft{});
+      REQUIRE(continued.best.size() == 12);
+      next.token = continued.token;
+      const auto noisy = [&](const ScoredToken& one) { return one.logit + noise.of(one.token); };
+      CHECK(next.token == std::ranges::max(continued.best, {}, noisy).token);
+      levels.push_back(continued.best);
+    }
+    levels.push_back(model.finish_draft());
+    engine.truncate(0, 20);
+    for (std::size_t level = 0; level < rows.size(); ++level) {
+      model.start_draft({&rows[level], 1}, 12, scored, level == 0 ? detail::Branches::dropped : detail::Branches::kept);
+      CHECK(model.finish_draft() == levels[level]);
+    }
+    engine.truncate(0, 20);
+  }
 }
 
 /// Copies a sequence's start as the prompt cache does.
@@ -195,6 +225,52 @@ TEST_CASE("cuda: the MTP block drafts as on the CPU, and the tokens are those of
   }
 }
 
+TEST_CASE("a device goes on with a chain of drafts by itself") {
+  for (const std::string name : with_mtp) {
+    INFO(name);
+    Options options = on_cpu({.mtp = true});
+    options.device = DeviceChoice::automatic;
+    Engine<> engine{file(name), options, {}, {}, std::make_unique<LateDevice>(1)};
+    check_chain(engine);
+  }
+}
+
+TEST_CASE("cuda: the GPU goes on with a chain of drafts by itself") {
+  if (!has_gpu()) return;
+  for (const std::string name : with_mtp) {
+    INFO(name);
+    Options options = on_cpu({.mtp = true});
+    options.device = DeviceChoice::cuda;
+    Engine<> engine{file(name), options};
+    check_chain(engine);
+  }
+}
+
+// With a simulated acceptance of 1, the text is the drafts'. The device knows no bias, and so goes wrong at times.
+TEST_CASE("drafts are the same whether or not the device goes on by itself, and it stops where that is in vain") {
+  std::vector<ScoredToken> odd_first;
+  for (Token token = 1; token < 500; token += 2) odd_first.push_back({50, token});
+  for (const std::uint32_t nodes : {4, 12}) {
+    for (unsigned seed = 0; seed < 5; ++seed) {
+      CAPTURE(nodes);
+      CAPTURE(seed);
+      Options options = on_cpu({.depth = 4, .nodes = nodes, .simulated_acceptance = 1});
+      GenerateOptions making{.max_tokens = 201, .sampling = some_sampling(seed), .ignore_end = true};
+      if (seed == 4) making.sampling = {.temperature = 0, .logit_bias = odd_first};
+      const Generation expected = Engine<>{file("tiny-qwen35"), options}.generate(some_tokens(8), making);
+      options.device = DeviceChoice::automatic;
+      auto device = std::make_unique<LateDevice>(seed);
+      const LateDevice& late = *device;
+      Engine<> engine{file("tiny-qwen35"), options, {}, {}, std::move(device)};
+      check_same(engine.generate(some_tokens(8), making), expected);
+      const int rounds = static_cast<int>(expected.decode_passes);
+      CHECK(late.chained_drafts() > 0);
+      if (nodes == 4 && seed < 3) CHECK(late.chained_drafts() >= 3 * (rounds - 1));
+      CHECK(late.chained_drafts() <= (nodes == 4 && seed < 4 ? 3 * rounds + 1 : 6));
+    }
+  }
+}
+
 TEST_CASE("cpu: every architecture gives its own tokens with guesses, for 1 request and for 16") {
   for (const std::string name :
        {"tiny-qwen35", "tiny-qwen35moe", "tiny-qwen4exp", "tiny-gpt-oss", "tiny-gemma4", "tiny-gemma4moe"}) {
@@ -324,7 +400,8 @@ TEST_CASE("a draft's best tokens are those of the whole vocabulary that lie in t
   engine.feed(some_tokens(5));
   const auto best = [&](std::uint32_t count, const std::vector<TokenRange>& ranges) {
     const Row row{7, 5};
-    const auto scored = engine.model().draft_best({&row, 1}, count, ranges, detail::Branches::dropped);
+    engine.model().start_draft({&row, 1}, count, ranges, detail::Branches::dropped);
+    const auto scored = engine.model().finish_draft();
     engine.truncate(0, 5);
     return scored;
   };

@@ -76,8 +76,10 @@ void drafts(const std::string& model, const std::string& device, std::size_t bat
     engine.feed(std::span{tokens}.subspan(done - batch, batch));
     const Row first{tokens[done], done};
     const Row second{tokens[done + 1], done + 1, 0, 0};
-    write_output(engine.model().draft_best({&first, 1}, 32, vocabulary, detail::Branches::dropped));
-    write_output(engine.model().draft_best({&second, 1}, 32, vocabulary, detail::Branches::kept));
+    engine.model().start_draft({&first, 1}, 32, vocabulary, detail::Branches::dropped);
+    write_output(engine.model().finish_draft());
+    engine.model().start_draft({&second, 1}, 32, vocabulary, detail::Branches::kept);
+    write_output(engine.model().finish_draft());
     engine.truncate(0, done);
   }
 }

@@ -14,10 +14,10 @@
 #include <utility>
 #include <vector>
 
+#include "ntx/core/counter_random.hpp"
 #include "ntx/core/error.hpp"
 #include "ntx/core/token.hpp"
 #include "ntx/decode/adjustments.hpp"
-#include "ntx/decode/counter_random.hpp"
 #include "ntx/decode/sampling.hpp"
 
 namespace ntx::detail {
@@ -69,15 +69,16 @@ class SamplerCore {
 
   void shrink() { candidates_ = std::vector<Candidate>{}; }
 
-  std::span<const ScoredToken> foresee(std::span<const ScoredToken> best, std::span<const Token> history) {
+  static DrawNoise noise_at(const Sampling& sampling, std::size_t position) {
     // The filters drop many a token that has luck, which makes it count for less.
-    const bool filters = kept() != all || sampling_.top_p < 1 || sampling_.min_p > 0;
-    const double weight = sampling_.temperature * (filters ? 0.7 : 1);
+    const bool filters = sampling.top_k > 0 || sampling.top_p < 1 || sampling.min_p > 0;
+    return {{sampling.seed, position}, sampling.temperature * (filters ? 0.7 : 1)};
+  }
+
+  std::span<const ScoredToken> foresee(std::span<const ScoredToken> best, std::span<const Token> history) {
     take_adjusted(best, history);
-    if (weight == 0) return candidates_;
-    const CounterRandom random{sampling_.seed, history.size()};
-    for (auto& [logit, token] : candidates_)
-      logit += static_cast<float>(weight * gumbel(random.bits(static_cast<std::uint64_t>(token))));
+    const DrawNoise noise = noise_at(sampling_, history.size());
+    for (auto& [logit, token] : candidates_) logit += noise.of(token);
     return candidates_;
   }
 
@@ -240,8 +241,6 @@ class SamplerCore {
     candidates_.erase(last, candidates_.end());
   }
 
-  static double gumbel(std::uint64_t bits) { return -std::log(-std::log(CounterRandom::uniform(bits))); }
-
   /// Takes the highest score after adding Gumbel noise, which is a draw from the softmax. Each token has noise of its
   /// own, so logits that differ by rounding, as between devices, give the same token except at a near-tie.
   Token draw(float highest, CounterRandom random) const {
@@ -253,7 +252,7 @@ class SamplerCore {
       const std::uint64_t bits = random.bits(static_cast<std::uint64_t>(token));
       // The noise is below -log(1 - u), and the leading ones bound that. It spares nearly all the logarithms.
       if (score + (std::countl_one(bits) + 1) * std::numbers::ln2 < best) continue;
-      const double noisy = score + gumbel(bits);
+      const double noisy = score + CounterRandom::gumbel(bits);
       if (noisy > best) {
         best = noisy;
         winner = token;

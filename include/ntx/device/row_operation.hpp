@@ -5,6 +5,7 @@
 #include "ntx/device/rowwise/block_index.hpp"
 #include "ntx/device/rowwise/capping.hpp"
 #include "ntx/device/rowwise/convolution.hpp"
+#include "ntx/device/rowwise/draft_choice.hpp"
 #include "ntx/device/rowwise/hidden.hpp"
 #include "ntx/device/rowwise/joining.hpp"
 #include "ntx/device/rowwise/packing.hpp"
@@ -16,7 +17,8 @@ namespace ntx::detail {
 /// One of the operations that are written once for both devices. rowwise/team.hpp says how.
 struct RowOperation {
   std::variant<Capping, Joining, StreamNorm, StreamMean, StreamInjection, StreamLookup, Convolution, HistoryUpdate,
-               IndexTokens, IndexBlocks, ScoreBlocks, ChooseBlocks, Packing, Widening, KeepHidden, JoinHidden>
+               IndexTokens, IndexBlocks, ScoreBlocks, ChooseBlocks, Packing, Widening, KeepHidden, JoinHidden,
+               DraftChoice>
       which;
 };
 

@@ -11,6 +11,7 @@
 #include "ntx/engine/choose_mtp.hpp"
 #include "ntx/model/transformer.hpp"
 #include "ntx/speculate/model_drafters.hpp"
+#include "ntx/speculate/mtp_drafter.hpp"
 #include "ntx/speculate/speculator.hpp"
 
 namespace ntx::detail {

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "ntx/core/counter_random.hpp"
 #include "ntx/core/error.hpp"
 #include "ntx/memory/sequence_memory.hpp"
 #include "ntx/memory/sequence_transfer.hpp"
@@ -35,6 +37,11 @@ struct PassOptions {
   RowMasks allowed;  ///< For forward_best(), which takes the other tokens' logits for -infinity.
 };
 
+struct ContinuedDraft {
+  std::vector<ScoredToken> best;
+  Token token = 0;  ///< The one of them that the device has gone on with.
+};
+
 /// If a pass throws, the sequences are as they were.
 class Model {
  public:
@@ -48,12 +55,17 @@ class Model {
   /// All the logits of a row that wanted them in the last forward_best(), without a mask. They last until the next
   /// call. Empty if they are gone.
   virtual std::span<const float> recall_logits(std::size_t /*row*/) { return {}; }
-  /// As forward_best(), but through the MTP block alone. Every row wants logits, and follows a token whose hidden state
-  /// is known: from the last batch, or from a draft whose branches are kept. The rows must leave their sequence again.
-  virtual std::vector<ScoredToken> draft_best(std::span<const Row> /*rows*/, std::uint32_t /*count*/,
-                                              std::span<const TokenRange> /*scored*/, Branches /*branches*/) {
+  /// Starts a forward_best() through the MTP block alone. Every row wants logits, and follows a token whose hidden
+  /// state is known: from the last batch, or from a draft whose branches are kept. The rows must leave their sequence
+  /// again, and `scored` must last until then. One of the next two must follow.
+  virtual void start_draft(std::span<const Row> /*rows*/, std::uint32_t /*count*/,
+                           std::span<const TokenRange> /*scored*/, Branches /*branches*/) {
     throw UsageError{"the model has no MTP block"};
   }
+  virtual std::vector<ScoredToken> finish_draft() { return {}; }
+  /// Finishes a draft of one row, but first starts that of `next`, whose token the device chooses from its best. Does
+  /// nothing if the device cannot, or would gain nothing.
+  virtual std::optional<ContinuedDraft> continue_draft(const Row& /*next*/, const DrawNoise& /*noise*/) { return {}; }
   /// Whether the sequence's last token wanted logits in the last batch, and the plan keeps hidden states.
   virtual bool knows_hidden_state(SequenceId /*sequence*/) const { return false; }
   /// Empty unless it is known.

@@ -6,8 +6,13 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
+#include <optional>
 #include <span>
+#include <vector>
 
+#include "ntx/core/thread_pool.hpp"
+#include "ntx/device/row_operation.hpp"
 #include "ntx/model/pass_outputs.hpp"
 #include "ntx/model/recordings.hpp"
 
@@ -25,13 +30,15 @@ class MtpHead {
   MtpHead(const MtpSource& source, Device& device, const DeviceInfo& cpu, const LoadReport& report)
       : block_{source.block},
         placement_{source.placement},
+        device_{device},
         memory_{block_, {block_, device.info(), cpu, placement_.capacity}, source.backend, device},
         weights_{block_.matrices,
                  block_.used_matrices(),
                  block_.experts,
                  placement_,
                  memory_.for_experts(placement_.batch),
-                 {.backend = source.backend, .device = device, .report = report, .only_loads = true}} {}
+                 {.backend = source.backend, .device = device, .report = report, .only_loads = true}},
+        started_{device.make_event()} {}
 
   const Description& block() const { return block_; }
   const Placement& placement() const { return placement_; }
@@ -40,35 +47,69 @@ class MtpHead {
   /// Stores the keys and values for the rows of the model's pass. That needs no FFN.
   void follow(const Pass& model, const HiddenRows& hidden) {
     for (std::uint32_t first = 0; first < model.rows(); first += placement_.batch)
-      run_block(start(model, hidden, first, std::min(placement_.batch, model.rows() - first)), 0);
+      run_block(join(model, hidden, first, std::min(placement_.batch, model.rows() - first)), 0);
   }
 
-  /// `model` has only sent its rows. Fills `best` from the logits of the `scored` tokens, which ascend.
-  void draft(const Pass& model, const HiddenRows& hidden, std::span<const TokenRange> scored,
-             std::span<ScoredToken> best) {
+  /// Starts a level of a draft. `model` has only sent its rows, and the `scored` tokens ascend.
+  void start(const Pass& model, const HiddenRows& hidden, std::span<const TokenRange> scored, std::uint32_t count) {
+    started_->record(Queue::compute);
+    scored_ = scored;
+    best_.resize(std::size_t{model.rows()} * count);
     weights_.start_pass(model.rows(), {.resident_only = true});
     const auto work = [this, hidden](const Pass& own) { run_whole(own, hidden); };
     model.rows() == 1 ? recordings_.run(model, weights_, work) : work(model);
     std::uint32_t tokens = 0;
     for (const TokenRange& range : scored) tokens += range.end - range.first;
     const Pass pass = own_pass(model, 0, model.rows());
-    const DeviceRanking ranking{memory_, pass.results(pass.rows(), tokens), tokens, best};
+    const DeviceRanking& ranking = ranking_.emplace(memory_, pass.results(pass.rows(), tokens), tokens, best_);
     model.weights.matrices().multiply_rows(pass.normed(block_.output_norm),
                                            model.into(ranking.logits(), model.model.output), scored);
-    ranking.finish(pass.device);
-    for (ScoredToken& one : best) one.token = token_at(scored, one.token);
+    ranked_ = ranking.start(device_);
+  }
+  /// Returns each row's best tokens.
+  std::vector<ScoredToken> finish() {
+    if (!ranking_) throw UsageError{"no draft has been started"};
+    ranking_->finish(device_);
+    for (ScoredToken& one : best_) one.token = token_at(scored_.data(), one.token);
+    return best_;
+  }
+
+  /// Whether go_on() can follow the last start(), if the device finds embeddings of so many bytes.
+  bool can_go_on(std::size_t row_bytes) const {
+    return device_.info().own_memory && memory_.host().reachable() && row_bytes > 0 &&
+           row_bytes % sizeof(std::uint32_t) == 0 && scored_.size() <= DraftChoice::most_ranges &&
+           (2 * best_.size() + 1) * sizeof(ScoredToken) <= WorkspaceLayout::ranked_bytes;
+  }
+  /// Returns once the device has taken the last level's inputs.
+  void await_inputs() {
+    spin_until([&] { return started_->reached(); });
+  }
+  /// As finish() for one row and then start(), but the device has the second before it has done the first.
+  ContinuedDraft go_on(const Pass& model, const HiddenRows& hidden, const std::byte* table, const DrawNoise& noise) {
+    const auto count = static_cast<std::uint32_t>(best_.size());
+    // The next level may write over the ranked tokens before the host looks.
+    ScoredToken* const kept = memory_.on_host<ScoredToken>(memory_.layout().ranked) + count;
+    const std::uint64_t row_bytes = model.model.matrices[model.model.embedding].tensor.row_bytes();
+    DraftChoice choice{.ranked = ranked_,
+                       .count = count,
+                       .scored = {},
+                       .noise = noise,
+                       .noisy = memory_.on_device<ScoredToken>(memory_.layout().results),
+                       .best = reinterpret_cast<ScoredToken*>(device_.reach(reinterpret_cast<std::byte*>(kept))),
+                       .table = reinterpret_cast<const std::uint32_t*>(table),
+                       .row_words = static_cast<std::uint32_t>(row_bytes / sizeof(std::uint32_t)),
+                       .embedding = reinterpret_cast<std::uint32_t*>(const_cast<std::byte*>(model.inputs.embeddings))};
+    std::ranges::copy(scored_, choice.scored);
+    device_.apply({choice});
+    start(model, hidden, scored_, count);
+    await_inputs();
+    return {{kept, kept + count}, kept[count].token};
   }
 
   /// Must follow a pass that failed.
   void abandon_pass() { weights_.abandon_pass(); }
 
  private:
-  static Token token_at(std::span<const TokenRange> ranges, std::uint32_t place) {
-    auto range = ranges.begin();
-    for (; place >= range->end - range->first; ++range) place -= range->end - range->first;
-    return static_cast<Token>(range->first + place);
-  }
-
   /// For some of the model's rows.
   Pass own_pass(const Pass& model, std::uint32_t first, std::uint32_t rows) {
     return memory_.pass(block_, placement_.capacity, model.device, weights_, model.inputs.for_attention(first, rows),
@@ -76,7 +117,7 @@ class MtpHead {
   }
 
   /// Likewise, with the block's residual filled.
-  Pass start(const Pass& model, const HiddenRows& hidden, std::uint32_t first, std::uint32_t rows) {
+  Pass join(const Pass& model, const HiddenRows& hidden, std::uint32_t first, std::uint32_t rows) {
     const Weight& table = model.model.matrices[model.model.embedding];
     const Pass pass = own_pass(model, first, rows);
     const std::uint32_t width = block_.shape.width;
@@ -92,7 +133,7 @@ class MtpHead {
   }
 
   void run_whole(const Pass& model, const HiddenRows& hidden) {
-    const Pass pass = start(model, hidden, 0, model.rows());
+    const Pass pass = join(model, hidden, 0, model.rows());
     for (std::size_t index = 0; index < block_.layers.front().blocks.size(); ++index) run_block(pass, index);
     const Norm& norm = block_.output_norm;
     pass.device.apply(
@@ -106,9 +147,16 @@ class MtpHead {
 
   const Description& block_;
   const Placement& placement_;
+  Device& device_;
   PassMemory memory_;
   Recordings recordings_;  // Of a chain's levels, which have one row each.
   Weights weights_;
+  // Of the level under way.
+  std::unique_ptr<Event> started_;
+  std::span<const TokenRange> scored_;
+  std::vector<ScoredToken> best_;
+  std::optional<DeviceRanking> ranking_;
+  const ScoredToken* ranked_ = nullptr;
 };
 
 }  // namespace ntx::detail

@@ -13,6 +13,12 @@
 
 namespace ntx::detail {
 
+enum class InputUse : std::uint8_t {
+  model,
+  draft,          ///< Through the MTP block.
+  chained_draft,  ///< The device fetches the embedding itself, and is still busy with the last level.
+};
+
 class InputSender {
  public:
   InputSender(const Description& model, const PassMemory& memory, std::uint32_t batch, AnyBackend& io, Device& device)
@@ -30,7 +36,8 @@ class InputSender {
   }
 
   /// `rows` are those of the pass that `cache` has laid out, or for an MTP block those that it has admitted.
-  PassInputs send(std::span<const PassRow> rows, const HybridMemory& cache, Weights& weights, bool for_mtp) {
+  PassInputs send(std::span<const PassRow> rows, const HybridMemory& cache, Weights& weights, InputUse use) {
+    const bool for_mtp = use != InputUse::model;
     const StateSchedule none;
     const StateSchedule& schedule = for_mtp ? none : cache.schedule();
     const InputLayout at{model_, rows.size(), schedule.steps.size(), cache.cell_list().size()};
@@ -44,8 +51,10 @@ class InputSender {
     }
     tokens_.clear();
     for (const PassRow& row : rows) tokens_.push_back(cache.cells()[row.cell].token);
-    weights.matrices().look_up(model_.embedding, tokens_, on_host<std::byte>(at.embeddings),
-                               memory_.host().span().subspan(layout.bounce, layout.bounce_bytes));
+    if (use != InputUse::chained_draft) {
+      weights.matrices().look_up(model_.embedding, tokens_, on_host<std::byte>(at.embeddings),
+                                 memory_.host().span().subspan(layout.bounce, layout.bounce_bytes));
+    }
     write_rotations(rows, cache.cells(), on_host<Rotation>(at.rotations));
     auto* logit_row = on_host<std::uint32_t>(at.logit_rows);
     for (std::uint32_t index = 0; index < rows.size(); ++index) {

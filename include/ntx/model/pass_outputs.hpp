@@ -47,23 +47,29 @@ class DeviceRanking {
                         logits_.rows * words * sizeof(std::uint32_t));
   }
 
+  /// Returns where the device will have the best.
+  const ScoredToken* start(Device& device) const {
+    Ranking own = ranking_;
+    if (is_direct()) own.best = reinterpret_cast<ScoredToken*>(device.reach(pinned()));
+    device.rank(own);
+    return own.best;
+  }
+
   /// Returns once `best` is filled.
   void finish(Device& device) const {
     const std::span bytes = std::as_writable_bytes(best_);
-    // For a draft, a copy would take as long as the ranking.
-    const bool is_direct = memory_.host().reachable() && bytes.size() <= WorkspaceLayout::ranked_bytes;
-    auto* const pinned = memory_.on_host<std::byte>(memory_.layout().ranked);
-    Ranking own = ranking_;
-    if (is_direct) own.best = reinterpret_cast<ScoredToken*>(device.reach(pinned));
-    device.rank(own);
-    if (!is_direct)
-      device.download(bytes.data(), bytes.size(), reinterpret_cast<std::byte*>(own.best), bytes.size(), bytes.size(),
-                      1);
+    if (!is_direct())
+      device.download(bytes.data(), bytes.size(), reinterpret_cast<std::byte*>(ranking_.best), bytes.size(),
+                      bytes.size(), 1);
     device.finish(Queue::compute);
-    if (is_direct) std::copy_n(pinned, bytes.size(), bytes.data());
+    if (is_direct()) std::copy_n(pinned(), bytes.size(), bytes.data());
   }
 
  private:
+  /// For a draft, a copy would take as long as the ranking.
+  bool is_direct() const { return memory_.host().reachable() && best_.size_bytes() <= WorkspaceLayout::ranked_bytes; }
+  std::byte* pinned() const { return memory_.on_host<std::byte>(memory_.layout().ranked); }
+
   const PassMemory& memory_;
   Activations logits_;
   std::span<ScoredToken> best_;
@@ -125,6 +131,7 @@ struct PassOutputs {
     matrices.multiply(final, std::array{pass.into(all, pass.model.output)});
     if (pass.model.logit_cap > 0) pass.device.apply({Capping{all, pass.model.logit_cap}});
     if (masks) ranking.send_masks(pass.device, std::cref(allowed));
+    ranking.start(pass.device);
     ranking.finish(pass.device);
     return {all, first, true};
   }

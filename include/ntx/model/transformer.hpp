@@ -81,18 +81,28 @@ class Transformer final : public Model {
 
   std::span<const float> recall_logits(std::size_t row) override { return ranked_.recall(row, device_, memory_); }
 
-  std::vector<ScoredToken> draft_best(std::span<const Row> rows, std::uint32_t count,
-                                      std::span<const TokenRange> scored, Branches branches) override {
-    if (!mtp_) return Model::draft_best(rows, count, scored, branches);
+  void start_draft(std::span<const Row> rows, std::uint32_t count, std::span<const TokenRange> scored,
+                   Branches branches) override {
+    if (!mtp_) return Model::start_draft(rows, count, scored, branches);
     check(rows);
     if (branches == Branches::dropped) hidden_.forget_drafts();
-    std::vector<ScoredToken> best(rows.size() * count);
     run_admitted(rows, branches, [&] {
-      hidden_.link_drafts(cache_.admitted(), links());
-      const Pass pass = send(cache_.admitted(), true);
-      mtp_->draft(pass, hidden_rows(pass), scored, best);
+      const Pass pass = send_draft(InputUse::draft);
+      mtp_->start(pass, hidden_rows(pass), scored, count);
     });
-    return best;
+  }
+  std::vector<ScoredToken> finish_draft() override { return mtp_->finish(); }
+
+  std::optional<ContinuedDraft> continue_draft(const Row& next, const DrawNoise& noise) override {
+    const std::span table = weights_.matrices().on_device(model_.embedding);
+    if (!mtp_->can_go_on(table.size() / model_.shape.vocabulary)) return {};
+    mtp_->await_inputs();
+    ContinuedDraft continued;
+    run_admitted({&next, 1}, Branches::kept, [&] {
+      const Pass pass = send_draft(InputUse::chained_draft);
+      continued = mtp_->go_on(pass, hidden_rows(pass), table.data(), noise);
+    });
+    return continued;
   }
 
   bool knows_hidden_state(SequenceId sequence) const override {
@@ -183,7 +193,7 @@ class Transformer final : public Model {
     const PassTerms terms{options.selection.drafts, options.selection.layers.empty(), static_cast<bool>(options.tap)};
     weights_.start_pass(static_cast<std::uint32_t>(rows.size()), terms);
     if (keeps_hidden()) hidden_.link_pass(rows, cache_.schedule(), links());
-    Pass pass = send(rows, false);
+    Pass pass = send(rows, InputUse::model);
     pass.every_layer = terms.every_layer;
     // The host leads a mixture's larger passes. A draft's levels and a server's batches are mostly powers of two.
     const bool is_usual =
@@ -203,9 +213,14 @@ class Transformer final : public Model {
     return pass.of_rows(first, end - first);
   }
 
-  Pass send(std::span<const PassRow> rows, bool for_mtp) {
+  Pass send_draft(InputUse use) {
+    hidden_.link_drafts(cache_.admitted(), links());
+    return send(cache_.admitted(), use);
+  }
+
+  Pass send(std::span<const PassRow> rows, InputUse use) {
     ranked_ = {};
-    const PassInputs inputs = sender_.send(rows, cache_, weights_, for_mtp);
+    const PassInputs inputs = sender_.send(rows, cache_, weights_, use);
     return memory_.pass(model_, placement_.capacity, device_, weights_, inputs,
                         std::ranges::max(cache_.views(), {}, &RowView::visible).visible());
   }

@@ -15,6 +15,7 @@ class Sampler;
 
 namespace detail {
 class Controller;
+struct DrawNoise;
 class Guesses;
 class Model;
 enum class Guesser : std::uint8_t;
@@ -62,6 +63,8 @@ class DraftTree {
   std::span<const Node> next_level();
   /// Internal: the time until the next level is shared by so many trees.
   void share_time(std::size_t trees) { sharers_ = trees; }
+  /// Internal: what add_logits() adds for the token at that position.
+  detail::DrawNoise noise_at(std::uint32_t position) const;
 
  private:
   detail::Guesses& guesses_;

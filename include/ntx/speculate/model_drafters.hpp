@@ -1,20 +1,15 @@
-// Drafting with a small model, with some of the model's own layers, or with its MTP block.
+// Drafting with a small model, or with some of the model's own layers.
 #pragma once
 
 #include <algorithm>
 #include <span>
 #include <vector>
 
-#include "ntx/memory/hidden_states.hpp"
 #include "ntx/model/model.hpp"
-#include "ntx/speculate/frequent_tokens.hpp"
 #include "ntx/speculate/text_drafter.hpp"
 #include "ntx/speculate/tree_grower.hpp"
 
 namespace ntx::detail {
-
-/// How many texts share passes of so many rows. Narrower trees would lose more than the sharing gains.
-inline std::size_t together(std::size_t rows) { return std::max<std::size_t>(rows / 4, 1); }
 
 /// Has a KV cache of its own, with the large model's numbers for sequences, and computes only what is new in each.
 class DraftModelDrafter final : public TextDrafter {
@@ -142,29 +137,6 @@ class SelfDrafter final : public TextDrafter {
   std::size_t most_together() const override { return together(most_rows()); }
   std::size_t most_rows() const override {
     return std::min<std::size_t>(model_.logit_rows(), Speculation::widest_level);
-  }
-
- private:
-  Model& model_;
-  TreeGrower grower_;
-};
-
-/// The output matrix is far larger than what a draft reads of the block, so only a part of it is read.
-class MtpDrafter final : public TextDrafter {
- public:
-  MtpDrafter(Model& model, std::size_t tokens)
-      : model_{model}, grower_{model.cache(), tokens, HiddenStates::draft_entries} {}
-
-  bool can_draft(SequenceId sequence) const override { return model_.knows_hidden_state(sequence); }
-  std::size_t most_together() const override { return together(most_rows()); }
-
-  void propose(std::span<Draft> drafts) override {
-    FrequentTokens frequent{grower_.tokens()};
-    for (const Draft& draft : drafts) frequent.add(draft.history);
-    const std::vector<TokenRange> scored = frequent.ranges();
-    grower_.grow_in_passing(drafts, [&](std::span<const Row> rows, std::uint32_t count, Branches branches) {
-      return model_.draft_best(rows, count, scored, branches);
-    });
   }
 
  private:

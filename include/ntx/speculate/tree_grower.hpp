@@ -13,6 +13,9 @@
 
 namespace ntx::detail {
 
+/// How many texts share passes of so many rows. Narrower trees would lose more than the sharing gains.
+inline std::size_t together(std::size_t rows) { return std::max<std::size_t>(rows / 4, 1); }
+
 /// The rows stay in the KV cache, as branches of the sequences.
 class TreeGrower {
  public:

@@ -56,7 +56,7 @@ class Mixture {
   bool wants_guesses() const { return lead_ == Lead::exchange || Prefetcher::serves(cache_, shape_, pass_.rows); }
   const ExpertTraffic& traffic() const { return traffic_; }
 
-  /// The device is idle.
+  /// The device is idle, unless every expert is resident.
   void start_pass(const MixturePass& pass) {
     pass_ = pass;
     cache_.start_pass(pass.rows);
