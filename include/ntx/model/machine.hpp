@@ -41,15 +41,18 @@ class SpeedFinder {
 
   /// The probe's buffers fit in `vram` and `ram`. They are part of the key, since a small one may lie in a cache.
   tier::Speeds channels(Device* gpu, Device& cpu, std::uint64_t vram, std::uint64_t ram) const {
-    const auto [format, width] = commonest_matrix();
-    const auto fit = [&](std::uint64_t room, std::uint64_t most) {
-      return std::max(std::bit_floor(std::min(room / 4 * 3, most)), std::bit_ceil(format->layout.bytes(width)));
+    // Most of what a GPU reads for a mixture's token is not experts, whose format may be far slower.
+    const ProbedMatrix for_cpu = offloaded_matrix();
+    const ProbedMatrix for_gpu = gpu != nullptr ? commonest_matrix() : for_cpu;
+    const auto fit = [](std::uint64_t room, std::uint64_t most, const ProbedMatrix& matrix) {
+      return std::max(std::bit_floor(std::min(room / 4 * 3, most)), std::bit_ceil(matrix.row_bytes()));
     };
-    const ChannelProbe probe{*format, width, gpu != nullptr ? fit(vram, gib(1)) : 0, fit(ram, gib(2)),
+    const ChannelProbe probe{for_cpu, for_gpu, gpu != nullptr ? fit(vram, gib(1), for_gpu) : 0,
+                             fit(ram, gib(2), for_cpu),
                              options_.threads > 0 ? options_.threads : default_threads().batch};
     const std::string key =
-        concat(gpu != nullptr ? gpu->info().name : "no GPU", "; ", cpu.info().name, "; ", format->layout.name, " x ",
-               probe.width, "; ", probe.vram, " and ", probe.ram, " bytes");
+        concat(gpu != nullptr ? gpu->info().name : "no GPU", "; ", cpu.info().name, "; ", for_cpu.name(),
+               for_gpu == for_cpu ? "" : " and " + for_gpu.name(), "; ", probe.vram, " and ", probe.ram, " bytes");
     return remembered(key, [&] { return probe.measure(gpu, cpu); });
   }
 
@@ -81,14 +84,14 @@ class SpeedFinder {
     const std::uint64_t room = std::min({header_.file_bytes(), options_.ram.value_or(2 * bytes), available_ram()});
     if (most.decode <= ThreadCounts::few || room < 2 * bytes || options_.speeds.host > 0) return most;
 
-    const auto [format, width] = commonest_matrix();
+    const ProbedMatrix matrix = offloaded_matrix();
     const MeasurementCache cache{cache_folder("speeds"), "ntx threads 1"};
-    const std::string key = concat(processor_name(), "; ", make_cpu_device(1)->info().name, " to ", most.decode, "; ",
-                                   format->layout.name, " x ", width);
+    const std::string key =
+        concat(processor_name(), "; ", make_cpu_device(1)->info().name, " to ", most.decode, "; ", matrix.name());
     const auto known = options_.remeasure ? std::nullopt : cache.load(key, 1);
     if (known && known->front() >= 1 && known->front() <= most.decode)
       return {most.batch, static_cast<unsigned>(known->front())};
-    const unsigned decode = measure_decode_threads(*format, width, bytes, most.decode);
+    const unsigned decode = measure_decode_threads(*matrix.format, matrix.width, bytes, most.decode);
     keep("number of threads", [&] { cache.store(key, std::array{static_cast<double>(decode)}); });
     return {most.batch, decode};
   }
@@ -121,10 +124,14 @@ class SpeedFinder {
   }
 
  private:
-  /// The format and width of an expert, or else of the first matrix of the format that has the most bytes.
-  std::pair<const FormatKernels*, std::uint32_t> commonest_matrix() const {
-    if (const ExpertSet& experts = model_.experts; !experts.all.empty())
-      return {experts.of_layer(experts.shape.layers - 1).front()[0].format, experts.shape.width};
+  ProbedMatrix offloaded_matrix() const {
+    const ExpertSet& experts = model_.experts;
+    if (experts.all.empty()) return commonest_matrix();
+    return {experts.of_layer(experts.shape.layers - 1).front()[0].format, experts.shape.width};
+  }
+
+  /// The first of the format that has the most bytes. Experts do not count.
+  ProbedMatrix commonest_matrix() const {
     const auto used = std::span{model_.matrices}.first(model_.used_matrices());
     std::map<const FormatKernels*, std::uint64_t> bytes;
     for (const Weight& matrix : used) bytes[matrix.format] += matrix.tensor.bytes();

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstring>
 #include <functional>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -168,9 +169,18 @@ class LinkProbe {
   PieceCycle pieces_;
 };
 
-struct ChannelProbe {
-  const FormatKernels& format;
+struct ProbedMatrix {
+  const FormatKernels* format;
   std::uint32_t width;
+
+  bool operator==(const ProbedMatrix&) const = default;
+  std::uint64_t row_bytes() const { return format->layout.bytes(width); }
+  std::string name() const { return concat(format->layout.name, " x ", width); }
+};
+
+struct ChannelProbe {
+  ProbedMatrix for_cpu;
+  ProbedMatrix for_gpu;
   std::uint64_t vram;  ///< The sizes of the buffers, each at least a row.
   std::uint64_t ram;
   unsigned threads;
@@ -179,7 +189,7 @@ struct ChannelProbe {
   tier::Speeds measure(Device* gpu, Device& cpu) const {
     tier::Speeds speeds;
     const ProbeBuffer weights{gpu != nullptr ? *gpu : cpu, ram, threads};
-    ProductProbe on_cpu{cpu, format, width, weights.span(), mib(4) * threads};
+    ProductProbe on_cpu{cpu, *for_cpu.format, for_cpu.width, weights.span(), mib(4) * threads};
     const double batched = rate_of(on_cpu.work(ProductProbe::most_rows), 0.03);
     const Work one_row = on_cpu.work(1);
     speeds.host = rate_of(one_row, 0.15);
@@ -190,7 +200,7 @@ struct ChannelProbe {
     const std::span<std::byte> pinned = weights.for_link();
     for (std::uint64_t done = 0; done < vram; done += pinned.size())
       gpu->upload(Queue::compute, memory.get() + done, pinned.first(std::min(pinned.size(), vram - done)));
-    speeds.gpu = rate_of(ProductProbe{*gpu, format, width, {memory.get(), vram}, vram}.work(1), 0.015);
+    speeds.gpu = rate_of(ProductProbe{*gpu, *for_gpu.format, for_gpu.width, {memory.get(), vram}, vram}.work(1), 0.015);
     LinkProbe link{*gpu, pinned, {memory.get(), vram}};
     speeds.link = link.alone(0.06);
     std::tie(speeds.link_shared, speeds.host_shared) = link.beside(one_row, speeds.link * 0.25);
