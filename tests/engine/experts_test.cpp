@@ -274,6 +274,18 @@ TEST_CASE("experts that keep being used move to the nearest cache") {
   }
 }
 
+TEST_CASE("a GPU's speed is measured with a mixture's other matrices, which are most of what a token reads") {
+  const auto path = model_file("MXFP4_MOE", qwen);
+  Options options = with_caches(path, late(), roomy(), 0.5, 2);
+  options.speeds = {};
+  options.remeasure = true;
+  auto device = std::make_unique<LateDevice>(1);
+  const LateDevice& observed = *device;
+  const Engine<> engine{path, options, {}, {}, std::move(device)};
+  CHECK(engine.placement().speeds.gpu != tier::typical_speeds.gpu);
+  CHECK(observed.first_format() == "Q8_0");
+}
+
 TEST_CASE("a miss on disk reads only that expert's slices, and a layer's misses go together") {
   const auto path = model_file("Q8_0", qwen);
   Watched::Log log;

@@ -10,12 +10,14 @@
 #include <optional>
 #include <random>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "late_exchange.hpp"
 #include "ntx/device/delta_net.hpp"
 #include "ntx/device/device.hpp"
+#include "ntx/device/format_kernels.hpp"
 #include "ntx/device/row_operation.hpp"
 
 namespace ntx::test {
@@ -55,6 +57,8 @@ class LateDevice final : public detail::Device {
   int exchanges() const { return exchanges_; }
   int resumed_copies() const { return resumed_copies_; }
   int chained_drafts() const { return chained_drafts_; }
+  /// Of its first product.
+  std::string_view first_format() const { return first_format_; }
   int stalls() const { return stalls_; }
   /// One in so many of its waits for the host then runs out, before the host has answered or just after.
   void stall_once_in(unsigned waits) { stall_odds_ = waits; }
@@ -133,6 +137,7 @@ class LateDevice final : public detail::Device {
     push(Queue::compute, [=, this] { cpu_->rank(ranking); });
   }
   void multiply(const Operand& operand, std::span<const detail::Product> products) override {
+    if (first_format_.empty() && !products.empty()) first_format_ = products.front().format->layout.name;
     push(Queue::compute, [=, this, kept = std::vector(products.begin(), products.end())] {
       Operand own = operand;
       std::vector groups(operand.grouping.groups, operand.grouping.groups + operand.grouping.count);
@@ -290,6 +295,7 @@ class LateDevice final : public detail::Device {
   bool hurries_ = false;
   int resumed_copies_ = 0;
   int chained_drafts_ = 0;
+  std::string_view first_format_;
   int stalls_ = 0;
   unsigned stall_odds_ = 0;
   std::optional<std::vector<Task>> recording_;
