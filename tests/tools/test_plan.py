@@ -153,16 +153,16 @@ LARGE = "122b-a10b --type GSQ-IQ3_XXS"
 @pytest.mark.parametrize(
     ("shape", "decode", "prefill"),
     [
-        ("8b", 601, 16792),
-        ("8b --type F16", 218, 21147),
-        ("8b --type Q8_0", 401, None),
-        ("70b", 89.3, None),
+        ("8b", 600, 16897),
+        ("8b --type F16", 218, 21515),
+        ("8b --type Q8_0", 402, None),
+        ("70b", 88.8, None),
         ("27b", 184, 4212),
         ("31b", 151, 3540),
         ("8x7b", 354, 6061),
-        ("30b-a3b", 607, 11846),
-        ("35b-a3b", 580, 11426),
-        (FLASH, 227, 4552),
+        ("30b-a3b", 604, 11899),
+        ("35b-a3b", 598, 12029),
+        (FLASH, 229, 4443),
         ("gpt-oss-120b", 518, 7140),
         (LARGE, 288, 4915),
         ("26b-a4b --type UD-Q4_K_M", 460, 11824),
@@ -172,13 +172,14 @@ LARGE = "122b-a10b --type GSQ-IQ3_XXS"
         ("27b --vram 8G -c 2048", None, 4269),
         ("31b --vram 8G -c 1024", 8.51, None),
         ("31b --vram 8G -c 2048", None, 3731),
-        ("30b-a3b --vram 8G -c 1024", 248, None),
-        ("35b-a3b --vram 8G -c 1024", 323, None),
-        (f"{FLASH} --vram 24G -c 1024", 192, None),
+        ("30b-a3b --vram 8G -c 1024", 272, None),
+        ("35b-a3b --vram 8G -c 1024", 337, None),
+        (f"{FLASH} --vram 24G -c 1024", 187, None),
         ("gpt-oss-120b --vram 24G -c 1024", 248, None),
-        ("30b-a3b --vram 8G -c 8192", None, 18989),
-        ("35b-a3b --vram 8G -c 8192", None, 21997),
-        (f"{FLASH} --vram 24G -c 8192", None, 8587),
+        ("30b-a3b --vram 8G -c 1024 --ram 2500M --disk-bw 2.7", 20.7, None),
+        ("30b-a3b --vram 8G -c 8192", None, 19040),
+        ("35b-a3b --vram 8G -c 8192", None, 22316),
+        (f"{FLASH} --vram 24G -c 8192", None, 8442),
         ("gpt-oss-120b --vram 24G -c 8192", None, 10446),
         ("26b-a4b --type UD-Q4_K_M --vram 8G -c 8192", None, 9006),
         (f"{LARGE} --vram 24G -c 8192", None, 8772),
@@ -186,7 +187,7 @@ LARGE = "122b-a10b --type GSQ-IQ3_XXS"
 )
 def test_predictions_are_near_what_an_h200_measured(ntx, shape, decode, prefill):
     """The figures of docs/performance.md, with the speeds that ntx measured on that host."""
-    h200 = ["--gpu-bw", 4240, "--pcie", 50, "--host-bw", 80, "--ram", "100G"]
+    h200 = ["--gpu-bw", 4240, "--pcie", 50, "--host-bw", 80, *([] if "--ram" in shape else ["--ram", "100G"])]
     predicted = plan(ntx, "--shape", *shape.split(), *h200, *([] if "--vram" in shape else ["--vram", "140G"]))
     for key, measured in (("predicted_tok_s", decode), ("predicted_prefill_tok_s", prefill)):
         assert measured is None or predicted[key] == pytest.approx(measured, rel=0.15)

@@ -57,7 +57,7 @@ class EarlyRead {
   }
 
  private:
-  static constexpr double pause_seconds = 130e-6;  // About a layer's work. Twice as much gained less.
+  static constexpr double pause_seconds = 130e-6;  // About a layer's work.
 
   struct Guess {
     ExpertId id;
