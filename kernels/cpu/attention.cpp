@@ -137,6 +137,7 @@ void attend(const InstructionSet& set, ThreadPool& pool, const Attention& attent
   }
   const std::uint32_t rows = attention.qkv.rows;
   pool.for_each(rows, [&](std::size_t row, unsigned /*thread*/) { store_in_cache(set, attention, row); });
+  if (attention.only_stores) return;
 
   // Neighbouring tasks read the same keys. A prompt's last rows see the most, so they start first.
   const std::uint32_t count = heads_per_task(shape, rows, pool.in_use());

@@ -160,9 +160,9 @@ inline __device__ float* partial_of(const Attention& op, unsigned row, unsigned 
          ((row * op.shape.heads + head) * splits + split) * (op.shape.head_size + 4);
 }
 
-/// Whether attend_tile() stores the key and the value itself, which spares a launch.
-inline __host__ __device__ bool stores_own_cell(const Attention& op) {
-  return op.qkv.rows == 1 && op.shape.heads <= 16 * op.shape.kv_heads;
+/// Whether attend_tile() stores the keys and values itself, with a warp for each row, which spares a launch.
+inline __host__ __device__ bool stores_own_cells(const Attention& op) {
+  return !op.only_stores && op.qkv.rows <= attention_warps && op.shape.heads <= 16 * op.shape.kv_heads;
 }
 
 /// Merges the warps' partial results for the queries from `start` on.
@@ -223,8 +223,9 @@ __global__ void __launch_bounds__(attention_threads)
   unsigned second = walk.next(first + Tiling::cells);
   const unsigned cells[2] = {look_up(first), look_up(second)};
   const unsigned own_entry = views[0].entry(views[0].visible() - 1);
-  if (stores_own_cell(op) && own_entry >= walk.start() && own_entry < walk.end()) {
-    if (warp == 0) store_cell(op, 0, kv_head, views[0].cell);
+  // Several rows may see each other anywhere in the list, so every block stores them, and all write the same bytes.
+  if (stores_own_cells(op) && (op.qkv.rows > 1 || (own_entry >= walk.start() && own_entry < walk.end()))) {
+    if (warp < op.qkv.rows) store_cell(op, warp, kv_head, op.qkv.rows > 1 ? op.views[warp].cell : views[0].cell);
     __syncthreads();
   }
   const auto fill_chunks = [&] {

@@ -106,10 +106,11 @@ void load_head_kernels() {
 void attend(const Attention& attention, const Operand& out, const Stream& stream) {
   const unsigned size = attention.shape.head_size;
   if (!takes_heads_of(size)) throw DeviceError{concat("the GPU cannot take heads of ", size)};
-  if (!stores_own_cell(attention)) {
+  if (!stores_own_cells(attention)) {
     const dim3 blocks{out.rows, blocks_for(attention.shape.kv_heads, attention_warps)};
     launch<store_cells>(stream, {blocks, attention_threads}, attention);
   }
+  if (attention.only_stores) return;
   if (attention.shape.cache_type == CacheType::q8_0) return attend_padded<CacheType::q8_0>(attention, out, stream);
   attend_padded<CacheType::f16>(attention, out, stream);
 }

@@ -106,12 +106,11 @@ class AttentionBlock final : public Block {
     const Projection queries = pass.into(all.columns(0, projected_query_width()), query_);
     const Projection keys = pass.into(all.columns(queries.out.width, kv_width()), key_);
     Matrices& matrices = pass.weights.matrices();
-    if (value_) {
-      const Projection values = pass.into(all.columns(queries.out.width + kv_width(), kv_width()), *value_);
-      matrices.multiply(pass.normed(norm_), std::array{queries, keys, values});
-    } else {
-      matrices.multiply(pass.normed(norm_), std::array{queries, keys});
-    }
+    const auto project = [&](const auto&... cached) {
+      pass.only_stores ? matrices.multiply(pass.normed(norm_), std::array{cached...})
+                       : matrices.multiply(pass.normed(norm_), std::array{queries, cached...});
+    };
+    value_ ? project(keys, pass.into(all.columns(queries.out.width + kv_width(), kv_width()), *value_)) : project(keys);
 
     const bool windowed = spec_.window > 0;
     const std::uint64_t plane = plane_bytes(pass.capacity);
@@ -128,14 +127,15 @@ class AttentionBlock final : public Block {
                         .scale = spec_.score_scale,
                         .sinks = pass.vector(sinks_),
                         .gates = spec_.gates,
-                        .keys_are_values = !value_};
+                        .keys_are_values = !value_,
+                        .only_stores = pass.only_stores};
     if (indexer_) {
       indexer_->run(pass, pass.normed(norm_), all.columns(qkv_width(), indexer_->projected_width()), state + 2 * plane,
                     attention);
     }
     const Operand attended = pass.operand(query_width(), output_);
     pass.device.attend(attention, attended);
-    matrices.multiply(attended, std::array{pass.into_output(output_)});
+    if (!pass.only_stores) matrices.multiply(attended, std::array{pass.into_output(output_)});
   }
 
  private:

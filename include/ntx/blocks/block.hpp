@@ -67,6 +67,8 @@ struct Pass {
 
   std::uint32_t most_visible;
   bool every_layer = true;  ///< No layer is left out.
+  /// Only a block's state is wanted, and not its output. Its weights are resident, so it may leave some out.
+  bool only_stores = false;
 
   std::uint32_t rows() const { return residual.rows; }
   const float* vector(std::optional<VectorId> id) const { return id ? vectors[*id] : nullptr; }

@@ -57,7 +57,7 @@ class Indexer {
     pass.device.apply({IndexTokens{index}});
     pass.device.apply({IndexBlocks{index}});
     const std::uint32_t visible = std::min(attention.most_visible, pass.capacity.context);
-    if (visible <= index.most_attended()) return;
+    if (attention.only_stores || visible <= index.most_attended()) return;
 
     const Room room{*this, pass.capacity, pass.rows()};
     auto* const views = reinterpret_cast<RowView*>(pass.held + room.views);

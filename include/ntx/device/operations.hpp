@@ -253,6 +253,7 @@ struct Attention {
   const float* sinks = nullptr;
   bool gates = false;            ///< Each query is followed by as many logits, whose sigmoids multiply its result.
   bool keys_are_values = false;  ///< A row ends with its keys, which before their norm and rotation are its values too.
+  bool only_stores = false;      ///< No row attends, and the queries are not read.
   bool separate_lists = false;   ///< No two rows see the same stretch of the list.
 
   NTX_HOST_DEVICE float* query(std::uint32_t row, std::uint32_t head) const {

@@ -44,10 +44,13 @@ class MtpHead {
   const Placement& placement() const { return placement_; }
   const PassMemory& memory() const { return memory_; }
 
-  /// Stores the keys and values for the rows of the model's pass. That needs no FFN.
+  /// Stores the keys and values for the rows of the model's pass.
   void follow(const Pass& model, const HiddenRows& hidden) {
-    for (std::uint32_t first = 0; first < model.rows(); first += placement_.batch)
-      run_block(join(model, hidden, first, std::min(placement_.batch, model.rows() - first)), 0);
+    for (std::uint32_t first = 0; first < model.rows(); first += placement_.batch) {
+      Pass pass = join(model, hidden, first, std::min(placement_.batch, model.rows() - first));
+      pass.only_stores = true;
+      run_block(pass, 0);
+    }
   }
 
   /// Starts a level of a draft. `model` has only sent its rows, and the `scored` tokens ascend.

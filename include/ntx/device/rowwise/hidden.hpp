@@ -60,15 +60,19 @@ struct JoinHidden {
   Activations out;
 
   std::uint32_t rows() const { return embeddings.rows; }
-  NTX_HOST_DEVICE std::uint32_t parts() const { return hidden.residual.width / embeddings.width; }
+  NTX_HOST_DEVICE std::uint32_t streams() const { return hidden.residual.width / embeddings.width; }
+  std::uint32_t parts() const { return 2 * streams(); }
 
   template <class Team>
-  NTX_HOST_DEVICE void run(Team& team, std::uint32_t row, std::uint32_t stream) const {
+  NTX_HOST_DEVICE void run(Team& team, std::uint32_t row, std::uint32_t part) const {
     const std::uint32_t width = embeddings.width;
-    float* const to = out.row(row * parts() + stream);
-    const float* const embedding = embeddings.row(row);
-    const float own_factor = rms_factor(team, embedding, width, epsilon);
-    team.for_each(0, width, [&](std::uint32_t i) { to[i] = embedding[i] * own_factor * embedding_weight[i]; });
+    const std::uint32_t stream = part / 2;
+    float* const to = out.row(row * streams() + stream);
+    if (part % 2 == 0) {
+      const float* const embedding = embeddings.row(row);
+      const float factor = rms_factor(team, embedding, width, epsilon);
+      return team.for_each(0, width, [&](std::uint32_t i) { to[i] = embedding[i] * factor * embedding_weight[i]; });
+    }
 
     const std::uint32_t previous = hidden.links[first_row + row].previous;
     if (previous == HiddenLink::none) return team.for_each(width, 2 * width, [&](std::uint32_t i) { to[i] = 0; });
