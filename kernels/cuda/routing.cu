@@ -12,7 +12,8 @@ namespace {
 
 constexpr unsigned mix_threads = 256;
 constexpr unsigned router_threads = 256;
-constexpr unsigned router_rows = 2;  // Of its matrix, in a block.
+constexpr unsigned router_rows = 2;    // Of its matrix, in a block.
+constexpr unsigned usual_routers = 2;  // In a launch, whose parameters are then shorter.
 
 __global__ void __launch_bounds__(warp_size) route_rows(const __grid_constant__ Routing op) {
   __shared__ ChoosingRoom room;
@@ -21,8 +22,9 @@ __global__ void __launch_bounds__(warp_size) route_rows(const __grid_constant__ 
   choose_experts(op, blockIdx.x, room);
 }
 
+template <unsigned Most>
 struct Routers {
-  RouterWork each[RouterWork::most_at_once];
+  RouterWork each[Most];
 };
 
 /// The whole block calls it, for some rows of a product's F32 weights and `Inputs` rows of the batch. Its first warp
@@ -95,8 +97,8 @@ __device__ void score(const Normalization& input, const Product& product, unsign
 
 // The grid is (parts, rows of the batch / Inputs, routers). The parts are the post of each input, the gate if there is
 // one, and the router's rows. Whichever of them ends last chooses the experts, so no block waits for another.
-template <unsigned Inputs>
-__global__ void __launch_bounds__(router_threads) score_and_route(const __grid_constant__ Routers routers) {
+template <unsigned Inputs, unsigned Most>
+__global__ void __launch_bounds__(router_threads) score_and_route(const __grid_constant__ Routers<Most> routers) {
   __shared__ ChoosingRoom rooms[Inputs];
   await_turn();
   const RouterWork& work = routers.each[blockIdx.z];
@@ -153,6 +155,17 @@ __global__ void __launch_bounds__(mix_threads) mix_rows(const __grid_constant__ 
   }
 }
 
+template <unsigned Inputs, unsigned Most>
+void launch_routers(std::span<const RouterWork> works, const Stream& stream) {
+  Routers<Most> routers{};
+  dim3 blocks{0, blocks_for(works.front().input.in.rows, Inputs), 0};
+  for (const RouterWork& work : works) {
+    blocks.x = std::max(blocks.x, Inputs + work.gate.out.width + blocks_for(work.scores.out.width, router_rows));
+    routers.each[blocks.z++] = work;
+  }
+  launch<score_and_route<Inputs, Most>>(stream, {blocks, router_threads}, routers);
+}
+
 template <unsigned Columns>
 void launch_mix(const Mixing& mixing, const Stream& stream) {
   const dim3 blocks{mixing.residual.rows, blocks_for(mixing.residual.width, Columns * mix_threads)};
@@ -167,19 +180,18 @@ void route(const Routing& routing, const Stream& stream) {
 
 bool multiply_routed(std::span<const RouterWork> works, const Stream& stream) {
   const auto is_f32 = [](const Product& product) { return product.format->layout.id == quant::F32::id; };
-  Routers routers{};
-  const unsigned rows = works.front().input.in.rows;
-  const unsigned inputs = rows == 1 ? 1 : few_vectors;
-  dim3 blocks{0, blocks_for(rows, inputs), 0};
-  for (const RouterWork& work : works) {
-    const auto& [input, scores, gate, routing] = work;
+  for (const auto& [input, scores, gate, routing] : works) {
     if (!is_f32(scores) || (gate.out.width > 0 && !is_f32(gate)) || input.in.width % Operand::group != 0) return false;
-    blocks.x = std::max(blocks.x, inputs + gate.out.width + blocks_for(scores.out.width, router_rows));
-    routers.each[blocks.z++] = work;
   }
-  const Grid grid{blocks, router_threads};
-  inputs == 1 ? launch<score_and_route<1>>(stream, grid, routers)
-              : launch<score_and_route<few_vectors>>(stream, grid, routers);
+  const bool is_lone = works.front().input.in.rows == 1;
+  if (works.size() <= usual_routers) {
+    is_lone ? launch_routers<1, usual_routers>(works, stream)
+            : launch_routers<few_vectors, usual_routers>(works, stream);
+  } else if (is_lone) {
+    launch_routers<1, RouterWork::most_at_once>(works, stream);
+  } else {
+    return false;
+  }
   return true;
 }
 
@@ -189,8 +201,9 @@ void mix(const Mixing& mixing, const Stream& stream) {
 
 void load_routing_kernels() {
   load_kernel<route_rows>();
-  load_kernel<score_and_route<1>>();
-  load_kernel<score_and_route<few_vectors>>();
+  load_kernel<score_and_route<1, usual_routers>>();
+  load_kernel<score_and_route<1, RouterWork::most_at_once>>();
+  load_kernel<score_and_route<few_vectors, usual_routers>>();
   load_kernel<mix_rows<1>>();
   load_kernel<mix_rows<4>>();
 }

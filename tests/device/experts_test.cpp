@@ -270,26 +270,28 @@ GPU_TEST(routers_are_fused, "a norm, a router, a shared gate and the choice in o
     detail::Routing routing{products[0].out, used};
     routing.counters = rig.upload(std::vector<std::uint32_t>(rows));
     const detail::Normalization input{{rig.upload(values), rows, width, width}, nullptr, rig.upload(norm), 0.01F};
-    // A second router in the same launch, with the opposite preferences.
-    detail::Product opposite = products[0];
-    opposite.out = {rig.upload(std::vector<float>(rows * experts)), rows, experts, experts};
-    opposite.scale = -1;
-    detail::Routing guess{opposite.out, used};
-    guess.counters = rig.upload(std::vector<std::uint32_t>(rows));
+    // More routers in the same launch, with the opposite preferences.
+    std::vector<detail::RouterWork> works{{input, products[0], products[1], routing}};
+    while (works.size() < (rows == 1 ? detail::RouterWork::most_at_once : 2)) {
+      detail::Product opposite = products[0];
+      opposite.out = {rig.upload(std::vector<float>(rows * experts)), rows, experts, experts};
+      opposite.scale = -static_cast<float>(1U << works.size()) / 2;
+      works.push_back({input, opposite, {}, {opposite.out, used}});
+      works.back().routing.counters = rig.upload(std::vector<std::uint32_t>(rows));
+    }
     // The second launch depends on the counters that the first has left.
-    for (int launch = 0; launch < 2; ++launch) {
-      routing.choices = rig.upload(std::vector<Choice>(rows * used));
-      guess.choices = rig.upload(std::vector<Choice>(rows * used));
-      const std::array<detail::RouterWork, 2> works{
-          {{input, products[0], products[1], routing}, {input, opposite, {}, guess}}};
-      REQUIRE(rig->multiply_routed(works));
+    for (const std::size_t count : {std::size_t{2}, works.size()}) {
+      for (detail::RouterWork& work : works) work.routing.choices = rig.upload(std::vector<Choice>(rows * used));
+      REQUIRE(rig->multiply_routed(std::span{works}.first(count)));
     }
     std::vector logits = rig.download(out.data, expected.size());
     check_close(logits, expected);
     for (std::size_t row = rows; row-- > 0;) logits.erase(logits.begin() + row * (experts + 1) + experts);
-    CHECK(same_bits(rig.download(routing.choices, rows * used), route(rig, logits, experts, used)));
-    for (float& logit : logits) logit *= -2;
-    CHECK(same_bits(rig.download(guess.choices, rows * used), route(rig, logits, experts, used)));
+    for (const detail::RouterWork& work : works) {
+      std::vector own = logits;
+      for (float& logit : own) logit *= 2 * work.scores.scale;
+      CHECK(same_bits(rig.download(work.routing.choices, rows * used), route(rig, own, experts, used)));
+    }
   }
 }
 

@@ -3,6 +3,7 @@
 #include "mixtures.hpp"
 #include "ntx/convert/named_shapes.hpp"
 #include "ntx/io/read_range.hpp"
+#include "watched.hpp"
 
 using namespace ntx;
 using namespace ntx::test;
@@ -128,37 +129,6 @@ void check_formats(const MakeDevice& device, double cpu_share) {
     CHECK((engine.expert_traffic().on_cpu > 0) == (cpu_share > 0));
   }
 }
-
-/// Notes what is read, and how much at once.
-struct Watched {
-  struct Log {
-    std::vector<io::Read> reads;
-    std::size_t in_flight = 0;
-    std::size_t most_in_flight = 0;
-    std::uint64_t longest_lead = 0;  ///< In the file, of the last read that was started over one that is awaited.
-  };
-  struct Ticket {
-    io::Ticket<io::Pread> inner;
-    std::uint64_t offset;
-  };
-
-  std::uint64_t open(const std::filesystem::path& path) { return inner.open(path); }
-  std::size_t alignment() const { return inner.alignment(); }
-  static bool writes_device_memory() { return false; }
-  Ticket submit(const io::Read& read) {
-    log->reads.push_back(read);
-    log->most_in_flight = std::max(log->most_in_flight, ++log->in_flight);
-    return {inner.submit(read), read.offset};
-  }
-  void wait(Ticket ticket) {
-    --log->in_flight;
-    log->longest_lead = std::max(log->longest_lead, util::left_after(log->reads.back().offset, ticket.offset));
-    inner.wait(ticket.inner);
-  }
-
-  io::Pread inner;
-  Log* log = nullptr;
-};
 
 template <class Policy>
 Engine<quant::All, Policy, Watched> watched_engine(const std::filesystem::path& path, const Options& options,
@@ -316,40 +286,6 @@ TEST_CASE("the next layer's experts are read early, and every read is counted") 
   CHECK(log.longest_lead > 3 * qwen.experts * slice_bytes);  // They start before this layer's have ended.
   CHECK(traffic.read_in_vain > 0);
   CHECK(traffic.found.disk + traffic.read_in_vain == slices * slice_bytes);
-}
-
-TEST_CASE("in an exchange a doubtful guess gets its first bytes read, none twice, and that changes no bit") {
-  const auto path = model_file("Q8_0", qwen);
-  const std::vector<Token> tokens = some_tokens(60);
-  Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
-  const std::vector<float> expected = all_logits(resident, tokens, 1);
-  constexpr std::size_t slice_bytes = 256 * 256 / 32 * 34;
-  // The faster disk reads a whole slice in the pause.
-  for (const double speed : {1e8, 1e9}) {
-    CAPTURE(speed);
-    Options options = roomy();
-    options.speeds.disk = speed;
-    Watched::Log log;
-    Watched backend;
-    backend.log = &log;
-    Engine<quant::All, tier::Adaptive, Watched> engine{
-        path, with_caches(path, late(), options, 0.5, 0.45), {}, std::move(backend), late()()};
-    log = {};
-    CHECK(same_bits(all_logits(engine, tokens, 1), expected));
-    CHECK(log.in_flight == 0);
-    std::erase_if(log.reads,
-                  [](const io::Read& read) { return read.into.size() <= 2 * util::page_bytes; });  // Embeddings.
-    std::uint64_t bytes = 0;
-    for (const io::Read& read : log.reads) bytes += read.into.size();
-    const ExpertTraffic traffic = engine.expert_traffic();
-    const std::uint64_t counted = traffic.found.disk + traffic.read_in_vain;
-    CHECK(bytes >= counted);
-    CHECK(bytes <= counted + log.reads.size() * engine.io_alignment());
-    const auto is_rest = [](const io::Read& read) {
-      return read.into.size() > slice_bytes / 2 && read.into.size() < slice_bytes;
-    };
-    CHECK(std::ranges::any_of(log.reads, is_rest) == (speed == 1e8));
-  }
 }
 
 TEST_CASE("in decode, most reads from disk land in a few buffers") {

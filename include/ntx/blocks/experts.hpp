@@ -53,9 +53,10 @@ class ExpertsBlock final : public Block {
 
   Scratch scratch(const DeviceInfo& device, const Capacity& capacity, std::uint32_t rows) const override {
     const std::uint32_t gathered = std::min(most_wave_rows(shape_, capacity.batch), rows * shape_.used);
+    const std::uint64_t logits = std::uint64_t{std::max(2 * rows, RouterWork::most_at_once)} * shape_.experts;
     const Scratch routed{std::max(device.operand_bytes(rows, shape_.width),
                                   device.operand_bytes(gathered, std::max(shape_.width, shape_.hidden))),
-                         2 * std::max(std::uint64_t{rows} * shape_.experts, std::uint64_t{gathered} * shape_.hidden)};
+                         std::max(logits, 2 * std::uint64_t{gathered} * shape_.hidden)};
     if (!shared_) return routed;
     Scratch shared = shared_->scratch(device, capacity, rows).holding(rows, shape_.width + 1);
     const Scratch few = shared_->scratch(device, capacity, std::min(rows, Routing::few_rows));
@@ -70,8 +71,8 @@ class ExpertsBlock final : public Block {
     Mixture& experts = pass.weights.experts();
     Pass inner = pass;
     const MixtureSpec spec = arithmetic(pass, shared_ ? inner.hold(shape_.width + 1) : Activations{});
-    const bool guess = experts.wants_guesses() && pass.every_layer && bank_ + 1 < pass.model.routers.size();
-    const Activations logits = pass.results((guess ? 2 : 1) * pass.rows(), shape_.experts);
+    const std::uint32_t guesses = pass.every_layer ? experts.layers_guessed(bank_) : 0;
+    const Activations logits = pass.results((1 + guesses) * pass.rows(), shape_.experts);
     const Routing routing = experts.routing(bank_, logits, spec);
     const Pass for_shared = inner.writing(spec.shared.columns(0, shape_.width));
     // Outside a recording, the host's calls for that would take longer than it saves.
@@ -94,7 +95,7 @@ class ExpertsBlock final : public Block {
   }
 
  private:
-  /// A layer changes the residual little, so the next router already gives nearly its final answer. That guess goes
+  /// A layer changes the residual little, so the next routers already give nearly their final answers. Those guesses go
   /// into the logits' extra rows, if they have any.
   void route(const Pass& pass, const Routing& routing, const MixtureSpec& spec) const {
     const auto step = [&](const Router& router, Routing own, std::uint32_t first_row) -> RouterStep {
@@ -102,12 +103,14 @@ class ExpertsBlock final : public Block {
       return {pass.normed(router.norm), pass.into(own.logits, router.scores), {}, own};
     };
     const Router& router = pass.model.routers[bank_];
-    std::array<RouterStep, 2> steps{step(router, routing, 0)};
+    std::array<RouterStep, RouterWork::most_at_once> steps{step(router, routing, 0)};
     if (router.shared_gate) steps[0].gate = pass.into(spec.shared.columns(shape_.width, 1), *router.shared_gate);
-    const bool guesses = routing.logits.rows > pass.rows();
-    if (guesses)
-      steps[1] = step(pass.model.routers[bank_ + 1], pass.weights.experts().guessing(bank_ + 1), pass.rows());
-    pass.weights.matrices().multiply_routed(std::span{steps}.first(guesses ? 2 : 1));
+    const std::uint32_t count = routing.logits.rows / pass.rows();
+    for (std::uint32_t lead = 1; lead < count; ++lead) {
+      const Routing guess = pass.weights.experts().guessing(bank_ + lead, lead);
+      steps.at(lead) = step(pass.model.routers[bank_ + lead], guess, lead * pass.rows());
+    }
+    pass.weights.matrices().multiply_routed(std::span{steps}.first(count));
   }
 
   /// The shared expert of a few rows has memory of its own, so that it can run beside the others: its operand, and then

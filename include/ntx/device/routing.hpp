@@ -58,7 +58,9 @@ struct Routing {
 
 /// A few normed rows times a router, and their routing.
 struct RouterWork {
-  static constexpr std::size_t most_at_once = 2;
+  /// A layer's own router, and later layers' as guesses. Several rows have at most one of those.
+  static constexpr std::uint32_t most_at_once = 4;
+  static constexpr std::uint32_t most_guesses = most_at_once - 1;
 
   Normalization input;
   Product scores;

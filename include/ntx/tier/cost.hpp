@@ -45,9 +45,11 @@ class PassCost {
             ? without_disk(cpu_share, rows)
             : PassTime{cpu_seconds(bytes.total(), speeds_.host, rows_each) + cpu_seconds(resident_, speeds_.host, rows),
                        "RAM"};
-    if (used_ > 0)
-      return in_turn({disk.seconds + (nearest_ == Tier::vram ? bytes.disk / speeds_.link : 0), disk.bottleneck}, rest);
-    return disk.seconds > rest.seconds ? disk : rest;
+    if (used_ == 0) return disk.seconds > rest.seconds ? disk : rest;
+    if (nearest_ != Tier::vram) return in_turn(disk, rest);
+    PassTime both = in_turn({disk.seconds + bytes.disk / speeds_.link, disk.bottleneck}, rest);
+    if (rows == 1) both.seconds -= hidden_by_guesses * std::min(disk.seconds, both.seconds - disk.seconds);
+    return both;
   }
 
   /// The disk is left out: its speed changes with the page cache, and a command should repeat its output.
@@ -70,6 +72,7 @@ class PassCost {
   static constexpr double launch_seconds = 4e-6;    // What a kernel takes besides its bytes.
   static constexpr double handoff_seconds = 30e-6;  // From the GPU to the CPU and back.
   static constexpr double exchange_seconds = 6e-6;  // What misses add besides their bytes, if the GPU need not stop.
+  static constexpr double hidden_by_guesses = 0.5;  // Of the disk's time or the rest's, whichever is less.
 
   // How much slower than the CPU's products a few threads copy, and the driver's one.
   static constexpr double copy_cost = 4;

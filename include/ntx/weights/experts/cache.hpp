@@ -31,9 +31,9 @@ class ExpertCache {
     offers_.reserve(slots.size());
     on_trial_.reserve(slots.size());
     for (ExpertId id = 0; id < slots.size(); ++id) {
-      const auto [vram, ram] = entries_[id].slots = slots[id];
-      uses_ram_ |= ram != nullptr;
-      uses_disk_ |= vram == nullptr && ram == nullptr;
+      entries_[id].slots = slots[id];
+      uses_ram_ |= slots[id].ram != nullptr;
+      uses_disk_ |= slots[id].is_on_disk();
     }
   }
 
@@ -124,7 +124,7 @@ class ExpertCache {
   /// Gives a slot in RAM to an expert on disk, whatever its worth, and holds it through the next turn. It is then on
   /// trial: unless it leads by that margin, a later one gets the same slot.
   bool reserve(ExpertId id) {
-    if (slots(id).vram != nullptr || slots(id).ram != nullptr) return false;
+    if (!slots(id).is_on_disk()) return false;
     auto offer = ram_.offer(id, turn_, batch_);
     if (!offer) return false;
     std::erase_if(on_trial_, [&](ExpertId one) { return slots(one).ram == nullptr || one == offer->holder; });

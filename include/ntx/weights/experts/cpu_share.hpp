@@ -42,16 +42,17 @@ class CpuShare {
   /// Norms the inputs, which the device has sent, while this thread runs `meanwhile`.
   void prepare(const Work& meanwhile) { cpu().work_ahead(input_, meanwhile); }
 
-  /// Each choice of a job that is split or computed has a row of results, in the order of the jobs.
+  /// The jobs are ordered by Way.
   void compute(std::span<const ExpertJob> jobs, std::span<const Choice> choices) {
     const ExpertShape& shape = experts_.shape;
     parts_.clear();
     std::uint32_t split = 0;
     for (const ExpertJob& job : jobs) {
-      if (job.way != Way::split && job.way != Way::computed) continue;
+      if (!job.needs_cpu()) continue;
+      std::uint32_t row = job.first_cpu_row;
       for (std::uint32_t choice = 0; choice < choices.size(); ++choice) {
         if (choices[choice].expert == job.id % shape.experts)
-          parts_.push_back(part_of(job, choice / shape.used, static_cast<std::uint32_t>(parts_.size())));
+          parts_.push_back(part_of(job, choice / shape.used, row++));
       }
       split += job.way == Way::split ? job.rows : 0;
     }

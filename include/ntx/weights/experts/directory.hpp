@@ -44,7 +44,7 @@ class ExpertDirectory {
       const auto [vram, ram] = cache_.slots(id);
       std::byte* const slot = in_vram ? vram : ram;
       counts.missing += slot == nullptr ? 1 : 0;
-      counts.on_disk += slot == nullptr && ram == nullptr ? 1 : 0;
+      counts.on_disk += cache_.slots(id).is_on_disk() ? 1 : 0;
       const auto [gate, up, down] = slot == nullptr ? SliceAddresses{}
                                     : in_vram       ? slices_in_vram(experts_[id], slot)
                                                     : slices_in_ram(experts_[id], slot);

@@ -52,12 +52,12 @@ class HeadStart {
   void list_likely_misses(std::uint32_t layer) {
     likely_.clear();
     if (layer == 0) return;
-    mailboxes_.await_guess(layer, guesses_);
+    mailboxes_.await_guess(layer, 1, guesses_);
     const ExpertShape& shape = experts_.shape;
     for (std::uint32_t rank = 0; rank < shape.used; ++rank) {
       for (std::size_t choice = rank; choice < guesses_.size(); choice += shape.used) {
         const ExpertId id = layer * shape.experts + guesses_[choice].expert;
-        // One that the last turn has evicted or prefetched may still be on its way to RAM.
+        // One that the last turn has evicted may still be on its way to RAM.
         const auto [vram, ram] = cache_.slots(id);
         if (vram == nullptr && ram != nullptr && !cache_.is_held(id) && std::ranges::count(likely_, id) == 0)
           likely_.push_back(id);

@@ -37,7 +37,12 @@ class JobList {
     for (ExpertJob& job : with_way(Way::read)) {
       if (!promote(job, ExpertCache::Copy::needed, cache)) cache.admit_from_disk(job.id);
     }
-    for (const ExpertJob& job : jobs_) traffic.on_cpu += cpu_bytes(experts_, job);
+    std::uint32_t cpu_rows = 0;
+    for (ExpertJob& job : jobs_) {
+      if (!job.needs_cpu()) continue;
+      job.first_cpu_row = static_cast<std::uint16_t>(std::exchange(cpu_rows, cpu_rows + job.rows));
+      traffic.on_cpu += cpu_bytes(experts_, job);
+    }
     return jobs_;
   }
 

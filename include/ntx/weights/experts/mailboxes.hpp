@@ -33,9 +33,7 @@ class Mailboxes {
   }
 
   std::uint32_t* post_on_device(std::uint32_t layer) const { return reach(in<std::uint32_t>(layer, at_.mailbox.post)); }
-  std::uint32_t* guess_on_device(std::uint32_t layer) const {
-    return reach(in<std::uint32_t>(layer, at_.mailbox.guess));
-  }
+  std::uint32_t* guess_on_device(std::uint32_t layer, std::uint32_t lead) const { return reach(guess(layer, lead)); }
   /// Fills in its part.
   void address(std::uint32_t layer, ExpertExchange& exchange) const {
     exchange.orders = reach(in<std::uint64_t>(layer, at_.mailbox.orders));
@@ -54,9 +52,9 @@ class Mailboxes {
   void await_post(std::uint32_t layer, std::span<Choice> choices) const {
     await_choices(in<std::uint32_t>(layer, at_.mailbox.post), choices);
   }
-  /// Likewise for the guess at them, which came with the last layer's post.
-  void await_guess(std::uint32_t layer, std::span<Choice> choices) const {
-    await_choices(in<std::uint32_t>(layer, at_.mailbox.guess), choices);
+  /// Likewise for the guess at them, which came with the post `lead` layers before.
+  void await_guess(std::uint32_t layer, std::uint32_t lead, std::span<Choice> choices) const {
+    await_choices(guess(layer, lead), choices);
   }
   bool has_post(std::uint32_t layer) const { return load(*in<std::uint32_t>(layer, at_.mailbox.post)) != 0; }
 
@@ -90,6 +88,9 @@ class Mailboxes {
     if (has_stalled()) throw Stalled{};
   }
 
+  std::uint32_t* guess(std::uint32_t layer, std::uint32_t lead) const {
+    return in<std::uint32_t>(layer, at_.mailbox.guesses.at(lead - 1));
+  }
   static std::uint32_t load(std::uint32_t& word) { return std::atomic_ref{word}.load(std::memory_order_acquire); }
   std::uint32_t stall() const { return load(*memory_.on_host<std::uint32_t>(at_.stall)); }
   template <class T>

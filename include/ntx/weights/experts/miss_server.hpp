@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <optional>
 #include <span>
@@ -13,7 +12,7 @@
 #include "ntx/weights/experts/head_start.hpp"
 #include "ntx/weights/experts/jobs.hpp"
 #include "ntx/weights/experts/mailboxes.hpp"
-#include "ntx/weights/experts/miss_reader.hpp"
+#include "ntx/weights/experts/read_ahead.hpp"
 
 namespace ntx::detail {
 
@@ -34,7 +33,8 @@ class MissServer {
         slot_bytes_{slot_size(books.experts.all).vram},
         head_start_{books, mailboxes_, rings.device, device},
         share_{books.experts, books.cache, cpu},
-        reader_{books, rings.staging, io, device} {
+        reader_{books, rings.staging, io, device},
+        read_ahead_{books, mailboxes_, reader_} {
     if (ram_ != nullptr && memory.host.reachable() && can_copy_in_words())
       most_choices_ = std::min<std::uint64_t>(rings.device.size() / slot_bytes_, ExpertExchange::most_choices);
     if (books.cache.uses_disk() && !rings.reaches_staging) most_choices_ = 0;
@@ -51,13 +51,15 @@ class MissServer {
   }
 
   /// The device is idle.
-  void start_pass(std::uint32_t rows, double cpu_share) {
+  void start_pass(std::uint32_t rows, double cpu_share, double disk_speed) {
     choices_.resize(std::size_t{rows} * shape_.used);
     sharing_ = {cpu_share, true};
     next_layer_ = 0;
     ordered_ = {};
     head_start_.start_pass(rows);
     share_.start_pass(rows);
+    reader_.start_pass();
+    read_ahead_.start_pass(rows, disk_speed);
     mailboxes_.clear(shape_.layers, rows * shape_.used);
   }
 
@@ -67,8 +69,10 @@ class MissServer {
             sharing_.cpu_share > 0 ? mailboxes_.reach(cpu_.inputs(0).data) : nullptr, verdict()};
   }
 
-  /// There is one for each layer but the first.
-  RoutingPost post_for_guess(std::uint32_t layer) const { return {mailboxes_.guess_on_device(layer)}; }
+  std::uint32_t layers_guessed(std::uint32_t layer) const { return read_ahead_.layers_guessed(layer); }
+  RoutingPost post_for_guess(std::uint32_t layer, std::uint32_t lead) const {
+    return {mailboxes_.guess_on_device(layer, lead)};
+  }
 
   /// Fills in all but the lists of groups and the device's activations.
   void prepare(std::uint32_t layer, ExpertExchange& exchange) const {
@@ -93,6 +97,7 @@ class MissServer {
   /// Throws if the device, which has finished, gave up on the last layers.
   void end_pass() {
     head_start_.end_pass();
+    reader_.end_pass();
     if (mailboxes_.has_stalled()) throw Stalled{};
     longest_rest_ = left_after(longest_rest_, 1);  // Or rare stalls would add up.
   }
@@ -101,7 +106,7 @@ class MissServer {
   /// not made.
   void abandon_pass() {
     if (mailboxes_.has_stalled()) rest_ = longest_rest_ = std::max<std::uint64_t>(2 * longest_rest_, 4);
-    reader_.abandon();
+    reader_.end_pass();
     if (ordered_.layer && mailboxes_.has_dropped_orders_of(*ordered_.layer)) {
       for (const ExpertJob& job : ordered_.jobs) {
         const ExpertSlots& slots = books_.cache.slots(job.id);
@@ -136,9 +141,9 @@ class MissServer {
   std::uint32_t* verdict() const { return memory_.on_device<std::uint32_t>(memory_.layout.verdict); }
 
   SliceAddresses reached_in_ram(ExpertId id) const {
-    std::byte* const own = books_.cache.slots(id).ram;
+    std::byte* const slot = reader_.slot_of(id);
     return slices_in_ram(books_.experts[id],
-                         own != nullptr ? ram_on_device_ + (own - ram_) : device_.reach(reader_.slot_of(id)));
+                         slot == books_.cache.slots(id).ram ? ram_on_device_ + (slot - ram_) : device_.reach(slot));
   }
 
   void serve(std::uint32_t layer) {
@@ -156,8 +161,10 @@ class MissServer {
     const auto answer = [&] {
       misses = start_turn(layer);
       in_ram = misses.size() - std::ranges::count(misses, Way::read, &ExpertJob::way);
-      start_reads(layer, misses.subspan(in_ram));
+      read_ahead_.end_pause();
+      reader_.start(layer, misses.subspan(in_ram));
       order_some(layer, misses, 0, in_ram);
+      if (in_ram == misses.size()) read_ahead_.fill_pause(layer, false);
     };
     if (has_cpu && misses_in_ram(layer)) {
       share_.prepare(std::cref(answer));
@@ -169,6 +176,7 @@ class MissServer {
     if (in_ram == misses.size()) return;
     reader_.finish();
     order_some(layer, misses, in_ram, misses.size());
+    read_ahead_.fill_pause(layer, true);
   }
 
   bool misses_in_ram(std::uint32_t layer) const {
@@ -181,7 +189,6 @@ class MissServer {
   /// Returns its misses, ordered by Way.
   std::span<const ExpertJob> start_turn(std::uint32_t layer) {
     ordered_ = {};
-    cpu_rows_ = 0;
     sharing_.for_link = head_start_.likely();
     const std::span jobs = books_.jobs.make(layer, choices_, sharing_, books_.cache, books_.traffic);
     return {std::ranges::upper_bound(jobs, Way::in_place, {}, &ExpertJob::way), jobs.end()};
@@ -190,16 +197,6 @@ class MissServer {
   void order_some(std::uint32_t layer, std::span<const ExpertJob> misses, std::size_t first, std::size_t end) {
     for (std::size_t index = first; index < end; ++index) order(layer, misses[index], index);
     if (end == misses.size()) ordered_ = {layer, misses};
-  }
-
-  void start_reads(std::uint32_t layer, std::span<const ExpertJob> jobs) {
-    if (!books_.cache.uses_disk()) return;
-    const bool prefetches =
-        Prefetcher::serves(books_.cache, shape_, choices_.size() / shape_.used) && layer + 1 < shape_.layers;
-    std::array<Choice, Routing::most_used> room;
-    const std::span guesses = std::span{room}.first(prefetches ? shape_.used : 0);
-    if (prefetches) mailboxes_.await_guess(layer + 1, guesses);
-    reader_.start(layer, jobs, guesses);
   }
 
   /// Each choice of the expert gets an order, and the first of them has the copies.
@@ -226,9 +223,10 @@ class MissServer {
       const std::uint32_t bytes = padded(copied_bytes(books_.experts, job, slice));
       next.copies[slice] = {from[slice], back[slice], bytes, std::min(padded(early.bytes[slice]), bytes)};
     }
+    std::uint16_t cpu_row = job.first_cpu_row;
     for (std::uint32_t choice = 0; choice < choices_.size(); ++choice) {
       if (choices_[choice].expert != job.id % shape_.experts) continue;
-      if (help != Help::none) next.help.row = cpu_rows_++;
+      next.help.row = cpu_row++;
       mailboxes_.order(layer, choice, std::exchange(next, shared));
     }
   }
@@ -254,6 +252,7 @@ class MissServer {
   HeadStart head_start_;
   CpuShare share_;
   MissReader reader_;
+  ReadAhead read_ahead_;
   std::uint64_t most_choices_ = 0;
   std::uint64_t rest_ = 0;  // In passes.
   std::uint64_t longest_rest_ = 0;
@@ -261,7 +260,6 @@ class MissServer {
   std::uint32_t next_layer_ = 0;
   Ordered ordered_;
   std::vector<Choice> choices_;
-  std::uint16_t cpu_rows_ = 0;  // Of its results, that the turn's orders have given out.
 };
 
 }  // namespace ntx::detail

@@ -52,8 +52,11 @@ class Mixture {
 
   /// Whether the pass under way gives the device the same work whatever the routers choose, so that it can be recorded.
   bool is_led_by_device() const { return lead_ != Lead::host; }
-  /// Whether the pass under way has a use for the next layer's logits.
-  bool wants_guesses() const { return lead_ == Lead::exchange || Prefetcher::serves(cache_, shape_, pass_.rows); }
+  /// For how many of the layers after this one the pass under way has a use for early logits.
+  std::uint32_t layers_guessed(std::uint32_t layer) const {
+    if (lead_ == Lead::exchange) return server_.layers_guessed(layer);
+    return Prefetcher::serves(cache_, shape_, pass_.rows) && layer + 1 < shape_.layers ? 1 : 0;
+  }
   const ExpertTraffic& traffic() const { return traffic_; }
 
   /// The device is idle, unless every expert is resident.
@@ -66,7 +69,7 @@ class Mixture {
     }
     lead_ = lead_of(pass);
     if (lead_ == Lead::device) traffic_.found[nearest_] += pass.rows * token_bytes_;
-    if (lead_ == Lead::exchange) server_.start_pass(pass.rows, pass.cpu_share);
+    if (lead_ == Lead::exchange) server_.start_pass(pass.rows, pass.cpu_share, pass.disk_speed);
     if (lead_ != Lead::host) return;
     directory_.invalidate();
     waves_.start_pass(pass.rows, pass.cpu_share, pass.every_layer);
@@ -94,8 +97,8 @@ class Mixture {
     directory_.invalidate();
   }
 
-  /// How the device is to route `logits`, which are the router's. If they have twice the input's rows, the second
-  /// half is a guess at the next layer's, and that layer must come next.
+  /// How the device is to route `logits`, which are the router's. Any rows beyond the input's are for guesses at
+  /// the next layers', which must then come next.
   Routing routing(std::uint32_t layer, const Activations& logits, const MixtureSpec& spec) {
     Routing routing{.logits = logits,
                     .used = shape_.used,
@@ -110,12 +113,13 @@ class Mixture {
     return routing;
   }
 
-  /// How it is to route the guess at `layer`. The logits are left to the caller.
-  Routing guessing(std::uint32_t layer) const {
+  /// How it is to route the guess at `layer`, so many layers early. The logits are left to the caller.
+  Routing guessing(std::uint32_t layer, std::uint32_t lead) const {
+    const std::size_t first_row = std::size_t{lead} * pass_.rows;
     return {.used = shape_.used,
-            .choices = memory_.on_device<Choice>(at_.choices) + std::size_t{pass_.rows} * shape_.used,
-            .post = lead_ == Lead::exchange ? server_.post_for_guess(layer) : RoutingPost{},
-            .counters = memory_.on_device<std::uint32_t>(at_.counters) + pass_.rows};
+            .choices = memory_.on_device<Choice>(at_.choices) + first_row * shape_.used,
+            .post = lead_ == Lead::exchange ? server_.post_for_guess(layer, lead) : RoutingPost{},
+            .counters = memory_.on_device<std::uint32_t>(at_.counters) + first_row};
   }
 
   /// Stores what the experts make of each row. The device has been given `routing`, and first gets the work of

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "ntx/device/exchange.hpp"
@@ -43,13 +44,15 @@ struct MailboxLayout {
   explicit MailboxLayout(std::uint64_t choices) {
     Carver carver{128};
     post = carver.take(choices * sizeof(std::uint32_t));
-    guess = carver.take(choices * sizeof(std::uint32_t));
+    for (std::uint64_t& guess : guesses) guess = carver.take(choices * sizeof(std::uint32_t));
     computed = carver.take(sizeof(std::uint32_t));
     orders = carver.take(choices * sizeof(ExpertOrder));
     bytes = carver.end();
   }
 
-  std::uint64_t post = 0, guess = 0, computed = 0, orders = 0, bytes = 0;
+  std::uint64_t post = 0, computed = 0, orders = 0, bytes = 0;
+  std::array<std::uint64_t, RouterWork::most_guesses>
+      guesses{};  ///< From the layer before, the one before that, and so on.
 };
 
 /// Offsets into three stretches of memory.
@@ -61,7 +64,7 @@ struct ExpertScratch {
     const std::uint64_t all_choices = std::uint64_t{batch} * shape.used;
     const std::uint64_t lone_choices = std::uint64_t{std::min(most_lone_rows(shape), batch)} * shape.used;
     Carver carver{segment_alignment};
-    choices = carver.take((all_choices + lone_choices) * sizeof(Choice));  // With the guesses for the next layer.
+    choices = carver.take((all_choices + RouterWork::most_guesses * lone_choices) * sizeof(Choice));
     table = carver.take(TableLayout{shape, batch}.bytes);
     directory = carver.take(std::uint64_t{shape.layers} * shape.experts * sizeof(RowGroup));
 

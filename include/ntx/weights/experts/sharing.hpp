@@ -26,9 +26,12 @@ struct ExpertJob {
   std::uint32_t rows = 0;
   Way way = Way::in_place;
   bool is_first_use = false;
+  std::uint16_t first_cpu_row = 0;       ///< If it needs_cpu(), each of its choices has a row of the CPU's results.
   std::uint32_t copied_rows = 0;         ///< If it is split: the first of gate and of up, which are copied too.
   std::optional<ExpertId> written_back;  ///< Must first be copied from this one's slot in VRAM to its own in RAM.
   std::optional<ExpertId> loser;         ///< Had that slot.
+
+  bool needs_cpu() const { return way == Way::split || way == Way::computed; }
 };
 
 /// Of the first bytes of a job's slice, so many go to the device.
@@ -39,7 +42,7 @@ inline std::uint64_t copied_bytes(const ExpertSet& experts, const ExpertJob& job
 }
 
 inline std::uint64_t cpu_bytes(const ExpertSet& experts, const ExpertJob& job) {
-  if (job.way != Way::split && job.way != Way::computed) return 0;
+  if (!job.needs_cpu()) return 0;
   std::uint64_t bytes = file_bytes(experts[job.id]);
   for (std::size_t slice = 0; slice < std::tuple_size_v<Expert>; ++slice) bytes -= copied_bytes(experts, job, slice);
   return bytes;

@@ -12,6 +12,8 @@ namespace ntx::detail {
 struct ExpertSlots {
   std::byte* vram = nullptr;
   std::byte* ram = nullptr;
+
+  bool is_on_disk() const { return vram == nullptr && ram == nullptr; }
 };
 
 /// These two are on the copy queue.
@@ -34,8 +36,8 @@ class ExpertStore {
     carve_slots(experts, homes, device);
     std::vector<Transfer> transfers;
     for (ExpertId id = 0; id < homes.size(); ++id) {
+      if (slots_[id].is_on_disk()) continue;
       const auto [vram, ram] = slots_[id];
-      if (vram == nullptr && ram == nullptr) continue;
       const SliceAddresses to = ram != nullptr ? slices_in_ram(experts[id], ram) : slices_in_vram(experts[id], vram);
       for (std::size_t i = 0; i < to.size(); ++i)
         transfers.push_back(
