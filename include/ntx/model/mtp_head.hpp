@@ -25,6 +25,11 @@ struct MtpSource {
   AnyBackend& backend;
 };
 
+struct EmbeddingTable {
+  const std::byte* data = nullptr;  ///< Null if the device cannot read it.
+  std::size_t row_bytes = 0;
+};
+
 class MtpHead {
  public:
   MtpHead(const MtpSource& source, Device& device, const DeviceInfo& cpu, const LoadReport& report)
@@ -67,7 +72,7 @@ class MtpHead {
     const DeviceRanking& ranking = ranking_.emplace(memory_, pass.results(pass.rows(), tokens), tokens, best_);
     model.weights.matrices().multiply_rows(pass.normed(block_.output_norm),
                                            model.into(ranking.logits(), model.model.output), scored);
-    ranked_ = ranking.start(device_);
+    ranking.start(device_);
   }
   /// Returns each row's best tokens.
   std::vector<ScoredToken> finish() {
@@ -77,10 +82,10 @@ class MtpHead {
     return best_;
   }
 
-  /// Whether go_on() can follow the last start(), if the device finds embeddings of so many bytes.
-  bool can_go_on(std::size_t row_bytes) const {
-    return device_.info().own_memory && memory_.host().reachable() && row_bytes > 0 &&
-           row_bytes % sizeof(std::uint32_t) == 0 && scored_.size() <= DraftChoice::most_ranges &&
+  /// Whether go_on() can follow the last start().
+  bool can_go_on(const EmbeddingTable& table) const {
+    return device_.info().own_memory && memory_.host().reachable() && table.data != nullptr &&
+           table.row_bytes % sizeof(std::uint32_t) == 0 && scored_.size() <= DraftChoice::most_ranges &&
            (2 * best_.size() + 1) * sizeof(ScoredToken) <= WorkspaceLayout::ranked_bytes;
   }
   /// Returns once the device has taken the last level's inputs.
@@ -88,19 +93,19 @@ class MtpHead {
     spin_until([&] { return started_->reached(); });
   }
   /// As finish() for one row and then start(), but the device has the second before it has done the first.
-  ContinuedDraft go_on(const Pass& model, const HiddenRows& hidden, const std::byte* table, const DrawNoise& noise) {
+  ContinuedDraft go_on(const Pass& model, const HiddenRows& hidden, const EmbeddingTable& table,
+                       const DrawNoise& noise) {
     const auto count = static_cast<std::uint32_t>(best_.size());
     // The next level may write over the ranked tokens before the host looks.
     ScoredToken* const kept = memory_.on_host<ScoredToken>(memory_.layout().ranked) + count;
-    const std::uint64_t row_bytes = model.model.matrices[model.model.embedding].tensor.row_bytes();
-    DraftChoice choice{.ranked = ranked_,
+    DraftChoice choice{.ranked = ranking_.value().ranked(device_),
                        .count = count,
                        .scored = {},
                        .noise = noise,
                        .noisy = memory_.on_device<ScoredToken>(memory_.layout().results),
                        .best = reinterpret_cast<ScoredToken*>(device_.reach(reinterpret_cast<std::byte*>(kept))),
-                       .table = reinterpret_cast<const std::uint32_t*>(table),
-                       .row_words = static_cast<std::uint32_t>(row_bytes / sizeof(std::uint32_t)),
+                       .table = reinterpret_cast<const std::uint32_t*>(table.data),
+                       .row_words = static_cast<std::uint32_t>(table.row_bytes / sizeof(std::uint32_t)),
                        .embedding = reinterpret_cast<std::uint32_t*>(const_cast<std::byte*>(model.inputs.embeddings))};
     std::ranges::copy(scored_, choice.scored);
     device_.apply({choice});
@@ -159,7 +164,6 @@ class MtpHead {
   std::span<const TokenRange> scored_;
   std::vector<ScoredToken> best_;
   std::optional<DeviceRanking> ranking_;
-  const ScoredToken* ranked_ = nullptr;
 };
 
 }  // namespace ntx::detail

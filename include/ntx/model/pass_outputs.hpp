@@ -47,12 +47,15 @@ class DeviceRanking {
                         logits_.rows * words * sizeof(std::uint32_t));
   }
 
-  /// Returns where the device will have the best.
-  const ScoredToken* start(Device& device) const {
+  /// Where the device will have the best.
+  ScoredToken* ranked(Device& device) const {
+    return is_direct() ? reinterpret_cast<ScoredToken*>(device.reach(pinned())) : ranking_.best;
+  }
+
+  void start(Device& device) const {
     Ranking own = ranking_;
-    if (is_direct()) own.best = reinterpret_cast<ScoredToken*>(device.reach(pinned()));
+    own.best = ranked(device);
     device.rank(own);
-    return own.best;
   }
 
   /// Returns once `best` is filled.

@@ -94,13 +94,14 @@ class Transformer final : public Model {
   std::vector<ScoredToken> finish_draft() override { return mtp_->finish(); }
 
   std::optional<ContinuedDraft> continue_draft(const Row& next, const DrawNoise& noise) override {
-    const std::span table = weights_.matrices().on_device(model_.embedding);
-    if (!mtp_->can_go_on(table.size() / model_.shape.vocabulary)) return {};
+    const EmbeddingTable table{weights_.matrices().on_device(model_.embedding),
+                               model_.matrices[model_.embedding].tensor.row_bytes()};
+    if (!mtp_->can_go_on(table)) return {};
     mtp_->await_inputs();
     ContinuedDraft continued;
     run_admitted({&next, 1}, Branches::kept, [&] {
       const Pass pass = send_draft(InputUse::chained_draft);
-      continued = mtp_->go_on(pass, hidden_rows(pass), table.data(), noise);
+      continued = mtp_->go_on(pass, hidden_rows(pass), table, noise);
     });
     return continued;
   }

@@ -216,13 +216,13 @@ class Matrices {
     for_each_chunk(matrix, 1, [](const Segment&) {});
   }
 
-  /// Where the device's kernels find a whole matrix, in their own memory or in pinned RAM. Empty if they cannot.
-  std::span<const std::byte> on_device(MatrixId matrix) const {
+  /// Where the device's kernels find a whole matrix, in their own memory or in pinned RAM. Null if they cannot.
+  const std::byte* on_device(MatrixId matrix) const {
     const std::span<const Segment> parts = store_.segments(matrix);
     const Segment& whole = parts.front();
     const bool is_pinned = whole.path == Path::pinned && device_.info().reaches_pinned;
-    if (parts.size() > 1 || (whole.path != Path::resident && !is_pinned)) return {};
-    return {is_pinned ? device_.reach(const_cast<std::byte*>(whole.data)) : whole.data, whole.extent.bytes};
+    if (parts.size() > 1 || (whole.path != Path::resident && !is_pinned)) return nullptr;
+    return is_pinned ? device_.reach(const_cast<std::byte*>(whole.data)) : whole.data;
   }
 
   /// `bounce` is as for a RowReader.
