@@ -168,7 +168,7 @@ TEST_CASE("an exchange reads its misses from disk, and a stall changes no bit") 
   check_stalls(0.5, {0.45, 0.45}, true);
 }
 
-TEST_CASE("the host leads where the disk is slow, or where layers read much from it without a prefetch") {
+TEST_CASE("the host leads where the disk is slow, or where several rows read much from it") {
   const auto exchanges = [](const std::filesystem::path& path, double cached, double disk_speed, std::size_t rows) {
     auto device = std::make_unique<LateDevice>(1);
     const LateDevice& observed = *device;

@@ -21,8 +21,8 @@ convert::Shape deep() {
 }
 
 template <class Policy>
-void check_read_ahead(const MakeDevice& device, double disk_speed) {
-  CAPTURE(disk_speed);
+void check_read_ahead(const MakeDevice& device, double vram, double disk_speed, std::size_t rows) {
+  INFO(vram, " in VRAM, ", disk_speed, " bytes a second, ", rows, " rows");
   const auto path = model_file("Q8_0", deep());
   const std::vector<Token> tokens = some_tokens(60);
   Engine<> resident{path, roomy(), tier::Resident{}, {}, device()};
@@ -32,9 +32,9 @@ void check_read_ahead(const MakeDevice& device, double disk_speed) {
   Watched backend;
   backend.log = &log;
   Engine<quant::All, Policy, Watched> engine{
-      path, with_caches(path, device, options, 0.45, 0.4), {}, std::move(backend), device()};
+      path, with_caches(path, device, options, vram, 0.4), {}, std::move(backend), device()};
   log = {};
-  CHECK(same_bits(all_logits(engine, tokens, 1), all_logits(resident, tokens, 1)));
+  CHECK(same_bits(all_logits(engine, tokens, rows), all_logits(resident, tokens, rows)));
   CHECK(log.in_flight == 0);
 
   const auto is_embedding = [&](const io::Read& read) { return read.offset < engine.on_disk().front().offset; };
@@ -47,14 +47,14 @@ void check_read_ahead(const MakeDevice& device, double disk_speed) {
   CHECK(bytes <= counted + log.reads.size() * 2 * engine.io_alignment());
   if (disk_speed < 1e12) return;
   CHECK(traffic.read_in_vain > 0);
-  CHECK(log.longest_lead > 2 * 3 * qwen.experts * slice_bytes);  // Beyond the next layer.
+  if (rows == 1) CHECK(log.longest_lead > 2 * 3 * qwen.experts * slice_bytes);  // Beyond the next layer.
 }
 
 /// How much is read ahead depends on the clock, except that the last disk has time for everything.
 void check_read_ahead(const MakeDevice& device) {
   for (const double speed : {1e8, 4e8, 1e14}) {
-    check_read_ahead<tier::Adaptive>(device, speed);
-    check_read_ahead<Restless>(device, speed);  // Its guesses get slots in RAM.
+    for (const std::size_t rows : {1, 2}) check_read_ahead<tier::Adaptive>(device, 0.45, speed, rows);
+    check_read_ahead<Restless>(device, 0.05, speed, 1);  // VRAM has too few slots, so misses get theirs in RAM.
   }
 }
 

@@ -48,7 +48,8 @@ class PassCost {
     if (used_ == 0) return disk.seconds > rest.seconds ? disk : rest;
     if (nearest_ != Tier::vram) return in_turn(disk, rest);
     PassTime both = in_turn({disk.seconds + bytes.disk / speeds_.link, disk.bottleneck}, rest);
-    if (rows == 1) both.seconds -= hidden_by_guesses * std::min(disk.seconds, both.seconds - disk.seconds);
+    if (rows == 1 && bytes_.ram > 0)
+      both.seconds -= hidden_by_guesses * std::min(disk.seconds, both.seconds - disk.seconds);
     return both;
   }
 
