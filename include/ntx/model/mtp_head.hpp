@@ -69,15 +69,14 @@ class MtpHead {
     std::uint32_t tokens = 0;
     for (const TokenRange& range : scored) tokens += range.end - range.first;
     const Pass pass = own_pass(model, 0, model.rows());
-    const DeviceRanking& ranking = ranking_.emplace(memory_, pass.results(pass.rows(), tokens), tokens, best_);
+    ranking_.emplace(memory_, pass.results(pass.rows(), tokens), tokens, best_);
     model.weights.matrices().multiply_rows(pass.normed(block_.output_norm),
-                                           model.into(ranking.logits(), model.model.output), scored);
-    ranking.start(device_);
+                                           model.into(ranking().logits(), model.model.output), scored);
+    ranking().start(device_);
   }
   /// Returns each row's best tokens.
   std::vector<ScoredToken> finish() {
-    if (!ranking_) throw UsageError{"no draft has been started"};
-    ranking_->finish(device_);
+    ranking().finish(device_);
     for (ScoredToken& one : best_) one.token = token_at(scored_.data(), one.token);
     return best_;
   }
@@ -98,7 +97,7 @@ class MtpHead {
     const auto count = static_cast<std::uint32_t>(best_.size());
     // The next level may write over the ranked tokens before the host looks.
     ScoredToken* const kept = memory_.on_host<ScoredToken>(memory_.layout().ranked) + count;
-    DraftChoice choice{.ranked = ranking_.value().ranked(device_),
+    DraftChoice choice{.ranked = ranking().ranked(device_),
                        .count = count,
                        .scored = {},
                        .noise = noise,
@@ -118,6 +117,11 @@ class MtpHead {
   void abandon_pass() { weights_.abandon_pass(); }
 
  private:
+  const DeviceRanking& ranking() const {
+    if (!ranking_) throw UsageError{"no draft has been started"};
+    return *ranking_;
+  }
+
   /// For some of the model's rows.
   Pass own_pass(const Pass& model, std::uint32_t first, std::uint32_t rows) {
     return memory_.pass(block_, placement_.capacity, model.device, weights_, model.inputs.for_attention(first, rows),

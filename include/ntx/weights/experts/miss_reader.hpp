@@ -40,7 +40,7 @@ class MissReader {
   }
 
   void start_pass() {
-    for (StagedExpert& slot : slots_) slot.assign(std::nullopt);
+    for (StagedExpert& slot : slots_) slot.assign(StagedExpert::nobody);
     needed_.clear();
   }
   /// Also for one that has failed. Other passes have other uses for the staging ring.
@@ -65,7 +65,7 @@ class MissReader {
   /// Returns once RAM has them.
   void finish() {
     for (StagedExpert& slot : slots_) slot.bring_home(books_.cache);  // This thread would only wait.
-    for (StagedExpert* const slot : needed_) slot->finish(books_.cache.slots(slot->id().value()).ram);
+    for (StagedExpert* const slot : needed_) slot->finish(books_.cache.slots(slot->id()).ram);
     for (StagedExpert& slot : slots_) {
       if (is_past(slot)) slot.drop_reads();
     }
@@ -96,7 +96,7 @@ class MissReader {
   bool is_needed(const StagedExpert& slot) const { return std::ranges::count(needed_, &slot) > 0; }
   /// Whether no turn will want what it holds.
   bool is_past(const StagedExpert& slot) const {
-    return books_.experts.layer_of(slot.id().value_or(0)) <= layer_ && !is_needed(slot);
+    return slot.id() == StagedExpert::nobody || (books_.experts.layer_of(slot.id()) <= layer_ && !is_needed(slot));
   }
 
   StagedExpert* find(ExpertId id) {

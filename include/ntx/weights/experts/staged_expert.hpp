@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <optional>
 #include <utility>
 
 #include "ntx/weights/experts/delivery.hpp"
@@ -12,17 +11,19 @@ namespace ntx::detail {
 
 class StagedExpert {
  public:
+  static constexpr ExpertId nobody = ~0U;
+
   StagedExpert(const ExpertSet& experts, std::byte* slot, Reader& io, bool urgent)
       : experts_{experts}, slot_{slot}, alignment_{io.alignment()}, reads_{io, urgent} {}
 
-  std::optional<ExpertId> id() const { return id_; }
+  ExpertId id() const { return id_; }
   /// Where the expert's bytes go.
   std::byte* place() const { return place_; }
   std::uint64_t started_bytes() const { return started_; }
   bool is_settled() const { return reads_.size() == 0 && !is_owed_; }
 
   /// It must be settled.
-  void assign(std::optional<ExpertId> id) {
+  void assign(ExpertId id) {
     id_ = id;
     place_ = slot_;
     started_ = 0;
@@ -31,7 +32,7 @@ class StagedExpert {
   /// Starts reading about so many more bytes, and returns how many. They end with a page or a slice, so that no page is
   /// read twice.
   std::uint64_t read_more(std::uint64_t wanted) {
-    const Expert& expert = experts_[id_.value()];
+    const Expert& expert = experts_[id_];
     const std::uint64_t before = started_;
     SliceAddresses to = slices_in_ram(expert, place_);
     Expert part = expert;
@@ -54,7 +55,7 @@ class StagedExpert {
   /// `home` is its slot in the RAM cache, if it has one. Unless some bytes are here already, they all go there.
   void read_rest(std::byte* home) {
     if (started_ == 0 && home != nullptr) place_ = home;
-    read_more(file_bytes(experts_[id_.value()]));
+    read_more(file_bytes(experts_[id_]));
   }
 
   /// Follows that.
@@ -66,8 +67,8 @@ class StagedExpert {
   /// Copies a finished expert to its home, unless it has lost that since.
   void bring_home(const ExpertCache& cache) {
     if (!std::exchange(is_owed_, false)) return;
-    const Expert& expert = experts_[id_.value()];
-    if (std::byte* const home = cache.slots(id_.value()).ram) std::memcpy(home, slot_, slot_size(expert).ram);
+    const Expert& expert = experts_[id_];
+    if (std::byte* const home = cache.slots(id_).ram) std::memcpy(home, slot_, slot_size(expert).ram);
   }
   /// Waits for a wrong guess's reads, whose errors do not matter.
   void drop_reads() { reads_.abandon(); }
@@ -81,7 +82,7 @@ class StagedExpert {
   std::byte* slot_;
   std::size_t alignment_;
   ReadQueue reads_;
-  std::optional<ExpertId> id_;
+  ExpertId id_ = nobody;
   std::byte* place_ = nullptr;
   std::uint64_t started_ = 0;  // Counts through the slices.
   bool is_owed_ = false;       // To its home.
