@@ -130,14 +130,6 @@ void check_formats(const MakeDevice& device, double cpu_share) {
   }
 }
 
-template <class Policy>
-Engine<quant::All, Policy, Watched> watched_engine(const std::filesystem::path& path, const Options& options,
-                                                   Watched::Log& log) {
-  Watched backend;
-  backend.log = &log;
-  return Engine<quant::All, Policy, Watched>{path, options, {}, std::move(backend)};
-}
-
 }  // namespace
 
 TEST_CASE("cpu: a mixture matches a float64 reference") { check_formats(cpu, 0); }

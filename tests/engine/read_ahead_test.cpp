@@ -13,6 +13,9 @@ using namespace ntx::test;
 namespace {
 
 constexpr std::size_t slice_bytes = 256 * 256 / 32 * 34;
+constexpr double slow_disk = 1e8;
+constexpr double middle_disk = 4e8;
+constexpr double endless_disk = 1e14;
 
 convert::Shape deep() {
   convert::Shape shape = qwen;
@@ -29,10 +32,7 @@ void check_read_ahead(const MakeDevice& device, double vram, double disk_speed, 
   Options options = roomy();
   options.speeds.disk = disk_speed;
   Watched::Log log;
-  Watched backend;
-  backend.log = &log;
-  Engine<quant::All, Policy, Watched> engine{
-      path, with_caches(path, device, options, vram, 0.4), {}, std::move(backend), device()};
+  auto engine = watched_engine<Policy>(path, with_caches(path, device, options, vram, 0.4), log, device());
   log = {};
   CHECK(same_bits(all_logits(engine, tokens, rows), all_logits(resident, tokens, rows)));
   CHECK(log.in_flight == 0);
@@ -44,15 +44,18 @@ void check_read_ahead(const MakeDevice& device, double vram, double disk_speed, 
   const ExpertTraffic traffic = engine.expert_traffic();
   const std::uint64_t counted = traffic.found.disk + traffic.read_in_vain;
   CHECK(bytes >= counted);
-  CHECK(bytes <= counted + log.reads.size() * 2 * engine.io_alignment());
-  if (disk_speed < 1e12) return;
+  CHECK(bytes <= counted + log.reads.size() * engine.io_alignment());
+  // The first pause is assumed and not timed, and ends within a slice on the middle disk.
+  const auto is_part = [](const io::Read& read) { return read.into.size() < slice_bytes; };
+  if (disk_speed > slow_disk) CHECK(std::ranges::any_of(log.reads, is_part) == (disk_speed == middle_disk));
+  if (disk_speed != endless_disk) return;
   CHECK(traffic.read_in_vain > 0);
   if (rows == 1) CHECK(log.longest_lead > 2 * 3 * qwen.experts * slice_bytes);  // Beyond the next layer.
 }
 
 /// How much is read ahead depends on the clock, except that the last disk has time for everything.
 void check_read_ahead(const MakeDevice& device) {
-  for (const double speed : {1e8, 4e8, 1e14}) {
+  for (const double speed : {slow_disk, middle_disk, endless_disk}) {
     for (const std::size_t rows : {1, 2}) check_read_ahead<tier::Adaptive>(device, 0.45, speed, rows);
     check_read_ahead<Restless>(device, 0.05, speed, 1);  // VRAM has too few slots, so misses get theirs in RAM.
   }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ntx/io/pread.hpp"
+#include "setups.hpp"
 
 namespace ntx::test {
 
@@ -37,5 +38,15 @@ struct Watched {
   io::Pread inner;
   Log* log = nullptr;
 };
+
+/// Without a device, the options choose one.
+template <class Policy>
+Engine<quant::All, Policy, Watched> watched_engine(const std::filesystem::path& path, const Options& options,
+                                                   Watched::Log& log,
+                                                   std::unique_ptr<detail::Device> device = nullptr) {
+  Watched backend;
+  backend.log = &log;
+  return Engine<quant::All, Policy, Watched>{path, options, {}, std::move(backend), std::move(device)};
+}
 
 }  // namespace ntx::test
