@@ -3,26 +3,35 @@
 
 import argparse
 import contextlib
-import ctypes
-import fnmatch
 import json
 import os
 import re
-import signal
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
-from compare_workloads import WORKLOADS, Model, Workload
+from compare_workloads import WORKLOADS, Workload
+from harness import (
+    CACHED_TOKENS,
+    GIB,
+    FailureError,
+    Gpu,
+    OutOfMemoryError,
+    exit_status,
+    fits_in,
+    make_parser,
+    model_file,
+    parse,
+    require_programs,
+    run,
+    run_json,
+    thread_flags,
+)
 
-GIB = 1 << 30
 MOST_TRIES = 8  # To fit a mixture of experts. Each loads the model.
-CACHED_TOKENS = 512  # Both programs decode one text so long, which includes the warming of their expert caches.
 # llama-bench cannot use the expert cache. The high temperature stands in for its random tokens.
 COMPLETION = "-fit off -c 1024 -no-cnv -p w1 --ignore-eos --temp 100 --top-k 0 --top-p 1 --min-p 0 -lv 4"
 
@@ -55,100 +64,6 @@ class Result:
         except (FailureError, OSError) as error:
             self.errors.append(str(error))
             print(f"FAILED: {self.workload}: {error}", file=sys.stderr, flush=True)
-
-
-class FailureError(Exception):
-    """Its text names the cause."""
-
-
-class OutOfMemoryError(FailureError):
-    """A program found the GPU full."""
-
-
-class Gpu:
-    """The first GPU, through the driver's own library."""
-
-    def __init__(self) -> None:
-        try:
-            self.driver = ctypes.CDLL("libcuda.so.1")
-        except OSError as error:
-            raise FailureError(f"no NVIDIA driver is installed: {error}") from error
-        context = ctypes.c_void_p()
-        self.call("cuInit", 0)
-        self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
-        self.call("cuCtxSetCurrent", context)
-
-    def call(self, function: str, *arguments: object) -> None:
-        if status := getattr(self.driver, function)(*arguments):
-            raise FailureError(f"{function} failed with CUDA error {status}")
-
-    def name(self) -> str:
-        text = ctypes.create_string_buffer(256)
-        self.call("cuDeviceGetName", text, len(text), 0)
-        return text.value.decode()
-
-    def free_bytes(self) -> int:
-        free, total = ctypes.c_size_t(), ctypes.c_size_t()
-        self.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
-        return free.value
-
-    @contextlib.contextmanager
-    def limited_to(self, gib: int | None) -> Iterator[None]:
-        excess = 0 if gib is None else self.free_bytes() - gib * GIB
-        address = ctypes.c_uint64()
-        if excess > 0:
-            self.call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(excess))
-        try:
-            yield
-        finally:
-            if excess > 0:
-                self.call("cuMemFree_v2", address)
-
-
-def run(command: Sequence[object], variables: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
-    words = [str(word) for word in command]
-    print(*(f"{name}={value}" for name, value in (variables or {}).items()), *words, file=sys.stderr, flush=True)
-    # Out of memory, llama.cpp may abort, and would then start a debugger.
-    environment = os.environ | {"GGML_NO_BACKTRACE": "1"} | (variables or {})
-    try:
-        done = subprocess.run(words, input="", capture_output=True, errors="replace", check=False, env=environment)
-    except OSError as error:
-        raise FailureError(f"cannot run {words[0]}: {error.strerror}") from error
-    if done.returncode != 0:
-        is_full = re.search("out of memory|resource allocation failed|CUBLAS_STATUS_ALLOC_FAILED", done.stderr)
-        kind = OutOfMemoryError if is_full else FailureError
-        raise kind(f"{words[0]} failed with status {done.returncode}:\n{done.stderr[-2000:]}")
-    return done
-
-
-def run_json(command: Sequence[object], variables: dict[str, str] | None = None) -> Any:
-    try:
-        return json.loads(run(command, variables).stdout)
-    except json.JSONDecodeError as error:
-        raise FailureError(f"{command[0]} did not print JSON: {error}") from error
-
-
-@contextlib.contextmanager
-def model_file(args: argparse.Namespace, model: Model) -> Iterator[Path]:
-    """Makes it if need be. Only a file that is named as temporary is ever deleted."""
-    path = args.models / f"{model.shape}-{model.type}.gguf"
-    temporary = path.with_name(f"compare-temporary-{path.name}")
-    # Those of a run that was killed would take this one's room.
-    for left in set(args.models.glob("compare-temporary-*.gguf")) - {temporary}:
-        left.unlink()
-    if not path.exists() and not args.keep:
-        path = temporary
-    try:
-        if not path.exists():
-            args.models.mkdir(parents=True, exist_ok=True)
-            run([args.tools / "ntx-synth", model.shape, "--type", model.type, *model.more, "-o", path])
-        yield path
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def thread_flags(work: Workload) -> list[object]:
-    return ["-t", min(work.offload.threads, len(os.sched_getaffinity(0)))] if work.offload else []
 
 
 def time_ntx(args: argparse.Namespace, work: Workload, model: Path, isa: str) -> Timing:
@@ -255,7 +170,7 @@ def compare_all(args: argparse.Namespace, gpu: Gpu) -> Generator[Result, None, N
             for work in works:
                 if making.errors:
                     yield Result(work.name, errors=making.errors)
-                elif not work.offload and path.stat().st_size + 2 * GIB > gpu.free_bytes():
+                elif not work.offload and not fits_in(gpu, path):
                     print(f"SKIPPED: {work.name}, since its model does not fit the GPU", file=sys.stderr)
                 else:
                     yield compare(args, gpu, work, path)
@@ -291,47 +206,22 @@ def report(args: argparse.Namespace, gpu: Gpu) -> bool:
 
 
 def parse_arguments(words: Sequence[object]) -> argparse.Namespace:
-    works = {work.name: work for work in WORKLOADS}
-    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Workloads: {', '.join(works)}")
+    parser = make_parser(__doc__, WORKLOADS)
     parser.add_argument("llama_bench", type=Path, help="built with CUDA, and with llama-completion beside it")
-    parser.add_argument("--models", type=Path, required=True, help="a folder with room for one model, of up to 64 GB")
-    parser.add_argument("--keep", action="store_true", help="keep the models for the next run")
-    parser.add_argument("--tools", type=Path, default=Path(__file__).resolve().parent.parent / "build/tools")
-    parser.add_argument(
-        "--only", nargs="+", default=["*"], metavar="NAME", help="workloads, or patterns such as '8b-*'"
-    )
     parser.add_argument("--only-sm-80", action="store_true", help="time ntx only on the path that RTX cards run")
     parser.add_argument("--gpu-layers", type=int, help="llama.cpp's first try for an offloaded dense model")
-    parser.add_argument("-r", "--repetitions", type=int, default=5)
     parser.add_argument("--json", action="store_true", help="print one JSON value instead of a table")
     parser.add_argument("--save", default=os.devnull, metavar="FILE", help="append each row to it, as a line of JSON")
-    args = parser.parse_args([str(word) for word in words])
-    if args.repetitions < 1 or (args.gpu_layers or 0) < 0:
-        parser.error("--repetitions must be at least 1, and --gpu-layers at least 0")
-    chosen = []
-    for pattern in args.only:
-        chosen += fnmatch.filter(works, pattern) or parser.error(f"{pattern} names no workload; --help lists them")
-    args.workloads = [works[name] for name in dict.fromkeys(chosen)]
-    programs = [args.llama_bench, args.tools / "ntx-bench", args.tools / "ntx-synth"]
+    args = parse(parser, WORKLOADS, words)
+    if (args.gpu_layers or 0) < 0:
+        parser.error("--gpu-layers must be at least 0")
+    args.llama_bench = args.llama_bench.absolute()
+    peers = [args.llama_bench]
     if any(work.offload and work.offload.cache_mib for work in args.workloads):
-        programs.append(args.llama_bench.with_name("llama-completion"))
-    for program in programs:
-        if not program.is_file() or not os.access(program, os.X_OK):
-            parser.error(f"{program} is not a program")
-    args.llama_bench, args.tools = args.llama_bench.absolute(), args.tools.absolute()
+        peers.append(args.llama_bench.with_name("llama-completion"))
+    require_programs(parser, args.tools, *peers)
     return args
 
 
-def main() -> int:
-    args = parse_arguments(sys.argv[1:])
-    # So that a time limit, too, ends the running program and deletes the model.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        return 0 if report(args, Gpu()) else 1
-    except (FailureError, OSError) as error:
-        print(f"compare: {error}", file=sys.stderr)
-        return 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(exit_status(report, parse_arguments(sys.argv[1:])))

@@ -1,6 +1,5 @@
 """tools/compare.py, with stand-ins for the GPU and for the programs that it times."""
 
-import contextlib
 import importlib
 import json
 import sys
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from mock_gpu import Gpu
 from programs import execute
 
 SCRIPT = Path(__file__).resolve().parents[2] / "tools/compare.py"
@@ -35,21 +35,6 @@ I common_perf_print: prompt eval time =       2.00 ms /     2 tokens (    1.00 m
 I common_perf_print:        eval time =    5677.78 ms /   511 runs   (   11.11 ms per token,    {speed} tokens per second)
 I llama_moe_cache: ubatch <= 8: hits = 3, misses = 1 (0 on the CPU), hit rate = 75.00%, uploaded = 2.00 MiB''', file=sys.stderr)
 """
-
-
-class Gpu:
-    def __init__(self):
-        self.limits = []
-
-    def name(self):
-        return "A GPU"
-
-    def free_bytes(self):
-        return 80 << 30
-
-    def limited_to(self, gib):
-        self.limits.append(gib)
-        return contextlib.nullcontext()
 
 
 @pytest.fixture
