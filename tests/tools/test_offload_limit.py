@@ -102,7 +102,7 @@ def test_a_model_that_cannot_be_resident_is_skipped(measure):
 def test_it_reads_the_misses_of_the_real_ntx_bench(script, ntx, tmp_path):
     """Without a GPU, every expert that a token uses comes from RAM."""
     model = tmp_path / "moe.gguf"
-    execute(ntx.path("synth"), "tiny-moe", "--type", "Q8_0", "-o", model)
+    execute(ntx.path("synth"), "tiny-qwen35moe", "--type", "Q8_0", "-o", model)
     file = pytest.importorskip("gguf").GGUFReader(model)
     used, count = (
         next(field.contents() for key, field in file.fields.items() if key.endswith(name))
