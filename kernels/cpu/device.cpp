@@ -155,9 +155,9 @@ class CpuDevice final : public HostDevice {
     lone_.work_ahead(operand.rows, std::cref(fill_row), meanwhile);
   }
 
-  void multiply_lone(const Operand& operand, const LoneWork& work) override {
+  void multiply_lone(const Operand& operand, const LoneWork& work, const std::function<void()>& meanwhile) override {
     pool_.use_only(threads_.decode);
-    lone_.multiply(operand, work);
+    lone_.multiply(operand, work, meanwhile);
   }
 
   void rank(const Ranking& ranking) override { rank_on_host(ranking); }

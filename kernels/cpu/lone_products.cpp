@@ -121,7 +121,7 @@ void LoneProducts::fetch(unsigned thread, const std::atomic<bool>& stop) {
   }
 }
 
-void LoneProducts::multiply(const Operand& operand, const LoneWork& work) {
+void LoneProducts::multiply(const Operand& operand, const LoneWork& work, const std::function<void()>& meanwhile) {
   const unsigned threads = pool_.in_use();
   const Slices slices{work, threads};
   std::size_t all = 0;
@@ -157,7 +157,9 @@ void LoneProducts::multiply(const Operand& operand, const LoneWork& work) {
       if (owner == thread) return;
     }
   };
-  pool_.for_each(threads + all / task_units, task);
+  pool_.for_each(threads + all / task_units, task, [&] {
+    if (meanwhile) meanwhile();
+  });
 }
 
 }  // namespace ntx::detail::cpu

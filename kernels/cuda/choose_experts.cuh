@@ -85,7 +85,7 @@ inline __device__ void choose_experts(const Routing& op, unsigned row, ChoosingR
   const unsigned expert = rank_experts(op.logits.row(row), op.logits.width, op.used, room);
   if (op.post.experts != nullptr && lane < op.used) {
     *static_cast<volatile std::uint32_t*>(op.post.experts + index) = expert + 1;
-    if (index == 0 && op.post.verdict != nullptr) atomicAnd(op.post.verdict, ~Verdict::taken);
+    if (index == 0 && op.post.verdict != nullptr) atomicAnd(op.post.verdict, Verdict::stalled);
   }
   const RowGroup group = op.experts != nullptr ? op.experts[expert] : RowGroup{};
   const float logit = __ldcg(op.logits.row(row) + expert);

@@ -1,6 +1,9 @@
-// The GPU's side of an ExpertExchange. Each block waits for the host by itself and never for another, so they need not
-// be resident together.
+// The GPU's side of an ExpertExchange. Only one block looks for each of the host's answers: reads of the same line of
+// its memory queue up, and hold up every other kernel's. That is the block which comes first, so a block waits only for
+// one that is running, and they need not be resident together.
 #include "ntx/device/exchange.hpp"
+
+#include <cuda/atomic>
 
 #include "launchers.hpp"
 #include "ntx/device/cuda/operand.cuh"
@@ -9,8 +12,11 @@ namespace ntx::detail::cuda {
 namespace {
 
 constexpr unsigned exchange_threads = 512;
-// They keep enough reads in flight to fill PCIe 5, also while other kernels delay their stores.
+// They keep enough reads in flight to fill PCIe 5.
 constexpr unsigned copying_blocks = 12;
+// So do those that collecting has for down matrices. Being fewer, they let gate and up come first, whose products then
+// run while the link is still busy.
+constexpr unsigned down_blocks = 6;
 static_assert(ExpertExchange::most_choices <= exchange_threads);
 
 class Deadline {
@@ -36,40 +42,70 @@ struct Orders {
   bool missed[ExpertExchange::most_choices];
 };
 
-__device__ void report_stall(const ExpertExchange& op, std::uint32_t cause) {
+using VerdictWord = ::cuda::atomic_ref<std::uint32_t, ::cuda::thread_scope_device>;
+
+enum class Turn : std::uint8_t { gives_up, looks, is_told };
+
+/// The whole block calls it. The first to come, which sets `awaiting`, is to look for the host's answer, and then to
+/// tell() the others, who return once it has.
+__device__ Turn take_turn(const ExpertExchange& op, std::uint32_t awaiting, std::uint32_t answered) {
+  __shared__ Turn turn;
+  if (threadIdx.x == 0) {
+    const VerdictWord verdict{*op.verdict};
+    std::uint32_t seen = verdict.fetch_or(awaiting, ::cuda::memory_order_acquire);
+    while ((seen & awaiting) != 0 && (seen & (answered | Verdict::stalled)) == 0)
+      seen = verdict.load(::cuda::memory_order_acquire);
+    turn = (seen & answered) != 0 ? Turn::is_told : (seen & Verdict::stalled) != 0 ? Turn::gives_up : Turn::looks;
+  }
+  __syncthreads();
+  return turn;
+}
+
+__device__ void tell(const ExpertExchange& op, std::uint32_t bit) {
+  VerdictWord{*op.verdict}.fetch_or(bit, ::cuda::memory_order_release);
+}
+
+__device__ void give_up(const ExpertExchange& op, std::uint32_t cause) {
   *static_cast<volatile std::uint32_t*>(op.stall) = cause;
   __threadfence_system();
+  tell(op, Verdict::stalled);
+}
+
+/// The whole block calls it. Returns whether all the misses' orders were there.
+__device__ bool read_orders(const ExpertExchange& op, const volatile std::uint64_t* from, Orders& orders) {
+  bool have_come = true;
+  for (unsigned i = threadIdx.x; i < op.choices * ExpertOrder::words; i += exchange_threads) {
+    if (!orders.missed[i / ExpertOrder::words]) continue;
+    const std::uint64_t word = from[i];
+    orders.words[i] = word & ~std::uint64_t{1};
+    have_come &= word != 0;
+    if (from == op.orders) op.relayed_orders[i] = word;
+  }
+  return __syncthreads_and(have_come) != 0;
 }
 
 /// The whole block calls it. All blocks get the same answer: half a copy could lose an expert that only VRAM has.
-__device__ bool await_orders(const ExpertExchange& op, bool is_decided, Orders& orders) {
+__device__ bool await_orders(const ExpertExchange& op, Orders& orders) {
+  if (const Turn turn = take_turn(op, Verdict::awaits_orders, Verdict::taken); turn != Turn::looks)
+    return turn == Turn::is_told && read_orders(op, op.relayed_orders, orders);
   const Deadline deadline;
-  while (true) {
-    bool have_come = true;
-    for (unsigned i = threadIdx.x; i < op.choices * ExpertOrder::words; i += exchange_threads) {
-      if (!orders.missed[i / ExpertOrder::words]) continue;
-      const std::uint64_t word = *static_cast<const volatile std::uint64_t*>(op.orders + i);
-      orders.words[i] = word & ~std::uint64_t{1};
-      have_come &= word != 0;
-    }
-    have_come = __syncthreads_and(have_come) != 0;
-    bool gives_up = false;
-    if (threadIdx.x == 0 && (have_come || is_decided || deadline.has_passed())) {
-      const std::uint32_t own = have_come ? Verdict::taken : Verdict::stalled;
-      const std::uint32_t earlier = atomicCAS(op.verdict, 0, own);
-      if (earlier == 0 && !have_come) report_stall(op, op.tag);
-      gives_up = ((earlier != 0 ? earlier : own) & Verdict::taken) == 0;
-    }
-    if (__syncthreads_or(gives_up) != 0) return false;
-    if (have_come) return true;
+  while (!read_orders(op, op.orders, orders)) {
+    if (__syncthreads_or(deadline.has_passed()) == 0) continue;
+    if (threadIdx.x == 0) give_up(op, op.tag);
+    return false;
   }
+  if (threadIdx.x == 0) tell(op, Verdict::taken);
+  return true;
 }
 
 /// The copying blocks' threads take words in turn, from one stretch into the next, so that all have the same load.
 class Copier {
  public:
+  __device__ Copier(unsigned blocks, unsigned first_slice, unsigned end_slice)
+      : threads_{blocks * exchange_threads}, first_slice_{first_slice}, end_slice_{end_slice} {}
+
   __device__ void copy_slices(const ExpertExchange& op, const ExpertOrder& order) {
-    for (unsigned slice = 0; slice < 3; ++slice) {
+    for (unsigned slice = first_slice_; slice < end_slice_; ++slice) {
       const auto& [from, back, bytes, early_bytes] = order.copies[slice];
       if (bytes == 0) continue;
       std::byte* const to = order.slot + op.offsets[slice];
@@ -81,10 +117,8 @@ class Copier {
   }
 
  private:
-  static constexpr unsigned threads = copying_blocks * exchange_threads;
   static constexpr unsigned in_flight = 4;
   static constexpr unsigned word = sizeof(uint4);
-  static constexpr unsigned step = threads * word;
   static_assert(word == ExpertExchange::copied_together);
 
   /// `back` first gets what `to` holds, unless it is null.
@@ -92,7 +126,9 @@ class Copier {
     // A warp's read then covers whole lines of the host's memory.
     const auto skew = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(from + first) / word % warp_size);
     const unsigned own = blockIdx.x * exchange_threads + threadIdx.x;
-    for (unsigned at = first + (own + 2 * threads - skew - next_) % threads * word; at < end; at += in_flight * step) {
+    const unsigned step = threads_ * word;
+    for (unsigned at = first + (own + 2 * threads_ - skew - next_) % threads_ * word; at < end;
+         at += in_flight * step) {
       uint4 words[in_flight];
       // Past the caches, since the host or a drive may have rewritten that memory during this graph.
 #pragma unroll
@@ -106,24 +142,26 @@ class Copier {
         place = words[i];
       }
     }
-    next_ = (next_ + blocks_for(end - first, word * warp_size) * warp_size) % threads;
+    next_ = (next_ + blocks_for(end - first, word * warp_size) * warp_size) % threads_;
   }
 
+  unsigned threads_;
+  unsigned first_slice_;
+  unsigned end_slice_;
   unsigned next_ = 0;  // The thread whose turn it is.
 };
 
 /// The whole block calls it.
 __device__ bool await_results(const ExpertExchange& op) {
+  if (const Turn turn = take_turn(op, Verdict::awaits_results, Verdict::computed); turn != Turn::looks)
+    return turn == Turn::is_told;
   std::uint32_t computed = 0;
   if (threadIdx.x == 0) {
     const Deadline deadline;
     do {
       asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(computed) : "l"(op.computed) : "memory");
     } while (computed == 0 && !deadline.has_passed());
-    if (computed == 0) {
-      atomicOr(op.verdict, Verdict::stalled);
-      report_stall(op, ExpertExchange::results_were_late);
-    }
+    computed != 0 ? tell(op, Verdict::computed) : give_up(op, ExpertExchange::results_were_late);
   }
   return __syncthreads_or(computed != 0) != 0;
 }
@@ -131,24 +169,34 @@ __device__ bool await_results(const ExpertExchange& op) {
 /// The whole block calls it. False if no choice has missed, or the orders are given up.
 __device__ bool take_orders(const ExpertExchange& op, Orders& orders) {
   const unsigned own = threadIdx.x;
-  const bool is_decided = own == 0 && __ldcg(op.verdict) != 0;
   const bool missed = own < op.choices && op.groups[own].weights[0] == nullptr;
   if (own < op.choices) orders.missed[own] = missed;
-  return __syncthreads_or(missed) != 0 && await_orders(op, is_decided, orders);
+  return __syncthreads_or(missed) != 0 && await_orders(op, orders);
 }
 
-// A block has one choice.
+__device__ void copy_misses(const ExpertExchange& op, const Orders& orders, Copier copier) {
+  for (unsigned choice = 0; choice < op.choices; ++choice) {
+    if (orders.missed[choice]) copier.copy_slices(op, orders[choice]);
+  }
+}
+
+// The first blocks copy, and each of the others has one choice.
 __global__ void __launch_bounds__(exchange_threads) collect_results(const __grid_constant__ ExpertExchange op) {
   __shared__ Orders orders;
   await_turn();
-  if (op.groups[blockIdx.x].weights[0] != nullptr || !take_orders(op, orders)) return;
-  const CpuHelp help = orders[blockIdx.x].help;
+  if (blockIdx.x < down_blocks) {
+    if (take_orders(op, orders)) copy_misses(op, orders, {down_blocks, op.exchanged_slices(), 3});
+    return;
+  }
+  const unsigned choice = blockIdx.x - down_blocks;
+  if (op.groups[choice].weights[0] != nullptr || !take_orders(op, orders)) return;
+  const CpuHelp help = orders[choice].help;
   if (help.kind == CpuHelp::Kind::none || !await_results(op)) return;
   const bool is_whole = help.kind == CpuHelp::Kind::all;
   const Activations& from = is_whole ? op.cpu_results : op.cpu_gate_up;
   const Activations& to = is_whole ? op.results : op.expanded;
   const auto* const values = reinterpret_cast<const float4*>(from.row(help.row));
-  auto* const out = reinterpret_cast<float4*>(to.row(blockIdx.x));
+  auto* const out = reinterpret_cast<float4*>(to.row(choice));
   // The halves are gate and up, or else those of a result.
   const unsigned half = from.width / 8;
   for (unsigned i = help.first_column / 4 + threadIdx.x; i < half; i += exchange_threads) {
@@ -171,10 +219,7 @@ __global__ void __launch_bounds__(exchange_threads) exchange_experts(const __gri
   if (enters) op.arrived[threadIdx.x] = {};
   if (!take_orders(op, orders)) return;
   if (enters && orders.missed[threadIdx.x]) op.enter(threadIdx.x, orders[threadIdx.x]);
-  Copier copier;
-  for (unsigned choice = 0; choice < op.choices; ++choice) {
-    if (orders.missed[choice]) copier.copy_slices(op, orders[choice]);
-  }
+  copy_misses(op, orders, {copying_blocks, 0, op.exchanged_slices()});
 }
 
 }  // namespace
@@ -184,7 +229,7 @@ void exchange(const ExpertExchange& exchange, const Stream& stream) {
 }
 
 void collect(const ExpertExchange& exchange, const Stream& stream) {
-  launch<collect_results>(stream, {exchange.choices, exchange_threads}, exchange);
+  launch<collect_results>(stream, {down_blocks + exchange.choices, exchange_threads}, exchange);
 }
 
 void load_exchange_kernels() {

@@ -189,7 +189,12 @@ TEST_CASE("lone products have the bits of plain ones, whatever was fetched and h
         cpu->expect({width, products, likely});
         cpu->work_ahead({}, sleep);
         cpu->work_ahead({storage.get(), 2, width, detail::Recipe::of({.in = in})}, sleep);
-        cpu->multiply_lone({storage.get(), 2, width}, {width, products, parts});
+        int calls = 0;
+        cpu->multiply_lone({storage.get(), 2, width}, {width, products, parts}, [&] {
+          sleep();
+          ++calls;
+        });
+        CHECK(calls == 1);
         CHECK(same_bits(results, expected));
       }
     }

@@ -34,19 +34,14 @@ class LateExchange {
       const Order order = order_of(choice);
       op_.enter(choice, order);
       resumed += order.early_slot != nullptr ? 1 : 0;
-      for (std::uint32_t i = 0; i < 3; ++i) {
-        const auto [from, back, bytes, done] = order.copies[i];
-        std::byte* const slice = order.slot + op_.offsets[i];
-        if (back != nullptr) std::memcpy(back, slice, bytes);
-        if (done > 0) std::memmove(slice, order.early_slot + op_.offsets[i], done);
-        if (done < bytes) std::memcpy(slice + done, from + done, bytes - done);
-      }
+      copy(order, 0, op_.exchanged_slices());
     }
   }
 
   bool has_results() const { return helped().empty() || *op_.computed != 0; }
 
   void collect(bool in_time) const {
+    for (const std::uint32_t choice : taken()) copy(order_of(choice), op_.exchanged_slices(), 3);
     if (!in_time && !helped().empty()) {
       *op_.verdict |= Verdict::stalled;
       *op_.stall = detail::ExpertExchange::results_were_late;
@@ -65,6 +60,16 @@ class LateExchange {
   }
 
  private:
+  void copy(const Order& order, std::uint32_t first_slice, std::uint32_t end_slice) const {
+    for (std::uint32_t i = first_slice; i < end_slice; ++i) {
+      const auto [from, back, bytes, done] = order.copies[i];
+      std::byte* const slice = order.slot + op_.offsets[i];
+      if (back != nullptr) std::memcpy(back, slice, bytes);
+      if (done > 0) std::memmove(slice, order.early_slot + op_.offsets[i], done);
+      if (done < bytes) std::memcpy(slice + done, from + done, bytes - done);
+    }
+  }
+
   std::vector<std::uint32_t> misses() const {
     std::vector<std::uint32_t> all;
     for (std::uint32_t choice = 0; choice < op_.choices; ++choice) {

@@ -197,8 +197,8 @@ class HostDevice : public Device {
   /// The calling thread runs `meanwhile`. The others fill the operand, which has a normalization or no rows, and then
   /// pull weights into their caches until `meanwhile` ends.
   virtual void work_ahead(const Operand& operand, const std::function<void()>& meanwhile) = 0;
-  /// The operand is filled.
-  virtual void multiply_lone(const Operand& operand, const LoneWork& work) = 0;
+  /// The operand is filled. The calling thread runs `meanwhile`, if it is not empty, before it joins in.
+  virtual void multiply_lone(const Operand& operand, const LoneWork& work, const std::function<void()>& meanwhile) = 0;
 };
 
 /// The CPU. A row's results do not depend on the other rows of its batch, nor on the number of threads.

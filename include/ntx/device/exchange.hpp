@@ -1,6 +1,6 @@
 // How a device gets the experts that it lacks without ending its pass. Routing has posted the choices to pinned memory.
-// If any has missed, two later kernels wait there for the host's orders. One copies weights, and the other collects the
-// CPU's results.
+// If any has missed, two later kernels wait for the host's orders. One copies weights. If the CPU has a share, that one
+// leaves the down matrices, which are needed last, to the other, which also collects the CPU's results.
 #pragma once
 
 #include <cstddef>
@@ -25,7 +25,7 @@ struct CpuHelp {
 /// It travels as words that are zero until they are written, and then have their lowest bit set. Each word so vouches
 /// for itself, and one read across PCIe finds out both whether the order has come and what it says.
 struct ExpertOrder {
-  static constexpr std::uint32_t words = 13;
+  static constexpr std::uint32_t words = 16;  ///< A line of the GPU's cache, so that no two warps read the same.
   static constexpr std::uint32_t nobody = ~0U;
 
   /// Of a slice's first bytes. The numbers are multiples of 16.
@@ -40,10 +40,11 @@ struct ExpertOrder {
   std::byte* early_slot = nullptr;  ///< It may be the same.
   Copy copies[3]{};
   CpuHelp help{};
-  std::uint8_t mark = 0;   ///< Holds the last word's lowest bit.
+  std::uint8_t mark = 0;   ///< Holds its word's lowest bit.
   bool is_cached = false;  ///< The slot goes into the directory.
   std::uint16_t padding = 0;
   std::uint32_t loser = nobody;  ///< Who leaves the directory for it.
+  std::uint64_t unused[3]{};
 };
 static_assert(sizeof(ExpertOrder) == ExpertOrder::words * sizeof(std::uint64_t));
 
@@ -64,6 +65,7 @@ struct ExpertExchange {
   std::uint32_t first_entry = 0;  ///< This layer's, in the directory.
   std::uint32_t offsets[3]{};     ///< Of the slices in a slot.
   std::uint32_t* verdict = nullptr;
+  std::uint64_t* relayed_orders = nullptr;  ///< Scratch, as large as `orders`.
 
   /// Gets the CPU's products with gate and up, a row for each choice; or, if it is half as wide as those, their GLU.
   Activations expanded;
@@ -77,6 +79,9 @@ struct ExpertExchange {
   Activations cpu_results;
   std::uint32_t* stall = nullptr;
   std::uint32_t tag = 0;
+
+  /// The exchange copies so many of each expert's slices, and collecting the rest.
+  NTX_HOST_DEVICE std::uint32_t exchanged_slices() const { return cpu_results.data != nullptr ? 2 : 3; }
 
   /// Notes in the lists what an order brings.
   NTX_HOST_DEVICE void enter(std::uint32_t choice, const ExpertOrder& order) const {

@@ -22,13 +22,17 @@ struct RoutingPost {
   std::uint32_t* experts = nullptr;  ///< In pinned memory: each choice's expert plus 1. Null for no post.
   Activations inputs;
   float* input_copies = nullptr;     ///< If not null, pinned memory that gets the inputs first.
-  std::uint32_t* verdict = nullptr;  ///< The exchange's, whose `taken` is cleared. Null if this is only a guess.
+  std::uint32_t* verdict = nullptr;  ///< The exchange's, which starts afresh. Null if this is only a guess.
 };
 
 /// The bits of the word by which all of a device's threads agree on an exchange.
 struct Verdict {
-  static constexpr std::uint32_t taken = 1;    ///< The host's orders came in time.
-  static constexpr std::uint32_t stalled = 2;  ///< The device waits no more, until the host clears this.
+  static constexpr std::uint32_t stalled = 1;  ///< The device waits no more, until the host clears this.
+  // Routing clears the others.
+  static constexpr std::uint32_t taken = 2;            ///< The host's orders came in time.
+  static constexpr std::uint32_t computed = 4;         ///< So did the CPU's results.
+  static constexpr std::uint32_t awaits_orders = 8;    ///< Somebody is looking for the orders.
+  static constexpr std::uint32_t awaits_results = 16;  ///< Likewise for the results.
 };
 
 /// Takes each row's `used` highest logits, in a Ranking's order, and weights them by their softmax. That equals a
@@ -102,7 +106,7 @@ inline void route_on_host(const Routing& routing, std::uint32_t row) {
   const RoutingPost& post = routing.post;
   if (post.input_copies != nullptr)
     std::copy_n(post.inputs.row(row), post.inputs.width, post.input_copies + std::size_t{row} * post.inputs.width);
-  if (post.verdict != nullptr && row == 0) *post.verdict &= ~Verdict::taken;
+  if (post.verdict != nullptr && row == 0) *post.verdict &= Verdict::stalled;
   std::uint32_t index = row * routing.used;
   for (const auto& [logit, expert] : best) {
     routing.choices[index] = routing.choice(expert, std::exp(logit - best.front().logit) / total);

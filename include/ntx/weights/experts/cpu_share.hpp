@@ -42,8 +42,8 @@ class CpuShare {
   /// Norms the inputs, which the device has sent, while this thread runs `meanwhile`.
   void prepare(const Work& meanwhile) { cpu().work_ahead(input_, meanwhile); }
 
-  /// The jobs are ordered by Way.
-  void compute(std::span<const ExpertJob> jobs, std::span<const Choice> choices) {
+  /// The jobs are ordered by Way. This thread first runs `meanwhile`.
+  void compute(std::span<const ExpertJob> jobs, std::span<const Choice> choices, const Work& meanwhile) {
     const ExpertShape& shape = experts_.shape;
     parts_.clear();
     std::uint32_t split = 0;
@@ -56,10 +56,10 @@ class CpuShare {
       }
       split += job.way == Way::split ? job.rows : 0;
     }
-    if (parts_.empty()) return;
+    if (parts_.empty()) return meanwhile();
     Operand input = input_;
     input.recipe = {};
-    cpu().multiply_lone(input, {input.width, expansion_, parts_});
+    cpu().multiply_lone(input, {input.width, expansion_, parts_}, meanwhile);
     if (split < parts_.size()) contract(split);
   }
 
@@ -78,7 +78,7 @@ class CpuShare {
     for (Activations* rows : {&hidden.recipe.gating.gate, &hidden.recipe.gating.up})
       *rows = rows->of_rows(first, hidden.rows);
     for (LonePart& part : whole) part.input_row = part.group.first_row - first;
-    cpu().multiply_lone(cpu().fill(hidden), {hidden.width, {&contraction_, 1}, whole});
+    cpu().multiply_lone(cpu().fill(hidden), {hidden.width, {&contraction_, 1}, whole}, {});
   }
 
   const ExpertSet& experts_;

@@ -81,6 +81,7 @@ class MissServer {
     for (std::size_t i = 0; i < slices.size(); ++i)
       exchange.offsets[i] = static_cast<std::uint32_t>(slices[i] - rings_.device.data());
     exchange.verdict = verdict();
+    exchange.relayed_orders = memory_.on_device<std::uint64_t>(memory_.layout.relayed_orders);
     mailboxes_.address(layer, exchange);
     if (sharing_.cpu_share == 0) return;
     exchange.cpu_gate_up = cpu_.gate_up(exchange.choices);
@@ -158,19 +159,22 @@ class MissServer {
 
     std::span<const ExpertJob> misses;
     std::size_t in_ram = 0;
-    const auto answer = [&] {
+    const auto decide = [&] {
       misses = start_turn(layer);
       in_ram = misses.size() - std::ranges::count(misses, Way::read, &ExpertJob::way);
+    };
+    const auto answer = [&] {
       read_ahead_.end_pause();
       reader_.start(layer, misses.subspan(in_ram));
       order_some(layer, misses, 0, in_ram);
       if (in_ram == misses.size()) read_ahead_.fill_pause(layer, false);
     };
     if (has_cpu && misses_in_ram(layer)) {
-      share_.prepare(std::cref(answer));
-      share_.compute(misses, choices_);
+      share_.prepare(std::cref(decide));
+      share_.compute(misses, choices_, std::cref(answer));
       mailboxes_.announce_results(layer);
     } else {
+      decide();
       answer();
     }
     if (in_ram == misses.size()) return;

@@ -58,12 +58,9 @@ struct Sharing {
 /// as the share is to the rest. All jobs come as Way::copied, and the first `fixed` stay so.
 inline void share_out(const ExpertSet& experts, std::span<ExpertJob> misses, std::size_t fixed,
                       const Sharing& sharing) {
-  // In an exchange a kernel copies, which is slower than the copy engine that the share was measured with. And if it
-  // brings any of gate and up, a launch must follow, which takes about as long as these bytes do.
-  constexpr double kernel_speed = 0.8;
-  const double launch_bytes = sharing.is_exchange ? kib(512) : 0;
-  const double link_speed = (1 - sharing.cpu_share) * (sharing.is_exchange ? kernel_speed : 1);
-  const double share = sharing.cpu_share / (sharing.cpu_share + link_speed);
+  // If an exchange brings any of gate and up, a launch must follow, which takes about as long as these bytes do.
+  const double launch_bytes = sharing.is_exchange ? kib(256) : 0;
+  const double share = sharing.cpu_share;
   double cpu = 0;
   double link = launch_bytes;
   for (const ExpertJob& job : misses) link += file_bytes(experts[job.id]) * (job.written_back ? 2 : 1);
