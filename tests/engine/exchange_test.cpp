@@ -149,6 +149,27 @@ TEST_CASE("cuda: the link and the CPU can share the rows of one matrix, which ch
   }
 }
 
+TEST_CASE("a text that outgrows a recording finds the next one ready, and gets the same bits") {
+  const auto path = model_file("Q4_K_M", qwen);
+  const std::vector<Token> tokens = some_tokens(512);
+  for (const std::size_t rows : {1, 2}) {
+    CAPTURE(rows);
+    Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
+    auto device = std::make_unique<LateDevice>(1);
+    const LateDevice& observed = *device;
+    Options options = roomy();
+    options.cpu_share = 0.5;
+    Engine<> engine{path, with_caches(path, late(), options, 0.6, 2), {}, {}, std::move(device)};
+    // The last stretch fills the context.
+    std::size_t done = 0;
+    for (const auto& [end, recordings] : {std::pair{254, 1}, {256, 2}, {512, 2}}) {
+      const std::span stretch = std::span{tokens}.first(end).subspan(std::exchange(done, end));
+      CHECK(same_bits(all_logits(engine, stretch, rows), all_logits(resident, stretch, rows)));
+      CHECK(observed.recordings() == recordings);
+    }
+  }
+}
+
 TEST_CASE("a cold cache leaves the CPU its share") {
   const auto path = model_file("Q4_K_M", qwen);
   Options options = roomy();

@@ -55,6 +55,7 @@ class LateDevice final : public detail::Device {
   void hurry_uploads() { hurries_ = true; }
   int pins() const { return pins_; }
   int exchanges() const { return exchanges_; }
+  int recordings() const { return recordings_; }
   int resumed_copies() const { return resumed_copies_; }
   int chained_drafts() const { return chained_drafts_; }
   /// Of its first product.
@@ -169,6 +170,7 @@ class LateDevice final : public detail::Device {
     await_host(exchange, [late] { return late.has_results(); }, [late](bool in_time) { late.collect(in_time); });
   }
   std::function<void()> record(std::function<void()> work) override {
+    ++recordings_;
     std::vector<Task>& recorded = recording_.emplace();
     work();
     std::vector<Task> tasks = std::move(recorded);
@@ -292,6 +294,7 @@ class LateDevice final : public detail::Device {
   std::shared_ptr<Regions> pinned_ = std::make_shared<Regions>();
   int pins_ = 0;
   int exchanges_ = 0;
+  int recordings_ = 0;
   bool hurries_ = false;
   int resumed_copies_ = 0;
   int chained_drafts_ = 0;
