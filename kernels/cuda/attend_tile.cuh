@@ -27,12 +27,6 @@ struct AttentionTiling {
   static constexpr unsigned leaving = compact ? queries / 2 : queries;
   using Chunk = CellChunk<Size, cells>;
 
-  /// Rows that share no cells gain nothing from sharing a tile.
-  static __host__ __device__ unsigned queries_a_tile(const Attention& op) {
-    const unsigned group = op.shape.heads / op.shape.kv_heads;
-    return op.separate_lists && group < queries ? group : queries;
-  }
-
   union Shared {
     Chunk chunks[2];
     struct {
@@ -183,7 +177,9 @@ __device__ void store_results(const Attention& op, const Operand& out, const Que
       for (unsigned other = 1; other < Tiling::cell_warps; ++other)
         mix.add(Mix::load(shared.partials[other][query - start], Tiling::size, column));
       if (gridDim.y == 1) {
-        *reinterpret_cast<float4*>(out.values(row) + head * size + column) = result_of(op, row, head, column, mix);
+        const float4 result = result_of(op, row, head, column, mix);
+        *reinterpret_cast<float4*>(out.values(row) + head * size + column) = result;
+        if (has_quantized_rows(out)) store_quantized(out, row, head * size + column, result);
       } else {
         mix.store(partial_of(op, row, head, blockIdx.y, gridDim.y), size, column);
       }
@@ -191,10 +187,11 @@ __device__ void store_results(const Attention& op, const Operand& out, const Que
   }
 }
 
-/// The grid is (tiles * KV heads, splits). Writes `out`'s floats, or with several splits a partial result for each.
+/// The grid is (tiles * KV heads, splits). Writes `out`'s floats and any quantised rows, or with
+/// several splits a partial result for each.
 template <class Tiling>
 __global__ void __launch_bounds__(attention_threads)
-    attend_tile(const __grid_constant__ Attention op, const __grid_constant__ Operand out) {
+    attend_tile(const __grid_constant__ Attention op, const __grid_constant__ Operand out, unsigned queries_a_tile) {
   constexpr unsigned fetched = Tiling::cells / attention_warps;
   constexpr unsigned scored = Tiling::cells / Tiling::cell_warps;
   auto& shared = shared_memory<typename Tiling::Shared>();
@@ -203,7 +200,7 @@ __global__ void __launch_bounds__(attention_threads)
   constexpr unsigned columns = Tiling::size / Tiling::column_warps;
   const unsigned first_column = warp / Tiling::cell_warps % Tiling::column_warps * columns;
   const unsigned first_query = warp / Tiling::cell_warps / Tiling::column_warps * 16;
-  const QueryTile tile{op, Tiling::queries_a_tile(op)};
+  const QueryTile tile{op, queries_a_tile};
   const unsigned kv_head = tile.kv_head();
   await_turn();
   const ListWalk walk{op, tile};

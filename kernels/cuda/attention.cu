@@ -49,14 +49,19 @@ __global__ void __launch_bounds__(attention_threads)
 template <class Tiling>
 void attend_tiles(const Attention& op, const Operand& out, const Stream& stream) {
   const AttentionShape& shape = op.shape;
-  const unsigned tiles = blocks_for(out.rows * (shape.heads / shape.kv_heads), Tiling::queries_a_tile(op));
   const unsigned wanted = op.most_visible > most_unsplit_cells ? op.most_visible / fewest_cells_a_split : 1;
+  // Rows gain nothing from sharing a tile if they share no cells, or if that leaves multiprocessors idle.
+  const bool apart =
+      op.separate_lists || (out.rows <= few_vectors && out.rows * shape.kv_heads * wanted <= stream.multiprocessors);
+  const unsigned group = shape.heads / shape.kv_heads;
+  const unsigned queries = apart ? std::min(group, Tiling::queries) : Tiling::queries;
+  const unsigned tiles = blocks_for(out.rows * group, queries);
   const unsigned together =
       std::min(stream.usable.blocks_that_fit(sizeof(typename Tiling::Shared), attention_threads), 2U);
   const unsigned splits = std::max(1U, std::min({wanted, together * stream.multiprocessors / (tiles * shape.kv_heads),
                                                  most_splits, most_partials / (out.rows * shape.heads)}));
   const Grid grid{{tiles * shape.kv_heads, splits}, attention_threads, sizeof(typename Tiling::Shared)};
-  launch<attend_tile<Tiling>>(stream, grid, op, out);
+  launch<attend_tile<Tiling>>(stream, grid, op, out, queries);
   if (splits > 1) {
     const dim3 blocks{out.rows, blocks_for(out.width, Panel::columns)};
     launch<merge_splits>(stream, {blocks, attention_threads, attention_threads * sizeof(Mix)}, op, out, splits);

@@ -45,34 +45,32 @@ inline constexpr unsigned step_warps = 16;
 
 /// A run of up to `Steps`, as every thread of its block knows it.
 template <unsigned Steps>
-struct BriefRun {
+class BriefRun {
+ public:
   /// Lone steps need not wait for their run to know where they are listed.
   __device__ explicit BriefRun(const Recurrence& all) : run{all.runs[blockIdx.y]} {
     if constexpr (Steps == 1) {
       rows[0] = all.steps[blockIdx.y].row;
-      saves[0] = all.pieces[blockIdx.y].save;
+      piece_ = all.pieces[blockIdx.y];
     } else {
       // Nor need the first run.
       blockIdx.y == 0 ? list_steps(all, 0, 0) : list_steps(all, run.first_step, run.first_piece);
-      if (gridDim.z > 1) steps = blockIdx.z < steps ? blockIdx.z + 1 : 0;
     }
   }
 
-  __device__ void list_steps(const Recurrence& all, unsigned first_step, unsigned first_piece) {
-    const StatePiece piece = all.pieces[min(first_piece + lane_index(), all.step_count - 1)];
-#pragma unroll
-    for (unsigned step = 0; step < Steps; ++step)
-      rows[step] = all.steps[min(first_step + step, all.step_count - 1)].row;
-    steps = (blockIdx.y + 1 < all.run_count ? all.runs[blockIdx.y + 1].first_step : all.step_count) - first_step;
-#pragma unroll
-    for (unsigned step = 0; step < Steps; ++step) {
-      const bool ends = lane_index() < run.pieces && piece.first_step + piece.steps == first_step + step + 1;
-      saves[step] = __reduce_min_sync(whole_warp, ends && has(step) ? piece.save : no_slot);
-    }
-  }
-
-  /// Whether this block stores the step's state and result.
+  /// Whether this block stores the step's result and its convolution's history.
   static __device__ bool has(unsigned step) { return Steps == 1 || gridDim.z == 1 || step == blockIdx.z; }
+  /// Whether it stores a warp's part of the states.
+  __device__ bool has_part_of(unsigned warp) const {
+    return Steps == 1 || gridDim.z == 1 || warp % steps == blockIdx.z;
+  }
+
+  /// The slot for the state after that step. A whole warp calls it.
+  __device__ unsigned save(unsigned step) const {
+    if (Steps == 1) return piece_.save;
+    const bool ends = lane_index() < run.pieces && piece_.first_step + piece_.steps == run.first_step + step + 1;
+    return __reduce_min_sync(whole_warp, ends ? piece_.save : no_slot);
+  }
 
   __device__ unsigned row(unsigned step) const {
     unsigned found = rows[0];
@@ -83,8 +81,18 @@ struct BriefRun {
 
   StateRun run;
   unsigned steps = 1;
-  unsigned rows[Steps];   ///< Those past the end are some row of the pass.
-  unsigned saves[Steps];  ///< After each step.
+  unsigned rows[Steps];  ///< Those past the end are some row of the pass.
+
+ private:
+  __device__ void list_steps(const Recurrence& all, unsigned first_step, unsigned first_piece) {
+    piece_ = all.pieces[min(first_piece + lane_index(), all.step_count - 1)];
+#pragma unroll
+    for (unsigned step = 0; step < Steps; ++step)
+      rows[step] = all.steps[min(first_step + step, all.step_count - 1)].row;
+    steps = (blockIdx.y + 1 < all.run_count ? all.runs[blockIdx.y + 1].first_step : all.step_count) - first_step;
+  }
+
+  StatePiece piece_;  // The run's that has this lane's number, if there is one.
 };
 
 /// One channel's inputs, from the three before a run to its end. All its loads are in flight at once.
@@ -116,7 +124,8 @@ class ChannelWindow {
   __device__ void save() const {
 #pragma unroll
     for (unsigned step = 0; step < Steps; ++step) {
-      const unsigned slot = own_.saves[step];
+      if (!own_.has(step)) continue;
+      const unsigned slot = own_.save(step);
       const unsigned position = own_.run.position + step;
 #pragma unroll
       for (unsigned back = 0; back < reach; ++back) {
@@ -139,7 +148,7 @@ class ChannelWindow {
 };
 
 /// The grid is (value heads, runs, 1 or steps). Storing a state takes a block longer than a step does, so with a block
-/// for each step, they repeat the earlier steps and store only their own. A warp has eight rows of the state,
+/// for each step, they all take every step, and each stores a part of the states. A warp has eight rows of the state,
 /// [key][value]. If the recurrence `overwrites`, a HistoryUpdate must follow.
 template <unsigned Steps>
 __global__ void __launch_bounds__(step_warps* warp_size)
@@ -158,6 +167,7 @@ __global__ void __launch_bounds__(step_warps* warp_size)
   const unsigned part = warp * warp_size / delta_size;
   const unsigned column = threadIdx.x % delta_size;
   const BriefRun<Steps> own{net.convolution.recurrence};
+  if (Steps > 1 && blockIdx.z >= own.steps) return;
   const auto state_in = [&](unsigned slot) {
     return reinterpret_cast<float4*>(net.state(slot, head)) + warp * rows * warp_size + lane;
   };
@@ -183,44 +193,53 @@ __global__ void __launch_bounds__(step_warps* warp_size)
   __syncthreads();
 
   const auto four_of = [&](const float* values) { return reinterpret_cast<const float4*>(values)[lane]; };
+  const bool stores_states = own.has_part_of(warp);
+  const auto store_state = [&](unsigned step) {
+    const unsigned slot = stores_states ? own.save(step) : no_slot;
 #pragma unroll
+    for (unsigned i = 0; i < rows && slot != no_slot; ++i) state_in(slot)[i * warp_size] = state[i];
+  };
+  // Unrolled, each step would wait for its instructions to come from memory.
+#pragma unroll 1
   for (unsigned step = 0; step < Steps && step < own.steps; ++step) {
-    const auto& [queries, keys, values] = mixed[step];
-    float4 sums[2] = {};
+    if (step > 0) store_state(step - 1);
+    const float* const keys = mixed[step][key];
+    const auto multiply_state = [&](unsigned which) {
+      float4 sum{};
 #pragma unroll
-    for (unsigned i = 0; i < rows; ++i) {
-      sums[query] = add_times(sums[query], queries[warp * rows + i], state[i]);
-      sums[key] = add_times(sums[key], keys[warp * rows + i], state[i]);
-    }
-    for (const unsigned which : {query, key}) reinterpret_cast<float4*>(partials[which][warp])[lane] = sums[which];
+      for (unsigned i = 0; i < rows; ++i) sum = add_times(sum, mixed[step][which][warp * rows + i], state[i]);
+      reinterpret_cast<float4*>(partials[which][warp])[lane] = sum;
+    };
+    multiply_state(key);
+    if (own.has(step)) multiply_state(query);
     const float key_factor = part == key ? rsqrtf(sum_over_lanes(dot(four_of(keys), four_of(keys))) + net.epsilon) : 0;
     const float decay = decays[step];
     __syncthreads();
 
-    if (part <= key) {
+    if (part == key || (part == query && own.has(step))) {
       float total = 0;
 #pragma unroll
       for (unsigned other = 0; other < step_warps; ++other) total += partials[part][other][column];
       if (part == query) answers[step][column] = decay * total;
       if (part == key)
-        deltas[step][column] = betas[step] * key_factor * fmaf(-decay * key_factor, total, values[column]);
+        deltas[step][column] = betas[step] * key_factor * fmaf(-decay * key_factor, total, mixed[step][value][column]);
     }
     __syncthreads();
 
     const float4 delta = four_of(deltas[step]);
 #pragma unroll
     for (unsigned i = 0; i < rows; ++i) state[i] = add_times(times(decay, state[i]), keys[warp * rows + i], delta);
-#pragma unroll
-    for (unsigned i = 0; i < rows && own.saves[step] != no_slot; ++i)
-      state_in(own.saves[step])[i * warp_size] = state[i];
   }
 
-  if (warp >= own.steps || !own.has(warp) || own.run.first_step + warp < own.run.first_new_step) return;
-  // The new state's answer follows from the old one's, which spares a second sum over the block.
-  const float4 queries = four_of(mixed[warp][query]);
-  const float query_factor = rsqrtf((sum_over_lanes(dot(queries, queries)) + net.epsilon) * delta_size);
-  const float overlap = sum_over_lanes(dot(queries, four_of(mixed[warp][key])));
-  output.store(net, out, times(query_factor, add_times(four_of(answers[warp]), overlap, four_of(deltas[warp]))));
+  // The result goes first, or its shuffles would queue up behind the state.
+  if (warp < own.steps && own.has(warp) && own.run.first_step + warp >= own.run.first_new_step) {
+    // The new state's answer follows from the old one's, which spares a second sum over the block.
+    const float4 queries = four_of(mixed[warp][query]);
+    const float query_factor = rsqrtf((sum_over_lanes(dot(queries, queries)) + net.epsilon) * delta_size);
+    const float overlap = sum_over_lanes(dot(queries, four_of(mixed[warp][key])));
+    output.store(net, out, times(query_factor, add_times(four_of(answers[warp]), overlap, four_of(deltas[warp]))));
+  }
+  store_state(own.steps - 1);
 }
 
 }  // namespace ntx::detail::cuda

@@ -40,7 +40,7 @@ Outcome run(Rig& rig, const Scene& scene, std::uint32_t batch_rows = UINT32_MAX)
     attention.views = rig.upload(views);
     attention.most_visible = std::ranges::max(views, {}, &detail::RowView::visible).visible();
     attention.scratch = rig.poisoned(rig->info().attention_scratch_bytes(shape, rows));
-    const detail::Operand out = rig.blank_operand(rows, shape.heads * shape.head_size);
+    const detail::Operand out = rig.blank_operand(rows, shape.heads * shape.head_size, shape.head_size);
     rig->attend(attention, out);
     const std::vector values = rig.values_of(out);
     std::ranges::copy(values, std::back_inserter(outcome.out));
@@ -146,6 +146,18 @@ DEVICE_TEST(decoding_is_right, "one row attends to its history") {
       INFO("head size ", shape.head_size, ", history ", length);
       Scene scene{shape, length};
       scene.add_row(scene.add_history(length));
+      check_scene(rig, scene);
+    }
+  }
+}
+
+DEVICE_TEST(few_rows_are_right, "a few rows attend, as in checking a draft") {
+  for (const AttentionShape& shape : shapes) {
+    for (const auto& [length, rows] : {std::pair{0, 4}, {90, 2}, {250, 3}, {700, 4}}) {
+      INFO("head size ", shape.head_size, ", history ", length, ", ", rows, " rows");
+      Scene scene{shape, 1};
+      Cells path = scene.add_history(length);
+      for (int row = 0; row < rows; ++row) path = scene.add_row(path);
       check_scene(rig, scene);
     }
   }

@@ -119,7 +119,7 @@ class Layer {
     const std::uint32_t channels = shape_.channels();
     const std::uint32_t heads = shape_.value_heads;
     const Activations all{rig_.upload(projected), rows, width(), width()};
-    const Operand out = rig_.blank_operand(rows, shape_.value_width());
+    const Operand out = rig_.blank_operand(rows, shape_.value_width(), shape_.size);
     std::vector pieces = schedule.pieces;
     pieces.resize(schedule.steps.size());
     rig_->run_delta_net(
@@ -193,6 +193,9 @@ DEVICE_TEST(delta_net_trees, "a delta net takes trees and several sequences, and
     layer.check(prompt);
     layer.check({{none, 1, 1}, {none, 0, 3}, {none, 0}, {none, 2, 2}, {none}});
     layer.check({{none, 2}, {0}, {none, 1}, {1, no_slot, 0}, {0}, {2, no_slot, 1}, {4}, {1}, {6, no_slot, 3}, {none}});
+    for (std::uint32_t slot = 0; slot < 4; ++slot) layer.check(chain(2, slot, no_slot));
+    // A lone step in place, beside a draft.
+    layer.check({{none, 3, 3}, {none, 0, 1}, {1}, {2, no_slot, 2}});
     for (std::uint32_t slot = 0; slot < 4; ++slot) layer.check(chain(2, slot, no_slot));
     // A draft's state after each token, with the last in a slot of its own and in place.
     for (const std::uint32_t last : {no_slot, 0U}) {

@@ -74,8 +74,11 @@ class Rig {
   /// Memory that reads as NaN in every floating-point type.
   std::byte* poisoned(std::size_t bytes) { return upload(std::vector<std::byte>(bytes, std::byte{0xff})); }
 
-  detail::Operand blank_operand(std::uint32_t rows, std::uint32_t width) {
-    return {poisoned(device_->info().operand_bytes(rows, width)), rows, width};
+  detail::Operand blank_operand(std::uint32_t rows, std::uint32_t width, std::uint32_t head_size = 0) {
+    return {.storage = poisoned(device_->info().operand_bytes(rows, width)),
+            .rows = rows,
+            .width = width,
+            .head_size = head_size};
   }
 
   /// An operand of these values: silu(64) is 64 to a float's precision.

@@ -133,7 +133,7 @@ class AttentionBlock final : public Block {
       indexer_->run(pass, pass.normed(norm_), all.columns(qkv_width(), indexer_->projected_width()), state + 2 * plane,
                     attention);
     }
-    const Operand attended = pass.operand(query_width(), output_);
+    const Operand attended = pass.operand_of_heads(spec_.heads, spec_.head_size, output_);
     pass.device.attend(attention, attended);
     if (!pass.only_stores) matrices.multiply(attended, std::array{pass.into_output(output_)});
   }

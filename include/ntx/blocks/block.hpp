@@ -79,8 +79,8 @@ struct Pass {
   }
   Activations results(std::uint32_t count, std::uint32_t width) const { return {result_storage, count, width, width}; }
   /// For the device to fill, and then to multiply by that matrix.
-  Operand operand(std::uint32_t width, const Linear& next) const {
-    Operand blank{operand_storage, rows(), width};
+  Operand operand_of_heads(std::uint32_t heads, std::uint32_t size, const Linear& next) const {
+    Operand blank{.storage = operand_storage, .rows = rows(), .width = heads * size, .head_size = size};
     // Unlike integers, halves leave the floats that a CPU's share needs.
     if (model.matrices[next.matrix].format->cuda.form == OperandForm::halves) blank.only_form = OperandForm::halves;
     return blank;

@@ -74,7 +74,7 @@ class DeltaNetBlock final : public Block {
 
     auto* const states = reinterpret_cast<float*>(state);
     const Activations mixed{reinterpret_cast<float*>(pass.scratch), pass.rows(), channels, channels};
-    const Operand results = pass.operand(shape.value_width(), output_);
+    const Operand results = pass.operand_of_heads(shape.value_heads, shape.size, output_);
     pass.device.run_delta_net({.shape = shape,
                                .convolution = {.recurrence = pass.inputs.recurrence,
                                                .in = qkv,

@@ -124,6 +124,9 @@ struct Operand {
   std::uint32_t rows_after = 0;
   /// Set before it is filled, if all who will read it take that form. A GPU can then leave out the others.
   OperandForm only_form = OperandForm::floats;
+  /// Set before it is filled, if attention or a delta net will do that: the size of their heads. A GPU may then
+  /// keep a further form for a product of all the rows.
+  std::uint32_t head_size = 0;
 
   NTX_HOST_DEVICE bool grouped() const { return grouping.groups != nullptr; }
   /// The rows that go through one matrix together.

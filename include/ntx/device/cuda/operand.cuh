@@ -3,6 +3,7 @@
 
 #include "ntx/device/cuda/instructions.cuh"
 #include "ntx/device/cuda/launch.cuh"
+#include "ntx/device/cuda/quantized_row.cuh"
 #include "ntx/device/cuda/sizes.hpp"
 #include "ntx/device/operations.hpp"
 
@@ -15,6 +16,12 @@ inline constexpr unsigned widest_few_vectors = 1 << 14;
 inline __host__ __device__ bool has_panels(const Operand& operand) {
   if (operand.rows_a_matrix() == 1) return operand.width > widest_vector;
   return operand.grouped() || operand.rows > few_vectors || operand.width > widest_few_vectors;
+}
+
+/// Whether a QuantizedRow for each row follows its floats. Every block of a product would otherwise read and quantise
+/// all of them, which for several rows takes as long as a small matrix does. It takes heads that whole warps store.
+inline __host__ __device__ bool has_quantized_rows(const Operand& operand) {
+  return operand.head_size > 0 && operand.head_size % Panel::columns == 0 && operand.rows > 1 && !has_panels(operand);
 }
 
 /// Up to this many rows, memory sets the pace of a product.
@@ -107,10 +114,19 @@ inline __device__ Quantized quantize(const float4& values) {
 
 inline __device__ int add_levels(int sum, unsigned levels) { return __dp4a(static_cast<int>(levels), 0x01010101, sum); }
 
+/// For an operand that has_quantized_rows(). A whole warp calls it with one step's columns.
+inline __device__ void store_quantized(const Operand& operand, unsigned row, unsigned column, const float4& values) {
+  const auto [levels, scale] = quantize(values);
+  const QuantizedRow to{reinterpret_cast<std::byte*>(operand.values(operand.rows)), operand.width, row};
+  to.levels()[QuantizedRow::place_of(column / 4)] = levels;
+  if (lane_index() % 8 == 0) to.scales()[column / Operand::group] = scale;
+}
+
 /// Stores four values of a row. A whole warp calls it with one step's columns; those past the width must be zero.
 inline __device__ void store_operand(const Operand& operand, unsigned row, unsigned column, const float4& values) {
   if (column < operand.padded_width() && !(operand.only_form == OperandForm::integers && has_panels(operand)))
     *reinterpret_cast<float4*>(operand.values(row) + column) = values;
+  if (has_quantized_rows(operand)) return store_quantized(operand, row, column, values);
   const Panels all{operand};
   const unsigned step = column / Panel::columns;
   if (!has_panels(operand) || step >= all.steps) return;

@@ -12,34 +12,6 @@ inline constexpr unsigned vector_threads = vector_warps * warp_size;
 inline constexpr unsigned lane_columns = 2 * Operand::group;
 static_assert(vector_threads * lane_columns == widest_vector);
 
-/// In shared memory, on the way from the threads that quantise to those that multiply.
-class QuantizedRow {
- public:
-  static constexpr __host__ __device__ unsigned bytes(unsigned width) {
-    return levels_bytes(width) + blocks_for(width / Operand::group, 4) * 16;
-  }
-
-  /// Several rows follow each other in `memory`.
-  __device__ QuantizedRow(std::byte* memory, unsigned width, unsigned index = 0)
-      : levels_{reinterpret_cast<unsigned*>(memory + index * bytes(width))},
-        scales_{reinterpret_cast<float*>(memory + index * bytes(width) + levels_bytes(width))} {}
-
-  /// Lanes read pieces of 16 bytes that lie 64 apart, which would be in the same banks. This moves each within its 64.
-  static __device__ unsigned place_of(unsigned word) { return word ^ (word / 32 % 4 * 4); }
-
-  __device__ unsigned* levels() const { return levels_; }
-  __device__ Words<4> half(unsigned index) const {
-    return *reinterpret_cast<const Words<4>*>(levels_ + place_of(4 * index));
-  }
-  __device__ float* scales() const { return scales_; }
-
- private:
-  static constexpr __host__ __device__ unsigned levels_bytes(unsigned width) { return blocks_for(width, 64) * 64; }
-
-  unsigned* levels_;
-  float* scales_;
-};
-
 /// An operand's recipe, with all that the host can work out done.
 struct VectorInput {
   explicit VectorInput(const Operand& operand)
@@ -51,6 +23,9 @@ struct VectorInput {
       set(operand.recipe.divides() ? recipe : Recipe::Kind::none, norm.in, {const_cast<float*>(norm.weight)});
       source_rows = norm.source_rows;
       epsilon = norm.epsilon;
+    } else if (has_quantized_rows(operand)) {
+      is_quantized = true;
+      set(recipe, {.data = operand.values(rows), .stride = QuantizedRow::bytes(width) / 4}, {});
     } else {
       set(recipe, operand.floats(), {});
     }
@@ -62,6 +37,7 @@ struct VectorInput {
   unsigned rows;
   unsigned width;
   Recipe::Kind kind = Recipe::Kind::none;
+  bool is_quantized = false;  ///< The first factor is then a QuantizedRow.
   float epsilon = 0;
   Glu glu;
 
@@ -87,7 +63,7 @@ class RowQuantizer {
   __device__ RowQuantizer(const VectorInput& input, unsigned first_row)
       : input_{input},
         thread_{Rows == 1 ? threadIdx.x : threadIdx.x / warp_size / Rows * warp_size + lane_index()},
-        fours_{Rows == 1 || own_row() < input.rows ? input.width / 4 : 0},
+        fours_{Rows == 1 || own_row() < input.rows ? (is_quantized() ? input.strides[0] : input.width) / 4 : 0},
         left_{static_cast<int>(fours_ - thread_)} {
     unsigned row = Rows == 1 ? first_row : min(own_row(), input.rows - 1);
     if (input.source_rows != nullptr) row = input.source_rows[row];
@@ -99,6 +75,10 @@ class RowQuantizer {
 
   /// Leaves out a norm's division by the root mean square, and returns this thread's part of the sum of squares.
   __device__ float finish(const QuantizedRow& to) {
+    if (is_quantized()) {
+      pass_on(to);
+      return 0;
+    }
     if (input_.kind == Recipe::Kind::none) return finish<Recipe::Kind::none>(to);
     if (input_.kind == Recipe::Kind::gate) return finish<Recipe::Kind::gate>(to);
     return finish<Recipe::Kind::normalize>(to);
@@ -135,6 +115,16 @@ class RowQuantizer {
 
  private:
   static constexpr unsigned in_flight = Rows == 1 ? 8 : 16;
+
+  __device__ bool is_quantized() const { return Rows > 1 && input_.is_quantized; }
+
+  __device__ void pass_on(const QuantizedRow& to) const {
+    constexpr unsigned turns = blocks_for(QuantizedRow::bytes(widest_few_vectors), threads * sizeof(float4));
+    static_assert(turns <= in_flight);
+#pragma unroll
+    for (unsigned i = 0; i < turns && static_cast<int>(i * threads) < left_; ++i)
+      reinterpret_cast<float4*>(to.levels())[i * threads + thread_] = loaded_[i];
+  }
 
   template <unsigned Factors>
   __device__ void load() {
@@ -199,7 +189,7 @@ class LaneActivations {
     __device__ void load(const QuantizedRow& row, unsigned group) {
 #pragma unroll
       for (unsigned half = 0; half < 2; ++half) {
-        levels[half] = row.half(2 * group + half);
+        levels[half] = *reinterpret_cast<const Words<4>*>(row.half(2 * group + half));
         half_sums[half] = 0;
         for (const unsigned word : levels[half].word) half_sums[half] = add_levels(half_sums[half], word);
       }
