@@ -187,8 +187,8 @@ __device__ void store_results(const Attention& op, const Operand& out, const Que
   }
 }
 
-/// The grid is (tiles * KV heads, splits). Writes `out`'s floats and any quantised rows, or with
-/// several splits a partial result for each.
+/// The grid is (tiles * KV heads, splits). Writes `out`'s floats and any quantised rows, or with several splits a
+/// partial result for each.
 template <class Tiling>
 __global__ void __launch_bounds__(attention_threads)
     attend_tile(const __grid_constant__ Attention op, const __grid_constant__ Operand out, unsigned queries_a_tile) {

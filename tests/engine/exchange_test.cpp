@@ -149,9 +149,9 @@ TEST_CASE("cuda: the link and the CPU can share the rows of one matrix, which ch
   }
 }
 
-TEST_CASE("a text that outgrows a recording finds the next one ready, and gets the same bits") {
+TEST_CASE("a text that outgrows a recording gets the next one at once, and the same bits") {
   const auto path = model_file("Q4_K_M", qwen);
-  const std::vector<Token> tokens = some_tokens(512);
+  const std::vector<Token> tokens = some_tokens(300);
   for (const std::size_t rows : {1, 2}) {
     CAPTURE(rows);
     Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
@@ -160,9 +160,8 @@ TEST_CASE("a text that outgrows a recording finds the next one ready, and gets t
     Options options = roomy();
     options.cpu_share = 0.5;
     Engine<> engine{path, with_caches(path, late(), options, 0.6, 2), {}, {}, std::move(device)};
-    // The last stretch fills the context.
     std::size_t done = 0;
-    for (const auto& [end, recordings] : {std::pair{254, 1}, {256, 2}, {512, 2}}) {
+    for (const auto& [end, recordings] : {std::pair{256, 1}, {258, 2}, {300, 2}}) {
       const std::span stretch = std::span{tokens}.first(end).subspan(std::exchange(done, end));
       CHECK(same_bits(all_logits(engine, stretch, rows), all_logits(resident, stretch, rows)));
       CHECK(observed.recordings() == recordings);

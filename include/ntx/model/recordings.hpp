@@ -19,29 +19,31 @@ class Recordings {
   /// Has the effect of `work(pass)`, which only gives the device work with those weights. A copy of it may be kept.
   template <class Work>
   void run(Pass pass, Weights& weights, const Work& work) {
-    const std::uint32_t visible = pass.most_visible;
     // Under every plan, since the bound decides how attention is split, and so its rounding.
-    pass.most_visible = std::bit_ceil(std::max(visible, least_length));
-    if (!weights.can_record()) return work(pass);
-    const auto record = [&](Entry& entry) {
-      if (!entry.replay) entry.replay = weights.record(pass.device, [work, pass] { work(pass); });
-    };
-    Entry& entry = entry_for(pass);
-    if (!entry.replay && ++entry.sightings < least_sightings && pass.rows() > 1) return work(pass);
-    record(entry);
-    entry.replay();
-    // The next such pass may need the next recording, which is made while the device ends this one. A replay returns
-    // once its misses are served, so the device is not kept waiting for the host.
-    if (visible + pass.rows() <= pass.most_visible || pass.most_visible >= pass.capacity.context) return;
-    pass.most_visible *= 2;
-    record(entry_for(pass));
+    pass.most_visible = std::bit_ceil(std::max(pass.most_visible, least_length));
+    std::function<void()>* const replay = weights.can_record() ? find(pass) : nullptr;
+    if (replay == nullptr) return work(pass);
+    if (!*replay) *replay = weights.record(pass.device, [work, pass] { work(pass); });
+    (*replay)();
   }
 
  private:
   /// There is a recording for each power of two of the context's length, from this one on.
   static constexpr std::uint32_t least_length = 256;
-  /// For several rows: recording takes the time of several passes, and trees of guesses come in many shapes.
-  static constexpr std::uint64_t least_sightings = 4;
+
+  /// Where the recording for passes like this one is kept. Null if they are too rare so far: recording takes the time
+  /// of several passes, and trees of guesses come in many shapes.
+  std::function<void()>* find(const Pass& pass) {
+    constexpr std::uint64_t least_sightings = 4;
+    const Recurrence& steps = pass.inputs.recurrence;
+    const Shape shape{pass.rows(),      pass.most_visible, steps.run_count, steps.is_brief ? 0 : steps.piece_count,
+                      steps.step_count, steps.overwrites};
+    if (!entries_.contains(shape) && entries_.size() == most_shapes)
+      entries_.erase(std::ranges::min_element(entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
+    Entry& entry = entries_.try_emplace(shape, Entry{.sightings = sightings_before(shape)}).first->second;
+    entry.last_use = ++now_;
+    return ++entry.sightings >= least_sightings || pass.rows() == 1 ? &entry.replay : nullptr;
+  }
 
   /// All that a pass's launches depend on, besides the contents of memory.
   struct Shape {
@@ -56,15 +58,12 @@ class Recordings {
     std::uint64_t last_use = 0;
   };
 
-  Entry& entry_for(const Pass& pass) {
-    const Recurrence& steps = pass.inputs.recurrence;
-    const Shape shape{pass.rows(),      pass.most_visible, steps.run_count, steps.is_brief ? 0 : steps.piece_count,
-                      steps.step_count, steps.overwrites};
-    if (!entries_.contains(shape) && entries_.size() == most_shapes)
-      entries_.erase(std::ranges::min_element(entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
-    Entry& entry = entries_[shape];
-    entry.last_use = ++now_;
-    return entry;
+  /// At half the length, since a text that has grown goes on with the passes that it had. Recording the next
+  /// length in advance does not pay: with CUDA 13.0, a graph that had never been launched slowed the others by 6%.
+  std::uint64_t sightings_before(Shape shape) const {
+    shape.most_visible /= 2;
+    const auto shorter = entries_.find(shape);
+    return shorter != entries_.end() ? shorter->second.sightings : 0;
   }
 
   std::map<Shape, Entry> entries_;

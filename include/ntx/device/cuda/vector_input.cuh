@@ -25,7 +25,8 @@ struct VectorInput {
       epsilon = norm.epsilon;
     } else if (has_quantized_rows(operand)) {
       is_quantized = true;
-      set(recipe, {.data = operand.values(rows), .stride = QuantizedRow::bytes(width) / 4}, {});
+      const unsigned words = QuantizedRow::bytes(width) / sizeof(float);
+      set(recipe, {operand.values(rows), rows, words, words}, {});
     } else {
       set(recipe, operand.floats(), {});
     }
