@@ -1,7 +1,6 @@
 // A row of activations as int8 levels and their scales, as a product of a row or a few takes it.
 #pragma once
 
-#include "ntx/device/cuda/instructions.cuh"
 #include "ntx/device/cuda/launch.cuh"
 #include "ntx/device/operations.hpp"
 
