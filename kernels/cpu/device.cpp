@@ -142,22 +142,17 @@ class CpuDevice final : public HostDevice {
 
   void work_ahead(const Operand& operand, const std::function<void()>& meanwhile) override {
     pool_.use_only(threads_.decode);
-    const auto fill_row = [&](std::size_t row) {
-      const Normalization& norm = operand.recipe.normalization;
-      // All three are cold, and one after the other they would take several microseconds.
-      for (std::uint32_t column = 0; column < operand.width; column += 16) {
-        __builtin_prefetch(norm.source(row) + column, 0, 2);
-        if (norm.weight != nullptr) __builtin_prefetch(norm.weight + column, 0, 2);
-        __builtin_prefetch(operand.values(row) + column, 0, 2);
-      }
-      normalize(norm, operand, row);
-    };
+    const auto fill_row = [&](std::size_t row) { normalize_cold(operand, row); };
     lone_.work_ahead(operand.rows, std::cref(fill_row), meanwhile);
   }
 
-  void multiply_lone(const Operand& operand, const LoneWork& work, const std::function<void()>& meanwhile) override {
+  void fill_alone(const Operand& operand) override {
+    for (std::uint32_t row = 0; row < operand.rows; ++row) normalize_cold(operand, row);
+  }
+
+  void multiply_lone(const Operand& operand, const LoneWork& work, const std::function<bool()>& chore) override {
     pool_.use_only(threads_.decode);
-    lone_.multiply(operand, work, meanwhile);
+    lone_.multiply(operand, work, chore);
   }
 
   void rank(const Ranking& ranking) override { rank_on_host(ranking); }
@@ -191,6 +186,17 @@ class CpuDevice final : public HostDevice {
       set_.normalize(in, normalization.weight, normalization.epsilon, out.values(row));
     }
     complete(out, row, 0, out.width);
+  }
+
+  void normalize_cold(const Operand& operand, std::uint32_t row) {
+    const Normalization& norm = operand.recipe.normalization;
+    // One after the other, these three would take several microseconds.
+    for (std::uint32_t column = 0; column < operand.width; column += 16) {
+      __builtin_prefetch(norm.source(row) + column, 0, 2);
+      if (norm.weight != nullptr) __builtin_prefetch(norm.weight + column, 0, 2);
+      __builtin_prefetch(operand.values(row) + column, 0, 2);
+    }
+    normalize(norm, operand, row);
   }
 
   /// Shares out the columns of every row.

@@ -121,7 +121,7 @@ void LoneProducts::fetch(unsigned thread, const std::atomic<bool>& stop) {
   }
 }
 
-void LoneProducts::multiply(const Operand& operand, const LoneWork& work, const std::function<void()>& meanwhile) {
+void LoneProducts::multiply(const Operand& operand, const LoneWork& work, const std::function<bool()>& chore) {
   const unsigned threads = pool_.in_use();
   const Slices slices{work, threads};
   std::size_t all = 0;
@@ -130,13 +130,16 @@ void LoneProducts::multiply(const Operand& operand, const LoneWork& work, const 
     progress_[thread].unclaimed.store(own.packed(), std::memory_order_relaxed);
     all += own.size();
   }
+  const auto left_of = [&](unsigned owner) {
+    return Units::unpack(progress_[owner].unclaimed.load(std::memory_order_relaxed));
+  };
   // It looks at every owner, since a worker that a larger job has left awake may join in too.
   const auto most_behind = [&](unsigned thread) {
     Units most;
     unsigned found = thread;
     for (unsigned step = 0; step < threads; ++step) {
       const unsigned other = (thread + step) % threads;
-      const Units left = Units::unpack(progress_[other].unclaimed.load(std::memory_order_relaxed));
+      const Units left = left_of(other);
       if (left.size() <= most.size()) continue;
       most = left;
       found = other;
@@ -147,6 +150,8 @@ void LoneProducts::multiply(const Operand& operand, const LoneWork& work, const 
   const auto task = [&](std::size_t /*index*/, unsigned thread) {
     unsigned owner = thread;
     for (std::uint32_t done = 0; done < task_units;) {
+      // A chore that began after the last claim would hold up the results.
+      if (thread == 0 && chore && left_of(owner).size() > 0 && chore()) continue;
       const Units units = claim(progress_[owner].unclaimed, owner == thread);
       slices.for_each(owner, units, [&](const LonePart& part, const Product& product) {
         multiply_task(set_, {operand.part(RowGroup{}.of_rows(part.input_row, 1)), product});
@@ -158,7 +163,7 @@ void LoneProducts::multiply(const Operand& operand, const LoneWork& work, const 
     }
   };
   pool_.for_each(threads + all / task_units, task, [&] {
-    if (meanwhile) meanwhile();
+    if (chore) chore();
   });
 }
 

@@ -27,7 +27,7 @@ class LoneProducts {
   void work_ahead(std::size_t count, const std::function<void(std::size_t)>& first,
                   const std::function<void()>& meanwhile);
   /// As HostDevice::multiply_lone().
-  void multiply(const Operand& operand, const LoneWork& work, const std::function<void()>& meanwhile);
+  void multiply(const Operand& operand, const LoneWork& work, const std::function<bool()>& chore);
 
  private:
   /// A thread's, through its own slices.

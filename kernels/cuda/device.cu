@@ -21,12 +21,13 @@ namespace ntx::detail {
 namespace cuda {
 namespace {
 
-/// The two queues, and one for work beside the compute queue, whose blocks take only what that leaves idle. Work that
-/// is nested beside the compute queue's is as urgent as that.
+/// The copy queue and the compute queues. Each of those has a stream for work beside it, whose blocks take only what it
+/// leaves idle, and one for work that is nested beside it, which is as urgent as its own.
 class Streams {
  public:
-  cudaStream_t operator[](Queue queue) const { return (queue == Queue::copy ? copy_ : compute_).get(); }
-  cudaStream_t side(bool is_nested) const { return (is_nested ? inner_side_ : side_).get(); }
+  cudaStream_t operator[](Queue queue) const { return (queue == Queue::copy ? copy_ : compute().own).get(); }
+  cudaStream_t side(bool is_nested) const { return (is_nested ? compute().inner_side : compute().side).get(); }
+  void switch_compute_queue(unsigned index) { current_ = index; }
 
  private:
   using Owned = std::unique_ptr<CUstream_st, Release>;
@@ -38,10 +39,16 @@ class Streams {
     return Owned{stream};
   }
 
-  Owned compute_ = make(-1);
+  struct Compute {
+    Owned own = make(-1);
+    Owned side = make(0);
+    Owned inner_side = make(-1);
+  };
+  const Compute& compute() const { return compute_.at(current_); }
+
   Owned copy_ = make(0);
-  Owned side_ = make(0);
-  Owned inner_side_ = make(-1);
+  std::array<Compute, 2> compute_;
+  unsigned current_ = 0;
 };
 
 class CudaEvent final : public Event {
@@ -310,11 +317,7 @@ class CudaDevice final : public Device {
   bool multiply_routed(std::span<const RouterWork> works) override { return cuda::multiply_routed(works, stream_); }
 
   void beside(const std::function<void()>& aside, const std::function<void()>& main, Aside kind) override {
-    const auto restore = [stream = stream_, part = own_part_](CudaDevice* device) {
-      device->stream_ = stream;
-      device->own_part_ = part;
-    };
-    const std::unique_ptr<CudaDevice, decltype(restore)> restoring{this, restore};
+    const auto restoring = restore_later();
     const unsigned all = own_part_;
     const unsigned set_aside = kind == Aside::has_own_part ? all / 6 : 0;
     auto* const side = streams_.side(stream_.shares_gpu);
@@ -339,6 +342,32 @@ class CudaDevice final : public Device {
     join();
   }
 
+  void overlap(const std::function<void()>& work) override {
+    const auto restoring = restore_later();
+    // A product with a block for every multiprocessor would wait for the other queue's exchange.
+    own_part_ = stream_.multiprocessors -= std::min(exchanging_blocks, stream_.multiprocessors / 2);
+    const auto follow = [&](CudaEvent& event, unsigned first) {
+      switch_compute_queue(first);
+      event.record(compute());
+      switch_compute_queue(1 - first);
+      event.hold(compute());
+    };
+    try {
+      follow(forked_, 0);
+      switch_compute_queue(0);
+      work();
+    } catch (...) {
+      follow(joined_, 1);  // So that finish() leaves nothing running.
+      throw;
+    }
+    follow(joined_, 1);
+  }
+
+  void switch_compute_queue(unsigned index) override {
+    streams_.switch_compute_queue(index);
+    stream_.handle = compute();
+  }
+
   std::function<void()> record(std::function<void()> work) override {
     cudaGraphExec_t made = nullptr;
     cudaError_t status =
@@ -358,6 +387,13 @@ class CudaDevice final : public Device {
 
  private:
   cudaStream_t compute() const { return streams_[Queue::compute]; }
+
+  std::unique_ptr<CudaDevice, std::function<void(CudaDevice*)>> restore_later() {
+    return {this, [stream = stream_, part = own_part_](CudaDevice* device) {
+              device->stream_ = stream;
+              device->own_part_ = part;
+            }};
+  }
 
   /// For products of a few rows. Other kernels would round differently with fewer multiprocessors.
   Stream for_vectors() const {

@@ -22,6 +22,8 @@ void rank(const Ranking& ranking, const Stream& stream);
 void route(const Routing& routing, const Stream& stream);
 bool multiply_routed(std::span<const RouterWork> works, const Stream& stream);
 void mix(const Mixing& mixing, const Stream& stream);
+/// About so many blocks of these two keep their multiprocessors while a micro-batch waits for the host.
+inline constexpr unsigned exchanging_blocks = 26;
 void exchange(const ExpertExchange& exchange, const Stream& stream);
 void collect(const ExpertExchange& exchange, const Stream& stream);
 

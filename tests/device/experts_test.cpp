@@ -188,13 +188,15 @@ TEST_CASE("lone products have the bits of plain ones, whatever was fetched and h
         const auto sleep = [&] { std::this_thread::sleep_for(std::chrono::microseconds{wait}); };
         cpu->expect({width, products, likely});
         cpu->work_ahead({}, sleep);
-        cpu->work_ahead({storage.get(), 2, width, detail::Recipe::of({.in = in})}, sleep);
+        const detail::Operand inputs{storage.get(), 2, width, detail::Recipe::of({.in = in})};
+        std::fill_n(storage.get(), plain->info().operand_bytes(2, width), std::byte{});
+        likely.empty() ? cpu->fill_alone(inputs) : cpu->work_ahead(inputs, sleep);
         int calls = 0;
         cpu->multiply_lone({storage.get(), 2, width}, {width, products, parts}, [&] {
           sleep();
-          ++calls;
+          return ++calls < 3;
         });
-        CHECK(calls == 1);
+        CHECK(calls >= (threads == 1 ? 3 : 1));
         CHECK(same_bits(results, expected));
       }
     }

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "late_exchange.hpp"
+#include "late_overlap.hpp"
 #include "ntx/device/delta_net.hpp"
 #include "ntx/device/device.hpp"
 #include "ntx/device/format_kernels.hpp"
@@ -29,6 +30,7 @@ enum class Pinning { everything, only_anonymous, nothing };
 class LateDevice final : public detail::Device {
   using Queue = detail::Queue;
   using Operand = detail::Operand;
+  using Task = LateTask;
 
  public:
   explicit LateDevice(unsigned seed, Pinning pinning = Pinning::everything) : pinning_{pinning}, random_{seed} {
@@ -55,6 +57,8 @@ class LateDevice final : public detail::Device {
   void hurry_uploads() { hurries_ = true; }
   int pins() const { return pins_; }
   int exchanges() const { return exchanges_; }
+  int stalled_overlaps() const { return stalled_overlaps_; }
+  int overlaps() const { return overlaps_; }
   int recordings() const { return recordings_; }
   int resumed_copies() const { return resumed_copies_; }
   int chained_drafts() const { return chained_drafts_; }
@@ -63,6 +67,17 @@ class LateDevice final : public detail::Device {
   int stalls() const { return stalls_; }
   /// One in so many of its waits for the host then runs out, before the host has answered or just after.
   void stall_once_in(unsigned waits) { stall_odds_ = waits; }
+
+  /// Whether it has taken orders whose results the CPU has yet to announce.
+  bool awaits_results() const { return collecting_ && !collecting_->has_results(); }
+  /// As far as it can without the host. For a test with one thread, which may be in the device's own work.
+  void go_on() {
+    if (is_running_) return;
+    const std::scoped_lock lock{mutex_};
+    is_prodded_ = true;
+    run_to(end_of(Queue::compute), true);
+    is_prodded_ = false;
+  }
 
   const detail::DeviceInfo& info() const override { return info_; }
   void attach() override {}
@@ -163,12 +178,31 @@ class LateDevice final : public detail::Device {
     push(Queue::compute, [this] { ++exchanges_; });
     await_host(
         exchange, [late] { return late.has_orders(); },
-        [late, this](bool in_time) { late.take_orders(in_time, resumed_copies_); });
+        [late, this](bool in_time) {
+          late.take_orders(in_time, resumed_copies_);
+          if (!late.has_results()) collecting_ = late;
+        });
   }
   void collect(const detail::ExpertExchange& exchange) override {
     const LateExchange late{exchange};
-    await_host(exchange, [late] { return late.has_results(); }, [late](bool in_time) { late.collect(in_time); });
+    await_host(
+        exchange, [late] { return late.has_results(); },
+        [late, this](bool in_time) {
+          late.collect(in_time);
+          if (!awaits_results()) collecting_.reset();
+        });
   }
+  void overlap(const std::function<void()>& work) override {
+    overlap_ = std::make_shared<LateOverlap>();
+    work();
+    const std::shared_ptr both = std::move(overlap_);
+    const auto finish = [this, both] {
+      ++overlaps_;
+      both->finish(random_);
+    };
+    push(Queue::compute, finish, [this, both] { return both->advance(random_); });
+  }
+  void switch_compute_queue(unsigned index) override { overlap_->switch_to(index); }
   std::function<void()> record(std::function<void()> work) override {
     ++recordings_;
     std::vector<Task>& recorded = recording_.emplace();
@@ -189,22 +223,19 @@ class LateDevice final : public detail::Device {
  private:
   void await_host(const detail::ExpertExchange& exchange, const std::function<bool()>& has_come,
                   const std::function<void(bool)>& stage) {
-    const auto run = [=, this, stall = exchange.stall] {
+    const auto run = [=, this, stall = exchange.stall, overlaps = overlap_ != nullptr] {
       const bool had_stalled = *stall != 0;
       stage(has_come() && !runs_out());
-      stalls_ += !had_stalled && *stall != 0 ? 1 : 0;
+      if (had_stalled || *stall == 0) return;
+      ++stalls_;
+      stalled_overlaps_ += overlaps ? 1 : 0;
     };
-    push(Queue::compute, run, [=, this] { return has_come() || runs_out(); });
+    push(Queue::compute, run, [=, this] { return has_come() || (!is_prodded_ && runs_out()); });
   }
 
   struct Point {
     Queue queue = Queue::compute;
     std::uint64_t tasks = 0;
-  };
-
-  struct Task {
-    std::function<void()> run;
-    std::function<bool()> can_start;  // Null for one that does not wait for the host.
   };
 
   struct Tasks {
@@ -218,8 +249,10 @@ class LateDevice final : public detail::Device {
     void record(Queue queue) override {
       const std::scoped_lock lock{device_.mutex_};
       point_ = device_.end_of(queue);
+      if (device_.overlap_) in_overlap_ = device_.overlap_->end();
     }
     void hold(Queue queue) override {
+      if (device_.overlap_) return device_.overlap_->hold(in_overlap_);
       device_.push(queue, [&device = device_, point = point_] { device.run_to(point); });
     }
     void wait() override {
@@ -235,6 +268,7 @@ class LateDevice final : public detail::Device {
    private:
     LateDevice& device_;
     Point point_;
+    LateOverlap::Point in_overlap_;
   };
 
   Tasks& tasks(Queue queue) { return queues_[static_cast<std::size_t>(queue)]; }
@@ -252,6 +286,7 @@ class LateDevice final : public detail::Device {
 
   void push(Queue queue, std::function<void()> run, std::function<bool()> can_start = {}) {
     const std::scoped_lock lock{mutex_};
+    if (overlap_) return overlap_->push({std::move(run), std::move(can_start)});
     if (recording_) return recording_->push_back({std::move(run), std::move(can_start)});
     tasks(queue).waiting.push_back({std::move(run), std::move(can_start)});
     if (random_() % 8 != 0) return;
@@ -261,12 +296,14 @@ class LateDevice final : public detail::Device {
 
   /// A host that blocks cannot answer, so unless it is `patient` the device's waits run out.
   void run_to(Point point, bool patient = false) {
+    const bool was_running = std::exchange(is_running_, true);
     for (Tasks& queue = tasks(point.queue); queue.done < point.tasks; ++queue.done) {
       const Task& task = queue.waiting.front();
-      if (patient && task.can_start && !task.can_start()) return;
+      if (patient && task.can_start && !task.can_start()) break;
       task.run();
       queue.waiting.pop_front();
     }
+    is_running_ = was_running;
   }
 
   void require_own(const std::byte* address, std::size_t bytes) const {
@@ -294,6 +331,12 @@ class LateDevice final : public detail::Device {
   std::shared_ptr<Regions> pinned_ = std::make_shared<Regions>();
   int pins_ = 0;
   int exchanges_ = 0;
+  int overlaps_ = 0;
+  std::shared_ptr<LateOverlap> overlap_;  // That is being given.
+  std::optional<LateExchange> collecting_;
+  bool is_running_ = false;
+  bool is_prodded_ = false;
+  int stalled_overlaps_ = 0;
   int recordings_ = 0;
   bool hurries_ = false;
   int resumed_copies_ = 0;

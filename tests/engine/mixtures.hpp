@@ -52,6 +52,15 @@ struct Restless : tier::Adaptive {
   static LeastRecent cache_rule() { return {}; }
 };
 
+inline double part_of_rows_within(double tolerance, std::span<const float> logits, std::span<const float> expected,
+                                  std::size_t vocabulary) {
+  std::size_t close = 0;
+  for (std::size_t at = 0; at < logits.size(); at += vocabulary)
+    close +=
+        relative_error(logits.subspan(at, vocabulary), expected.subspan(at, vocabulary)) < tolerance ? vocabulary : 0;
+  return static_cast<double>(close) / static_cast<double>(logits.size());
+}
+
 /// A row whose experts are nearly tied may take another, so a few rows may be further off.
 inline void check_against_reference(Engine<>& engine, const std::filesystem::path& path, double tolerance) {
   const std::vector<Token> tokens = some_tokens(300);
@@ -61,13 +70,7 @@ inline void check_against_reference(Engine<>& engine, const std::filesystem::pat
     CAPTURE(batch);
     engine.truncate(0, 0);
     const std::vector<float> logits = all_logits(engine, tokens, batch);
-    std::size_t close = 0;
-    for (std::size_t at = 0; at < logits.size(); at += vocabulary)
-      close += relative_error(std::span{logits}.subspan(at, vocabulary), std::span{expected}.subspan(at, vocabulary)) <
-                       tolerance
-                   ? 1
-                   : 0;
-    CHECK(close >= tokens.size() * 9 / 10);
+    CHECK(part_of_rows_within(tolerance, logits, expected, vocabulary) >= 0.9);
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -14,6 +15,14 @@
 #include "ntx/weights/weights.hpp"
 
 namespace ntx::detail {
+
+/// How a pass can be cut in two, so that the device computes one part while the host sees to the other's experts.
+struct MicroBatches {
+  MicroBatchRows rows{};  ///< Zeros if it is to stay whole.
+  std::array<Recurrence, 2> recurrences{};
+
+  explicit operator bool() const { return rows[0] > 0; }
+};
 
 /// What the host has sent. The pointers are to the device's memory, and for one row they are always the same.
 struct PassInputs {
@@ -29,6 +38,7 @@ struct PassInputs {
   // The rows of the pass that these leave out.
   std::uint32_t rows_before = 0;
   std::uint32_t rows_after = 0;
+  MicroBatches micro_batches{};
 
   /// What full attention needs for some of the rows.
   PassInputs for_attention(std::uint32_t first, std::uint32_t count) const {

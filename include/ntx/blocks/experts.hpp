@@ -78,7 +78,7 @@ class ExpertsBlock final : public Block {
     // Outside a recording, the host's calls for that would take longer than it saves.
     if (shared_ && experts.is_recording()) {
       const DenseFfnBlock& shared = *shared_;
-      std::optional<Mixture::Pending> pending;
+      std::optional<ExpandedExperts> pending;
       pass.device.beside([&] { shared.run(in_own_memory(shared, for_shared), nullptr); },
                          [&] {
                            route(pass, routing, spec);

@@ -143,6 +143,13 @@ class Device {
     main();
   }
 
+  /// Lets `work` switch between two compute queues, which run at once, and starts it on the first. Both follow what
+  /// came before, and the first then waits for both. Only events order them otherwise, and `work` gives the operations
+  /// in an order in which they could run one by one. Products may round differently meanwhile.
+  virtual void overlap(const std::function<void()>& work) { work(); }
+  /// Only within overlap(), and not within beside().
+  virtual void switch_compute_queue(unsigned /*index*/) {}
+
   /// Returns a function with the effect of `work`, at less cost if the device can. `work` may do nothing but add the
   /// same operations to the compute queue at every call.
   virtual std::function<void()> record(std::function<void()> work) { return work; }
@@ -197,8 +204,11 @@ class HostDevice : public Device {
   /// The calling thread runs `meanwhile`. The others fill the operand, which has a normalization or no rows, and then
   /// pull weights into their caches until `meanwhile` ends.
   virtual void work_ahead(const Operand& operand, const std::function<void()>& meanwhile) = 0;
-  /// The operand is filled. The calling thread runs `meanwhile`, if it is not empty, before it joins in.
-  virtual void multiply_lone(const Operand& operand, const LoneWork& work, const std::function<void()>& meanwhile) = 0;
+  /// As the filling in that, but on the calling thread. It may be a chore of multiply_lone().
+  virtual void fill_alone(const Operand& operand) = 0;
+  /// The operand is filled. The calling thread does a `chore` first, and more between its pieces while there are any.
+  /// That returns false if it had nothing to do, and may be empty.
+  virtual void multiply_lone(const Operand& operand, const LoneWork& work, const std::function<bool()>& chore) = 0;
 };
 
 /// The CPU. A row's results do not depend on the other rows of its batch, nor on the number of threads.

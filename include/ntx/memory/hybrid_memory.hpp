@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -147,6 +148,23 @@ class HybridMemory final : public KvCache {
   /// Like views(), but of the ring's entries.
   std::span<const RowView> window_views() const { return window_views_; }
   const StateSchedule& schedule() const { return schedule_; }
+
+  /// Lays the pass out again as two, of which the first has so many rows, and each layer comes before the second's.
+  /// Returns false if it cannot: the second needs the states that it starts from in slots.
+  bool cut(std::uint32_t first_rows, std::array<StateSchedule, 2>& schedules) const {
+    // A GPU also fetches the cells that are listed before a row's own, and they must have been written.
+    const auto own_entry = [](const RowView& view) { return view.entry(view.visible() - 1); };
+    for (const std::span<const RowView> all : {views(), window_views()}) {
+      if (!all.empty() && own_entry(std::ranges::max(all.first(first_rows), {}, own_entry)) >
+                              own_entry(std::ranges::min(all.subspan(first_rows), {}, own_entry)))
+        return false;
+    }
+    if (!kinds_.recurrent) return true;
+    if (!forest_.can_cut_at(first_rows)) return false;
+    forest_.write(schedules[0], 0, first_rows);
+    forest_.write(schedules[1], first_rows, static_cast<std::uint32_t>(forest_.rows().size()));
+    return true;
+  }
 
  private:
   /// Without this, one sequence's replay could drop the states of the others, and theirs its own, in every pass.

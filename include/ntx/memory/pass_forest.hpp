@@ -84,30 +84,47 @@ class PassForest {
     nodes_.push_back(node);
   }
 
-  void write(StateSchedule& to) const {
+  void write(StateSchedule& to) const { write(to, 0, static_cast<std::uint32_t>(nodes_.size())); }
+
+  /// Whether the rows from `first` on could be a pass of their own, after the others.
+  bool can_cut_at(std::uint32_t first) const {
+    return std::ranges::all_of(std::span{nodes_}.subspan(first), [&](const Node& node) {
+      return node.parent >= first || nodes_[node.parent].save != no_slot;
+    });
+  }
+
+  /// The runs of such a pass, whose rows count from `first`.
+  void write(StateSchedule& to, std::uint32_t first, std::uint32_t end) const {
     to.runs.clear();
     to.pieces.clear();
     to.steps.clear();
-    std::vector<bool> done(nodes_.size());
-    for (std::uint32_t leaf = 0; leaf < nodes_.size(); ++leaf) {
-      if (nodes_[leaf].children == 0) write_run(leaf, done, to);
+    std::vector<bool> is_parent(end);
+    for (std::uint32_t index = first; index < end; ++index) {
+      if (nodes_[index].parent != none) is_parent[nodes_[index].parent] = true;
+    }
+    std::vector<bool> done(end);
+    for (std::uint32_t leaf = first; leaf < end; ++leaf) {
+      if (!is_parent[leaf]) write_run(leaf, first, done, to);
     }
   }
 
  private:
-  void write_run(std::uint32_t leaf, std::vector<bool>& done, StateSchedule& to) const {
+  void write_run(std::uint32_t leaf, std::uint32_t first_row, std::vector<bool>& done, StateSchedule& to) const {
     const auto first = static_cast<std::uint32_t>(to.steps.size());
-    const std::uint32_t root = nodes_[leaf].root;
-    StateRun run{nodes_[root].from, cell(root).position, first, first, static_cast<std::uint32_t>(to.pieces.size())};
-    for (std::uint32_t index = leaf; index != none; index = nodes_[index].parent) {
-      to.steps.push_back({index, static_cast<std::uint32_t>(to.runs.size())});
+    StateRun run{
+        .first_step = first, .first_new_step = first, .first_piece = static_cast<std::uint32_t>(to.pieces.size())};
+    for (std::uint32_t index = leaf; index != none && index >= first_row; index = nodes_[index].parent) {
+      to.steps.push_back({index - first_row, static_cast<std::uint32_t>(to.runs.size())});
       run.first_new_step += done[index] ? 1 : 0;
       done[index] = true;
     }
+    const std::uint32_t root = first_row + to.steps.back().row;
+    run.from = nodes_[root].parent == none ? nodes_[root].from : nodes_[nodes_[root].parent].save;
+    run.position = cell(root).position;
     std::reverse(to.steps.begin() + first, to.steps.end());
     for (StatePiece piece{first}; piece.first_step < to.steps.size();) {
       const std::uint32_t step = piece.first_step + piece.steps++;
-      piece.save = step >= run.first_new_step ? nodes_[to.steps[step].row].save : no_slot;
+      piece.save = step >= run.first_new_step ? nodes_[first_row + to.steps[step].row].save : no_slot;
       if (piece.save == no_slot && piece.steps < StatePiece::most_steps && step + 1 < to.steps.size()) continue;
       to.pieces.push_back(piece);
       ++run.pieces;

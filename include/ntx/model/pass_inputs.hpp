@@ -35,12 +35,16 @@ class InputSender {
     ngram_rows_.reserve(batch * model.ngrams.hash.heads.size());
   }
 
-  /// `rows` are those of the pass that `cache` has laid out, or for an MTP block those that it has admitted.
-  PassInputs send(std::span<const PassRow> rows, const HybridMemory& cache, Weights& weights, InputUse use) {
+  /// `rows` are those of the pass that `cache` has laid out, or for an MTP block those that it has admitted. It is
+  /// `cut` into such micro-batches if it can be.
+  PassInputs send(std::span<const PassRow> rows, const HybridMemory& cache, Weights& weights, InputUse use,
+                  MicroBatchRows cut = {}) {
     const bool for_mtp = use != InputUse::model;
     const StateSchedule none;
     const StateSchedule& schedule = for_mtp ? none : cache.schedule();
-    const InputLayout at{model_, rows.size(), schedule.steps.size(), cache.cell_list().size()};
+    if (cut[0] > 0 && !cache.cut(cut[0], cut_schedules_)) cut = {};
+    const std::size_t cut_steps = cut[0] > 0 ? cut_schedules_[0].steps.size() + cut_schedules_[1].steps.size() : 0;
+    const InputLayout at{model_, rows.size(), schedule.steps.size() + cut_steps, cache.cell_list().size()};
     const WorkspaceLayout& layout = memory_.layout();
     // The slowest part goes first, so that its first reads can be under way during the rest.
     std::optional<RowReader> ngrams;
@@ -60,17 +64,17 @@ class InputSender {
     for (std::uint32_t index = 0; index < rows.size(); ++index) {
       if (rows[index].wants_logits) *logit_row++ = index;
     }
-    const PassInputs inputs{.rows = static_cast<std::uint32_t>(rows.size()),
-                            .embeddings = on_device<std::byte>(at.embeddings),
-                            .ngram_rows = on_device<std::byte>(at.ngram_rows),
-                            .rotations = on_device<Rotation>(at.rotations),
-                            .views = put(at.views, cache.views()),
-                            .window_views = put(at.window_views, cache.window_views()),
-                            .logit_rows = on_device<std::uint32_t>(at.logit_rows),
-                            .cell_list = put(at.cell_list, cache.cell_list()),
-                            .recurrence = schedule.on_device(put(at.runs, std::span{schedule.runs}),
-                                                             put(at.pieces, std::span{schedule.pieces}),
-                                                             put(at.steps, std::span{schedule.steps}))};
+    ScheduleOffsets next{at.runs, at.pieces, at.steps};
+    PassInputs inputs{.rows = static_cast<std::uint32_t>(rows.size()),
+                      .embeddings = on_device<std::byte>(at.embeddings),
+                      .ngram_rows = on_device<std::byte>(at.ngram_rows),
+                      .rotations = on_device<Rotation>(at.rotations),
+                      .views = put(at.views, cache.views()),
+                      .window_views = put(at.window_views, cache.window_views()),
+                      .logit_rows = on_device<std::uint32_t>(at.logit_rows),
+                      .cell_list = put(at.cell_list, cache.cell_list()),
+                      .recurrence = put(next, schedule)};
+    if (cut[0] > 0) inputs.micro_batches = {cut, {put(next, cut_schedules_[0]), put(next, cut_schedules_[1])}};
     if (ngrams) ngrams->finish();
     memory_.host().send(device_, layout.host_inputs, on_device<std::byte>(0), at.bytes);
     return inputs;
@@ -90,6 +94,18 @@ class InputSender {
   const T* put(std::uint64_t offset, std::span<const T> values) const {
     std::ranges::copy(values, on_host<T>(offset));
     return on_device<T>(offset);
+  }
+
+  struct ScheduleOffsets {
+    std::uint64_t runs, pieces, steps;
+  };
+  /// Moves `next` past it.
+  Recurrence put(ScheduleOffsets& next, const StateSchedule& schedule) const {
+    const auto [runs, pieces, steps] = next;
+    next = {runs + schedule.runs.size() * sizeof(StateRun), pieces + schedule.steps.size() * sizeof(StatePiece),
+            steps + schedule.steps.size() * sizeof(StateStep)};
+    return schedule.on_device(put(runs, std::span{schedule.runs}), put(pieces, std::span{schedule.pieces}),
+                              put(steps, std::span{schedule.steps}));
   }
 
   void write_rotations(std::span<const PassRow> rows, std::span<const Cell> cells, Rotation* to) {
@@ -120,6 +136,7 @@ class InputSender {
   Device& device_;
   std::vector<Rope> ropes_;
   std::vector<Token> tokens_;
+  std::array<StateSchedule, 2> cut_schedules_;
   Segment ngram_table_;
   std::vector<Token> ngram_rows_;
 };

@@ -81,17 +81,41 @@ class PassMemory {
             .held = on_device<float>(layout_.held),
             .most_visible = most_visible};
   }
-  MixtureMemory for_experts(std::uint32_t batch) const {
-    IdleScratch idle{WorkspaceLayout::busy_rows};
-    for (const auto& [offset, bytes] : layout_.idle) idle.stretches.emplace_back(on_device<std::byte>(offset), bytes);
-    return {layout_.experts,
-            batch,
-            on_device<std::byte>(layout_.expert_scratch),
-            on_device<std::byte>(layout_.operand),
-            on_device<float>(layout_.results),
-            host_,
-            layout_.host_expert_scratch,
-            std::move(idle)};
+  /// One of the two that the pass's inputs describe.
+  Pass micro_batch(const Pass& whole, unsigned index) const {
+    const PassInputs& all = whole.inputs;
+    const std::uint32_t first = index * all.micro_batches.rows[0];
+    const std::uint32_t rows = all.micro_batches.rows.at(index);
+    Pass pass = whole.of_rows(first, rows);
+    pass.inputs = all.for_attention(first, rows);
+    if (whole.model.kinds.window > 0) pass.inputs.window_views = all.window_views + first;
+    if (whole.model.has_ngrams()) pass.inputs.ngram_rows = all.ngram_rows + first * whole.model.ngrams.bytes_a_token();
+    pass.inputs.recurrence = all.micro_batches.recurrences.at(index);
+    if (index == 0) return pass;
+    const MicroBatchLayout& own = layout_.second.value();
+    pass.operand_storage = on_device<std::byte>(own.operand);
+    pass.result_storage = on_device<float>(own.results);
+    pass.scratch = on_device<std::byte>(own.block_scratch);
+    pass.held = on_device<float>(own.held);
+    return pass;
+  }
+  /// For whole passes, and then for a second micro-batch if there is room for one.
+  std::vector<MixtureMemory> for_experts(std::uint32_t batch) const {
+    const auto memory = [&](const auto& at, std::uint32_t rows) -> MixtureMemory {
+      return {at.experts,
+              rows,
+              on_device<std::byte>(at.expert_scratch),
+              on_device<std::byte>(at.operand),
+              on_device<float>(at.results),
+              host_,
+              at.host_expert_scratch,
+              {WorkspaceLayout::busy_rows}};
+    };
+    std::vector all{memory(layout_, batch)};
+    for (const auto& [offset, bytes] : layout_.idle)
+      all[0].idle.stretches.emplace_back(on_device<std::byte>(offset), bytes);
+    if (layout_.second) all.push_back(memory(*layout_.second, most_micro_batch_rows));
+    return all;
   }
   /// On the host.
   std::span<float> logits() const { return {on_host<float>(layout_.logits), layout_.logit_floats}; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <compare>
 #include <cstdint>
@@ -22,7 +23,10 @@ class Recordings {
     // Under every plan, since the bound decides how attention is split, and so its rounding.
     pass.most_visible = std::bit_ceil(std::max(pass.most_visible, least_length));
     std::function<void()>* const replay = weights.can_record() ? find(pass) : nullptr;
+    // Without a recording, the host's calls for twice the launches would take longer than micro-batches save.
+    if (replay == nullptr) pass.inputs.micro_batches = {};
     if (replay == nullptr) return work(pass);
+    if (pass.inputs.micro_batches) weights.experts().overlap(pass.inputs.micro_batches.rows);
     if (!*replay) *replay = weights.record(pass.device, [work, pass] { work(pass); });
     (*replay)();
   }
@@ -35,9 +39,8 @@ class Recordings {
   /// of several passes, and trees of guesses come in many shapes.
   std::function<void()>* find(const Pass& pass) {
     constexpr std::uint64_t least_sightings = 4;
-    const Recurrence& steps = pass.inputs.recurrence;
-    const Shape shape{pass.rows(),      pass.most_visible, steps.run_count, steps.is_brief ? 0 : steps.piece_count,
-                      steps.step_count, steps.overwrites};
+    const auto& [cut, parts] = pass.inputs.micro_batches;
+    Shape shape{pass.rows(), pass.most_visible, cut[0], {Runs{pass.inputs.recurrence}, Runs{parts[0]}, Runs{parts[1]}}};
     if (!entries_.contains(shape) && entries_.size() == most_shapes)
       entries_.erase(std::ranges::min_element(entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
     Entry& entry = entries_.try_emplace(shape, Entry{.sightings = sightings_before(shape)}).first->second;
@@ -45,10 +48,21 @@ class Recordings {
     return ++entry.sightings >= least_sightings || pass.rows() == 1 ? &entry.replay : nullptr;
   }
 
+  struct Runs {
+    explicit Runs(const Recurrence& all)
+        : runs{all.run_count},
+          pieces{all.is_brief ? 0 : all.piece_count},
+          steps{all.step_count},
+          overwrites{all.overwrites} {}
+    auto operator<=>(const Runs&) const = default;
+
+    std::uint32_t runs, pieces, steps;
+    bool overwrites;
+  };
   /// All that a pass's launches depend on, besides the contents of memory.
   struct Shape {
-    std::uint32_t rows, most_visible, runs, pieces, steps;
-    bool overwrites;
+    std::uint32_t rows, most_visible, first_micro_batch;
+    std::array<Runs, 3> runs;  ///< Its own, and the micro-batches'.
 
     auto operator<=>(const Shape&) const = default;
   };

@@ -194,7 +194,7 @@ class Transformer final : public Model {
     const PassTerms terms{options.selection.drafts, options.selection.layers.empty(), static_cast<bool>(options.tap)};
     weights_.start_pass(static_cast<std::uint32_t>(rows.size()), terms);
     if (keeps_hidden()) hidden_.link_pass(rows, cache_.schedule(), links());
-    Pass pass = send(rows, InputUse::model);
+    Pass pass = send(rows, InputUse::model, weights_.micro_batches());
     pass.every_layer = terms.every_layer;
     // The host leads a mixture's larger passes. A draft's levels and a server's batches are mostly powers of two.
     const bool is_usual =
@@ -219,9 +219,9 @@ class Transformer final : public Model {
     return send(cache_.admitted(), use);
   }
 
-  Pass send(std::span<const PassRow> rows, InputUse use) {
+  Pass send(std::span<const PassRow> rows, InputUse use, const MicroBatchRows& cut = {}) {
     ranked_ = {};
-    const PassInputs inputs = sender_.send(rows, cache_, weights_, use);
+    const PassInputs inputs = sender_.send(rows, cache_, weights_, use, cut);
     return memory_.pass(model_, placement_.capacity, device_, weights_, inputs,
                         std::ranges::max(cache_.views(), {}, &RowView::visible).visible());
   }
@@ -254,8 +254,16 @@ class Transformer final : public Model {
   }
 
   void run_layers(const Pass& pass, const Pass& read_at_end, const PassOptions& options = {}) {
-    const Activations& residual = pass.residual;
     embed(pass);
+    pass.inputs.micro_batches ? run_micro_batches(pass) : run_whole(pass, read_at_end, options);
+    // In this order, since a row may overwrite the slot that its run started from.
+    if (mtp_) mtp_->follow(pass, hidden_rows(pass));
+    if (keeps_hidden()) device_.apply({KeepHidden{hidden_rows(pass)}});
+    if (model_.closing) model_.closing->run(pass, nullptr);
+  }
+
+  void run_whole(const Pass& pass, const Pass& read_at_end, const PassOptions& options) {
+    const Activations& residual = pass.residual;
     tap(options, 0, residual);
     for (std::uint32_t index = 0; index < model_.layers.size(); ++index) {
       const Layer& layer = model_.layers[index];
@@ -270,10 +278,28 @@ class Transformer final : public Model {
       }
       tap(options, index + 1, residual);
     }
-    // In this order, since a row may overwrite the slot that its run started from.
-    if (mtp_) mtp_->follow(pass, hidden_rows(pass));
-    if (keeps_hidden()) device_.apply({KeepHidden{hidden_rows(pass)}});
-    if (model_.closing) model_.closing->run(pass, nullptr);
+  }
+
+  /// The second needs nothing of the first but what each block has kept.
+  void run_micro_batches(const Pass& pass) {
+    const std::array parts{memory_.micro_batch(pass, 0), memory_.micro_batch(pass, 1)};
+    const auto run_block = [&](const Block& block, std::byte* state) {
+      const bool keeps = block.state_bytes(placement_.capacity) > 0;
+      for (unsigned index = 0; index < parts.size(); ++index) {
+        device_.switch_compute_queue(index);
+        weights_.experts().switch_to(index);
+        if (keeps && index == 1) kept_->hold(Queue::compute);
+        block.run(parts[index], state);
+        if (keeps && index == 0) kept_->record(Queue::compute);
+      }
+    };
+    device_.overlap([&] {
+      for (std::size_t index = 0; index < model_.layers.size(); ++index) {
+        const auto& blocks = model_.layers[index].blocks;
+        for (std::size_t place = 0; place < blocks.size(); ++place)
+          run_block(*blocks[place], memory_.state(index, place));
+      }
+    });
   }
 
   void let_pass(const Layer& layer) {
@@ -313,6 +339,7 @@ class Transformer final : public Model {
   std::unique_ptr<MtpHead> mtp_;
   StateCopier copier_;
   RankedLogits ranked_;
+  std::unique_ptr<Event> kept_ = device_.make_event();
   Recordings recordings_;
   Weights weights_;
 };

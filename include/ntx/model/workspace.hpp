@@ -24,7 +24,8 @@ struct InputLayout {
     views = carver.take(rows * sizeof(RowView));
     window_views = carver.take(model.kinds.window > 0 ? rows * sizeof(RowView) : 0);
     logit_rows = carver.take(rows * sizeof(std::uint32_t));
-    runs = carver.take(std::min(rows, state_steps) * sizeof(StateRun));
+    runs = carver.take(std::min(rows + Routing::few_rows, state_steps) *
+                       sizeof(StateRun));  // Micro-batches have their own.
     pieces = carver.take(state_steps * sizeof(StatePiece));
     steps = carver.take(state_steps * sizeof(StateStep));
     cell_list = carver.take(listed_cells * sizeof(std::uint32_t));
@@ -57,6 +58,12 @@ inline Scratch most_scratch(const Description& model, const DeviceInfo& device, 
 struct Stretch {
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
+};
+
+/// What the second micro-batch of a pass has to itself. The offsets are as in a WorkspaceLayout.
+struct MicroBatchLayout {
+  ExpertScratch experts;
+  std::uint64_t operand = 0, results = 0, block_scratch = 0, held = 0, expert_scratch = 0, host_expert_scratch = 0;
 };
 
 /// Offsets into one allocation on the device, and one on the host.
@@ -108,6 +115,8 @@ struct WorkspaceLayout {
       note_idle(expert_scratch + experts.results + busy_rows * model.experts.shape.used * shape.width * sizeof(float),
                 device.end());
     }
+    if (!model.routers.empty() && !model.is_mtp && capacity.shared_rows > 1)
+      add_micro_batch(model, info, capacity, device);
     hidden = device.take(std::uint64_t{HiddenStates::entries(capacity)} * model.streams * shape.width * sizeof(float));
     scratch_bytes = device.end() - inputs;
     for (const Vector& vector : model.vectors) vectors.push_back(device.take(vector.size * sizeof(float)));
@@ -124,6 +133,7 @@ struct WorkspaceLayout {
     logit_floats = std::uint64_t{capacity.logit_rows} * shape.vocabulary;
     logits = host.take(logit_floats * sizeof(float));
     host_expert_scratch = host.take(experts.host_bytes);
+    if (second) second->host_expert_scratch = host.take(second->experts.host_bytes);
     bounce_bytes = RowReader::bounce_bytes(embedding_row, 16);
     bounce = host.take(bounce_bytes);
     // A prompt reads very many small rows of these, so only a deep queue keeps a drive busy.
@@ -138,8 +148,12 @@ struct WorkspaceLayout {
     const Scratch on_cpu = most_scratch(model, cpu, capacity, capacity.shared_rows);
     // What the device adds straight to the residual, the CPU must first write somewhere.
     const std::uint64_t handed_over = std::max(on_cpu.result_floats, std::uint64_t{capacity.shared_rows} * shape.width);
-    partner = {round_up(on_cpu.operand_bytes, page_bytes),
-               round_up(std::max(experts.cpu_bytes, handed_over * sizeof(float)), page_bytes)};
+    partner = {
+        round_up(on_cpu.operand_bytes, page_bytes),
+        round_up(std::max((second ? second->experts : experts).cpu_bytes, handed_over * sizeof(float)), page_bytes)};
+    if (!second) return;
+    second->experts.cpu_operand = partner.operand;
+    partner.operand += round_up(most_scratch(model, cpu, capacity, most_micro_batch_rows).operand_bytes, page_bytes);
   }
 
   std::uint64_t state_bytes() const { return inputs; }
@@ -158,11 +172,24 @@ struct WorkspaceLayout {
   std::uint64_t hidden, ranked;
   CpuPartner::Sizes partner;
   ExpertScratch experts;
+  std::optional<MicroBatchLayout> second;
   std::vector<Stretch> idle;  ///< What a pass of up to `busy_rows` leaves alone.
 
  private:
   std::uint64_t transfer_end() const {
     return transfer + transfer_bytes + SequenceTransfer::most_cells * sizeof(CellId);
+  }
+
+  void add_micro_batch(const Description& model, const DeviceInfo& info, Capacity capacity, Carver& device) {
+    const std::uint32_t rows = capacity.batch = most_micro_batch_rows;
+    const Scratch most = most_scratch(model, info, capacity, rows);
+    const ExpertScratch own{model.experts.shape, rows, rows, &experts};
+    second = {own,
+              device.take(most.operand_bytes),
+              device.take(most.result_floats * sizeof(float)),
+              device.take(most.scratch_bytes),
+              device.take(most.held_floats * sizeof(float)),
+              device.take(own.device_bytes)};
   }
 
   void note_idle(std::uint64_t start, std::uint64_t end) {

@@ -19,6 +19,8 @@ struct PassTime {
 /// A model of one plan's passes. It leaves out attention over a long context, and the GPU's arithmetic for a batch.
 class PassCost {
  public:
+  static constexpr double launch_seconds = 4e-6;  ///< What a kernel takes besides its bytes.
+
   /// `resident` is the bytes of matrices that the plan does not cover. `launches` are a GPU's for a token; 0 takes
   /// those of a Llama or a Mixtral.
   PassCost(const Plan& plan, std::span<const Tensor> tensors, Tier nearest, const Speeds& speeds,
@@ -70,7 +72,6 @@ class PassCost {
   }
 
  private:
-  static constexpr double launch_seconds = 4e-6;    // What a kernel takes besides its bytes.
   static constexpr double handoff_seconds = 30e-6;  // From the GPU to the CPU and back.
   static constexpr double exchange_seconds = 6e-6;  // What misses add besides their bytes, if the GPU need not stop.
   static constexpr double hidden_by_guesses = 0.5;  // Of the disk's time or the rest's, whichever is less.

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "ntx/plan/placement.hpp"
 #include "ntx/weights/experts/mixture.hpp"
@@ -32,9 +33,9 @@ struct PassTerms {
 /// Matrices stream in a cycle, ahead of their use, and experts on demand. Each has a part of the rings to itself.
 class Weights {
  public:
-  /// Passes multiply by the first `used` of `matrices`. `memory` is what the experts work in.
+  /// Passes multiply by the first `used` of `matrices`. `memories` are what the experts work in.
   Weights(std::span<const Weight> matrices, MatrixId used, const ExpertSet& experts, const Placement& placement,
-          const MixtureMemory& memory, WeightSources sources)
+          std::vector<MixtureMemory> memories, WeightSources sources)
       : placement_{placement},
         reader_{sources.backend},
         partner_{std::move(sources.partner)},
@@ -58,8 +59,8 @@ class Weights {
     if (expert_store_) {
       const ExpertRings rest{staging_.span().subspan(layout.matrix_rings.staging),
                              device_rings.subspan(layout.matrix_rings.device), staging_.reachable()};
-      mixture_ = std::make_unique<Mixture>(experts, *expert_store_, sources.cache_rule, rest, memory, reader_, device,
-                                           partner_.get());
+      mixture_ = std::make_unique<Mixture>(experts, *expert_store_, sources.cache_rule, rest, std::move(memories),
+                                           reader_, device, partner_.get());
     }
     if (!staging_.pinned() && streams_by(Path::staged))
       report.note("cannot pin the staging ring, so copies to the GPU are slower");
@@ -87,9 +88,11 @@ class Weights {
     const double cpu_share = placement_.cpu_share(rows);
     if (!terms.resident_only) matrices_->start(share_of_matrices(cpu_share, rows));
     if (mixture_)
-      mixture_->start_pass(
-          {rows, cpu_share, terms.every_layer, matrices_->all_resident() && !terms.pauses, placement_.speeds.disk});
+      mixture_->start_pass({rows, cpu_share, terms.every_layer, matrices_->all_resident() && !terms.pauses,
+                            placement_.speeds.disk, bytes_worth_overlap(cpu_share)});
   }
+  /// What the pass under way is best cut into. Ask once for each.
+  MicroBatchRows micro_batches() { return mixture_ ? mixture_->micro_batches() : MicroBatchRows{}; }
   /// Follows a pass that the device has finished. Throws Stalled if it is to be run again.
   void end_pass() {
     if (mixture_) mixture_->end_pass();
@@ -122,6 +125,16 @@ class Weights {
     const bool takes_unpinned =
         planned > 0 && !placement_.fixed_cpu_share && (rows == 1 || planned > unpinned - nearly);
     return takes_unpinned ? std::max(planned, unpinned) : planned;
+  }
+
+  /// Two micro-batches give the device twice the launches, and it reads the other matrices twice. That pays only if the
+  /// misses take well longer than those do once.
+  double bytes_worth_overlap(double cpu_share) const {
+    constexpr double margin = 1.75;
+    const tier::Speeds speeds = tier::complete(placement_.speeds, tier::typical_speeds);
+    const double once = placement_.launches * tier::PassCost::launch_seconds +
+                        static_cast<double>(placement_.resident_bytes) / speeds.gpu;
+    return margin * once / std::max(cpu_share / speeds.host_shared, (1 - cpu_share) / speeds.link_shared);
   }
 
   /// Aligned to a page, for a backend that reads into them.

@@ -26,7 +26,7 @@ struct CpuExperts {
             {inputs(spec.input.in.rows), source_rows, spec.host_norm, spec.input.epsilon},
             spec.glu,
             spec.host_biases,
-            partner->operand(),
+            partner->operand() + at.cpu_operand,
             gate_up(0).row(first_row),
             results(0).of_rows(first_row, rows)};
   }

@@ -15,6 +15,7 @@ namespace ntx::detail {
 class CpuShare {
  public:
   using Work = std::function<void()>;
+  using Chore = std::function<bool()>;
 
   CpuShare(const ExpertSet& experts, const ExpertCache& cache, const CpuExperts& memory)
       : experts_{experts}, cache_{cache}, memory_{memory} {
@@ -24,13 +25,17 @@ class CpuShare {
 
   void start_pass(std::uint32_t rows) { rows_ = rows; }
 
-  /// Starts a layer, and fetches its part of the `likely` jobs until `meanwhile` ends.
-  void expect(std::uint32_t layer, const MixtureSpec& spec, std::span<const ExpertJob> likely, const Work& meanwhile) {
+  void start_layer(std::uint32_t layer, const MixtureSpec& spec) {
     const ExpertStep step = memory_.step(spec, experts_.of_layer(layer).front(), {}, nullptr, 0, rows_);
     input_ = step.input;
     expansion_ = step.expansion;
     hidden_ = step.hidden;
     contraction_ = step.contraction;
+    cpu().expect({});
+  }
+
+  /// Fetches its part of the `likely` jobs until `meanwhile` ends, and goes on with that in prepare().
+  void expect(std::span<const ExpertJob> likely, const Work& meanwhile) {
     likely_.clear();
     for (const ExpertJob& job : likely) {
       if (job.way != Way::copied) likely_.push_back(part_of(job, 0, 0));
@@ -41,9 +46,11 @@ class CpuShare {
 
   /// Norms the inputs, which the device has sent, while this thread runs `meanwhile`.
   void prepare(const Work& meanwhile) { cpu().work_ahead(input_, meanwhile); }
+  /// Likewise, as a chore during another's compute().
+  void prepare_alone() { cpu().fill_alone(input_); }
 
-  /// The jobs are ordered by Way. This thread first runs `meanwhile`.
-  void compute(std::span<const ExpertJob> jobs, std::span<const Choice> choices, const Work& meanwhile) {
+  /// The jobs are ordered by Way. This thread does the `chore` at least once, as for HostDevice::multiply_lone().
+  void compute(std::span<const ExpertJob> jobs, std::span<const Choice> choices, const Chore& chore) {
     const ExpertShape& shape = experts_.shape;
     parts_.clear();
     std::uint32_t split = 0;
@@ -56,10 +63,10 @@ class CpuShare {
       }
       split += job.way == Way::split ? job.rows : 0;
     }
-    if (parts_.empty()) return meanwhile();
+    if (parts_.empty()) return static_cast<void>(chore());
     Operand input = input_;
     input.recipe = {};
-    cpu().multiply_lone(input, {input.width, expansion_, parts_}, meanwhile);
+    cpu().multiply_lone(input, {input.width, expansion_, parts_}, chore);
     if (split < parts_.size()) contract(split);
   }
 

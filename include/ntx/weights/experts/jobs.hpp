@@ -15,6 +15,10 @@
 
 namespace ntx::detail {
 
+inline tier::Tier nearest_tier(const DeviceInfo& device) {
+  return device.own_memory ? tier::Tier::vram : tier::Tier::ram;
+}
+
 class JobList {
  public:
   JobList(const ExpertSet& experts, tier::Tier nearest)
@@ -22,11 +26,10 @@ class JobList {
     jobs_.reserve(counts_.size());
   }
 
-  /// Starts a turn of the cache. The result is ordered by Way.
+  /// The cache has started the turn. The result is ordered by Way.
   std::span<const ExpertJob> make(std::uint32_t layer, std::span<const Choice> choices, const Sharing& sharing,
                                   ExpertCache& cache, ExpertTraffic& traffic) {
-    cache.start_turn();
-    gather(layer, choices, cache, traffic);
+    gather(layer, choices, sharing, cache, traffic);
     // Copying suits experts with many rows, and those that are worth keeping.
     const auto order = [&](const ExpertJob& job) {
       return std::tuple{job.way, ~job.rows, -cache.worth(job.id), job.id};
@@ -47,7 +50,8 @@ class JobList {
   }
 
  private:
-  void gather(std::uint32_t layer, std::span<const Choice> choices, ExpertCache& cache, ExpertTraffic& traffic) {
+  void gather(std::uint32_t layer, std::span<const Choice> choices, const Sharing& sharing, ExpertCache& cache,
+              ExpertTraffic& traffic) {
     for (const Choice& choice : choices) counts_.at(choice.expert) = 0;
     for (const Choice& choice : choices) ++counts_[choice.expert];
     jobs_.clear();
@@ -55,7 +59,7 @@ class JobList {
       const std::uint32_t rows = std::exchange(counts_[choice.expert], 0);
       if (rows == 0) continue;
       const ExpertId id = layer * experts_.shape.experts + choice.expert;
-      const bool came_early = cache.is_held(id);
+      const bool came_early = !sharing.is_exchange && cache.is_held(id);
       const bool is_first_use = cache.worth(id) == 0;
       cache.use(id, rows);
       const auto [vram, ram] = cache.slots(id);

@@ -3,43 +3,44 @@
 #pragma once
 
 #include <algorithm>
-#include <map>
-#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "ntx/weights/experts/cpu_share.hpp"
-#include "ntx/weights/experts/head_start.hpp"
-#include "ntx/weights/experts/jobs.hpp"
-#include "ntx/weights/experts/mailboxes.hpp"
+#include "ntx/weights/experts/orders.hpp"
 #include "ntx/weights/experts/read_ahead.hpp"
 
 namespace ntx::detail {
 
+/// The rows that a server has of each turn: all, or a micro-batch's.
+enum class TurnPart : std::uint8_t { all, first, second };
+
 class MissServer {
  public:
   MissServer(const ExpertBooks& books, const ExpertStore& store, const ExpertRings& rings, const MixtureMemory& memory,
-             const CpuExperts& cpu, Reader& io, Device& device)
+             const CpuExperts& cpu, Reader& io, Device& device, TurnPart part)
       : books_{books},
         shape_{books.experts.shape},
-        rings_{rings},
         memory_{memory},
         cpu_{cpu},
         device_{device},
+        part_{part},
         mailboxes_{memory, device},
-        ram_{store.pinned_ram()},
-        ram_on_device_{device.reach(ram_)},
         specs_(shape_.layers),
-        slot_bytes_{slot_size(books.experts.all).vram},
-        head_start_{books, mailboxes_, rings.device, device},
+        // Beside another micro-batch's copies, early ones only delay those.
+        head_start_{books, mailboxes_, part == TurnPart::all ? rings.device : std::span<std::byte>{}, device},
         share_{books.experts, books.cache, cpu},
         reader_{books, rings.staging, io, device},
-        read_ahead_{books, mailboxes_, reader_} {
-    if (ram_ != nullptr && memory.host.reachable() && can_copy_in_words())
-      most_choices_ = std::min<std::uint64_t>(rings.device.size() / slot_bytes_, ExpertExchange::most_choices);
-    if (books.cache.uses_disk() && !rings.reaches_staging) most_choices_ = 0;
+        read_ahead_{books, mailboxes_, reader_},
+        orders_{books, store, rings.device, mailboxes_, reader_, device} {
+    if (memory.host.reachable() && (!books.cache.uses_disk() || rings.reaches_staging))
+      most_choices_ = std::min<std::uint64_t>(orders_.most_misses(), ExpertExchange::most_choices);
     choices_.reserve(most_choices_);
   }
+
+  /// As OrderWriter's.
+  void borrow_from(MissServer& lender) { orders_.borrow_from(lender.orders_); }
 
   /// After a stall it rests, each time for longer: under a debugger or a profiler, every pass would stall.
   bool takes_pass(std::uint32_t rows, double disk_speed) {
@@ -55,7 +56,8 @@ class MissServer {
     choices_.resize(std::size_t{rows} * shape_.used);
     sharing_ = {cpu_share, true};
     next_layer_ = 0;
-    ordered_ = {};
+    progress_ = Progress::none;
+    orders_.start_turn();
     head_start_.start_pass(rows);
     share_.start_pass(rows);
     reader_.start_pass();
@@ -66,7 +68,7 @@ class MissServer {
   RoutingPost post_for(std::uint32_t layer, const MixtureSpec& spec) {
     specs_[layer] = spec;
     return {mailboxes_.post_on_device(layer), spec.input.in,
-            sharing_.cpu_share > 0 ? mailboxes_.reach(cpu_.inputs(0).data) : nullptr, verdict()};
+            has_cpu() ? mailboxes_.reach(cpu_.inputs(0).data) : nullptr, verdict()};
   }
 
   std::uint32_t layers_guessed(std::uint32_t layer) const { return read_ahead_.layers_guessed(layer); }
@@ -76,23 +78,37 @@ class MissServer {
 
   /// Fills in all but the lists of groups and the device's activations.
   void prepare(std::uint32_t layer, ExpertExchange& exchange) const {
-    const Expert& typical = books_.experts.of_layer(layer).front();
-    const SliceAddresses slices = slices_in_vram(typical, rings_.device.data());
-    for (std::size_t i = 0; i < slices.size(); ++i)
-      exchange.offsets[i] = static_cast<std::uint32_t>(slices[i] - rings_.device.data());
+    orders_.address(layer, exchange);
     exchange.verdict = verdict();
     exchange.relayed_orders = memory_.on_device<std::uint64_t>(memory_.layout.relayed_orders);
     mailboxes_.address(layer, exchange);
-    if (sharing_.cpu_share == 0) return;
+    if (!has_cpu()) return;
     exchange.cpu_gate_up = cpu_.gate_up(exchange.choices);
     exchange.cpu_results = cpu_.results(exchange.choices);
     for (Activations* rows : {&exchange.cpu_gate_up, &exchange.cpu_results}) rows->data = mailboxes_.reach(rows->data);
   }
 
-  /// Serves the layers before `end` that it has not served yet. The device has been given them.
-  void serve_until(std::uint32_t end) {
-    if (next_layer_ < end) mailboxes_.note_launch();
-    for (; next_layer_ < end; ++next_layer_) serve(next_layer_);
+  /// Follows the launch of the layers that are to be served next.
+  void note_launch() { mailboxes_.note_launch(); }
+  /// Serves the layers before `end` that it has not served yet. This thread may do chores while the CPU computes.
+  void serve_until(std::uint32_t end, const CpuShare::Chore& chore = {}) {
+    for (; next_layer_ < end; ++next_layer_) serve(chore);
+  }
+
+  /// A chore for the other micro-batch's server: a step towards the next layer's products, if that has been routed.
+  bool get_ahead() {
+    if (next_layer_ == shape_.layers || progress_ == Progress::normed || !mailboxes_.has_post(next_layer_))
+      return false;
+    if (progress_ == Progress::decided) {
+      if (!misses_.empty()) share_.prepare_alone();
+      progress_ = Progress::normed;
+      return true;
+    }
+    head_start_.plan(next_layer_, sharing_);
+    mailboxes_.await_post(next_layer_, choices_);
+    share_.start_layer(next_layer_, specs_[next_layer_]);
+    decide();
+    return true;
   }
 
   /// Throws if the device, which has finished, gave up on the last layers.
@@ -103,167 +119,113 @@ class MissServer {
     longest_rest_ = left_after(longest_rest_, 1);  // Or rare stalls would add up.
   }
 
-  /// Follows a pass that failed, once the device is idle. Makes the copies that the books count on and the device has
-  /// not made.
+  /// Follows a pass that failed, once the device is idle.
   void abandon_pass() {
     if (mailboxes_.has_stalled()) rest_ = longest_rest_ = std::max<std::uint64_t>(2 * longest_rest_, 4);
     reader_.end_pass();
-    if (ordered_.layer && mailboxes_.has_dropped_orders_of(*ordered_.layer)) {
-      for (const ExpertJob& job : ordered_.jobs) {
-        const ExpertSlots& slots = books_.cache.slots(job.id);
-        if (const std::optional<ExpertId> loser = job.written_back)
-          write_back_expert(device_, books_.experts[*loser], {slots.vram, books_.cache.slots(*loser).ram});
-        if (slots.vram != nullptr)
-          upload_expert(device_, books_.experts[job.id], {slots.vram, reader_.slot_of(job.id)});
-      }
-      device_.finish(Queue::copy);
-    }
-    if (ordered_.layer) books_.cache.start_turn();  // So that the cache has no turn to abandon.
+    orders_.make_up_for_stall();
+    // The cache then has no turn to abandon. A part of one says nothing of the other part.
+    if (orders_.has_written_all() && part_ == TurnPart::all) books_.cache.start_turn();
     static constexpr std::uint32_t undecided = 0;
     device_.upload(Queue::compute, reinterpret_cast<std::byte*>(verdict()), std::as_bytes(std::span{&undecided, 1}));
   }
 
  private:
-  /// The device copies 16 bytes at a time, and a loser's slices out of the very places that the winner's go into.
-  bool can_copy_in_words() const {
-    std::map<SlotSize, const Expert*> first_of_size;
-    const auto bytes = [](const Slice& slice) { return slice.extent.bytes; };
-    for (const Expert& expert : books_.experts.all) {
-      if (!std::ranges::equal(expert, *first_of_size.emplace(slot_size(expert), &expert).first->second, {}, bytes,
-                              bytes))
-        return false;
-      if (std::ranges::any_of(
-              expert, [](const Slice& slice) { return slice.extent.offset % ExpertExchange::copied_together != 0; }))
-        return false;
-    }
-    return shape_.width % Operand::group == 0 && shape_.hidden % Operand::group == 0 && slot_bytes_ >> 32 == 0;
-  }
+  /// With the next layer.
+  enum class Progress : std::uint8_t { none, decided, normed };
 
+  bool has_cpu() const { return sharing_.cpu_share > 0; }
   std::uint32_t* verdict() const { return memory_.on_device<std::uint32_t>(memory_.layout.verdict); }
 
-  SliceAddresses reached_in_ram(ExpertId id) const {
-    std::byte* const slot = reader_.slot_of(id);
-    return slices_in_ram(books_.experts[id],
-                         slot == books_.cache.slots(id).ram ? ram_on_device_ + (slot - ram_) : device_.reach(slot));
-  }
-
-  void serve(std::uint32_t layer) {
-    const std::span likely = head_start_.plan(layer, sharing_);
-    const auto await_choices = [&] {
-      head_start_.start_copies();
-      books_.cache.prepare_turn(layer);
-      mailboxes_.await_post(layer, choices_);
+  void serve(const CpuShare::Chore& chore) {
+    const std::uint32_t layer = next_layer_;
+    if (progress_ == Progress::none) await_choices();
+    const auto catch_up = [&] {
+      if (progress_ == Progress::none) decide();
     };
-    const bool has_cpu = sharing_.cpu_share > 0;
-    has_cpu ? share_.expect(layer, specs_[layer], likely, std::cref(await_choices)) : await_choices();
-
-    std::span<const ExpertJob> misses;
-    std::size_t in_ram = 0;
-    const auto decide = [&] {
-      misses = start_turn(layer);
-      in_ram = misses.size() - std::ranges::count(misses, Way::read, &ExpertJob::way);
-    };
-    const auto answer = [&] {
-      read_ahead_.end_pause();
-      reader_.start(layer, misses.subspan(in_ram));
-      order_some(layer, misses, 0, in_ram);
-      if (in_ram == misses.size()) read_ahead_.fill_pause(layer, false);
-    };
-    if (has_cpu && misses_in_ram(layer)) {
-      share_.prepare(std::cref(decide));
-      share_.compute(misses, choices_, std::cref(answer));
+    if (has_cpu() && (progress_ == Progress::none ? misses_in_ram() : !misses_.empty())) {
+      if (progress_ != Progress::normed) share_.prepare(std::cref(catch_up));
+      bool has_answered = false;
+      const auto answer_first = [&] {
+        if (std::exchange(has_answered, true)) return chore && chore();
+        answer();
+        return true;
+      };
+      share_.compute(misses_, choices_, std::cref(answer_first));
       mailboxes_.announce_results(layer);
     } else {
-      decide();
+      catch_up();
       answer();
     }
-    if (in_ram == misses.size()) return;
+    progress_ = Progress::none;
+    if (in_ram_ == misses_.size()) return;
     reader_.finish();
-    order_some(layer, misses, in_ram, misses.size());
+    orders_.write(layer, choices_, misses_, in_ram_, misses_.size(), head_start_);
     read_ahead_.fill_pause(layer, true);
   }
 
-  bool misses_in_ram(std::uint32_t layer) const {
+  void await_choices() {
+    const std::span likely = head_start_.plan(next_layer_, sharing_);
+    const auto await = [&] {
+      head_start_.start_copies();
+      if (part_ != TurnPart::second) books_.cache.prepare_turn(next_layer_);
+      mailboxes_.await_post(next_layer_, choices_);
+    };
+    if (!has_cpu()) return await();
+    share_.start_layer(next_layer_, specs_[next_layer_]);
+    share_.expect(likely, std::cref(await));
+  }
+
+  bool misses_in_ram() const {
     return std::ranges::any_of(choices_, [&](const Choice& choice) {
-      const auto [vram, ram] = books_.cache.slots(layer * shape_.experts + choice.expert);
+      const auto [vram, ram] = books_.cache.slots(next_layer_ * shape_.experts + choice.expert);
       return vram == nullptr && ram != nullptr;
     });
   }
 
-  /// Returns its misses, ordered by Way.
-  std::span<const ExpertJob> start_turn(std::uint32_t layer) {
-    ordered_ = {};
+  void decide() {
+    orders_.start_turn();
+    if (part_ != TurnPart::second) books_.cache.start_turn();
     sharing_.for_link = head_start_.likely();
-    const std::span jobs = books_.jobs.make(layer, choices_, sharing_, books_.cache, books_.traffic);
-    return {std::ranges::upper_bound(jobs, Way::in_place, {}, &ExpertJob::way), jobs.end()};
+    sharing_.carried = orders_.borrowed_bytes(choices_);
+    const std::span jobs = books_.jobs.make(next_layer_, choices_, sharing_, books_.cache, books_.traffic);
+    misses_ = {std::ranges::upper_bound(jobs, Way::in_place, {}, &ExpertJob::way), jobs.end()};
+    in_ram_ = misses_.size() - std::ranges::count(misses_, Way::read, &ExpertJob::way);
+    progress_ = Progress::decided;
   }
 
-  void order_some(std::uint32_t layer, std::span<const ExpertJob> misses, std::size_t first, std::size_t end) {
-    for (std::size_t index = first; index < end; ++index) order(layer, misses[index], index);
-    if (end == misses.size()) ordered_ = {layer, misses};
+  /// Starts the reads from disk, and sees to the other misses.
+  void answer() {
+    read_ahead_.end_pause();
+    reader_.start(next_layer_, misses_.subspan(in_ram_));
+    orders_.write(next_layer_, choices_, misses_, 0, in_ram_, head_start_);
+    if (in_ram_ == misses_.size()) read_ahead_.fill_pause(next_layer_, false);
   }
-
-  /// Each choice of the expert gets an order, and the first of them has the copies.
-  void order(std::uint32_t layer, const ExpertJob& job, std::size_t place_in_ring) {
-    using Help = CpuHelp::Kind;
-    std::byte* const cached = books_.cache.slots(job.id).vram;
-    const Help help = job.way == Way::split ? Help::gate_up : job.way == Way::computed ? Help::all : Help::none;
-    const auto early = help != Help::all ? head_start_.arrived(job.id) : EarlyCopy::Arrival{};
-    const ExpertOrder shared{
-        .slot = cached != nullptr       ? cached
-                : early.slot != nullptr ? early.slot
-                                        : &rings_.device[place_in_ring * slot_bytes_],
-        .help = {.kind = help, .first_column = help == Help::none ? shape_.hidden : job.copied_rows}};
-    ExpertOrder next = shared;
-    next.early_slot = early.slot;
-    next.is_cached = cached != nullptr;
-    next.loser = job.loser.value_or(ExpertOrder::nobody);
-    const SliceAddresses from = reached_in_ram(job.id);
-    const SliceAddresses back = job.written_back ? reached_in_ram(*job.written_back) : SliceAddresses{};
-    const auto padded = [](std::uint64_t bytes) {
-      return static_cast<std::uint32_t>(round_up(bytes, ExpertExchange::copied_together));
-    };
-    for (std::size_t slice = 0; slice < from.size(); ++slice) {
-      const std::uint32_t bytes = padded(copied_bytes(books_.experts, job, slice));
-      next.copies[slice] = {from[slice], back[slice], bytes, std::min(padded(early.bytes[slice]), bytes)};
-    }
-    std::uint16_t cpu_row = job.first_cpu_row;
-    for (std::uint32_t choice = 0; choice < choices_.size(); ++choice) {
-      if (choices_[choice].expert != job.id % shape_.experts) continue;
-      next.help.row = cpu_row++;
-      mailboxes_.order(layer, choice, std::exchange(next, shared));
-    }
-  }
-
-  /// The last turn, if all its orders were written.
-  struct Ordered {
-    std::optional<std::uint32_t> layer;
-    std::span<const ExpertJob> jobs;
-  };
 
   ExpertBooks books_;
   const ExpertShape& shape_;
-  ExpertRings rings_;
   const MixtureMemory& memory_;
   CpuExperts cpu_;
   Device& device_;
+  TurnPart part_;
   Mailboxes mailboxes_;
-  std::byte* ram_;
-  std::byte* ram_on_device_;
   // By layer, since a recorded pass does not give them again. Their rows may be another's.
   std::vector<MixtureSpec> specs_;
-  std::uint64_t slot_bytes_;
   HeadStart head_start_;
   CpuShare share_;
   MissReader reader_;
   ReadAhead read_ahead_;
+  OrderWriter orders_;
   std::uint64_t most_choices_ = 0;
   std::uint64_t rest_ = 0;  // In passes.
   std::uint64_t longest_rest_ = 0;
   Sharing sharing_;
   std::uint32_t next_layer_ = 0;
-  Ordered ordered_;
+  // Of that layer.
+  Progress progress_ = Progress::none;
   std::vector<Choice> choices_;
+  std::span<const ExpertJob> misses_;  // Ordered by Way.
+  std::size_t in_ram_ = 0;             // The first so many of those.
 };
 
 }  // namespace ntx::detail

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "ntx/weights/experts/directory.hpp"
-#include "ntx/weights/experts/miss_server.hpp"
+#include "ntx/weights/experts/overlap.hpp"
 #include "ntx/weights/experts/wave_runner.hpp"
 
 namespace ntx::detail {
@@ -19,32 +19,37 @@ struct MixturePass {
   bool every_layer = true;
   bool host_is_free = false;  ///< Until the last layer, it has nothing to do but to serve the experts.
   double disk_speed = 0;
+  double bytes_worth_overlap = 0;  ///< A pass that misses more is sooner done as two micro-batches.
 };
 
 /// A pass of a few rows is led by the device, which looks its choices up by itself and exchanges any misses with the
 /// host. Other passes are led by the host, in waves. Both give the same bits.
 class Mixture {
  public:
-  /// `partner` may be null.
+  /// `partner` may be null. With a second of `memories`, a pass can be cut into micro-batches.
   Mixture(const ExpertSet& experts, const ExpertStore& store, const AnyCacheRule& rule, const ExpertRings& rings,
-          MixtureMemory memory, Reader& io, Device& device, CpuPartner* partner)
+          std::vector<MixtureMemory> memories, Reader& io, Device& device, CpuPartner* partner)
       : experts_{experts},
         shape_{experts_.shape},
-        memory_{std::move(memory)},
+        memories_{std::move(memories)},
+        memory_{memories_.front()},
         at_{memory_.layout},
         device_{device},
-        nearest_{device.info().own_memory ? tier::Tier::vram : tier::Tier::ram},
+        nearest_{nearest_tier(device.info())},
         cache_{experts_, store.slots(), rule},
         jobs_{experts_, nearest_},
         directory_{experts_, cache_, memory_, device},
-        waves_{books(), rings, memory_, {shape_, at_, partner}, io, device},
-        server_{books(), store, rings, memory_, {shape_, at_, partner}, io, device},
+        waves_{{experts_, cache_, jobs_, traffic_}, rings, memory_, {shape_, at_, partner}, io, device},
+        whole_{{experts_, store, cache_, traffic_, directory_, partner, io, device}, memory_, rings, TurnPart::all},
         // A policy that leaves VRAM no expert wants no cache there.
         borrows_{!directory_.is_complete() && !memory_.idle.stretches.empty() &&
                  std::ranges::any_of(store.slots(), [](const ExpertSlots& slots) { return slots.vram != nullptr; })} {
     for (std::uint32_t layer = 0; layer < shape_.layers; ++layer)
       token_bytes_ += shape_.used * file_bytes(experts_.of_layer(layer).front());
-    write_constants();
+    const auto is_in_ram = [](const ExpertSlots& slots) { return slots.ram != nullptr; };
+    if (memories_.size() > 1 && std::ranges::all_of(store.slots(), is_in_ram))
+      overlap_.emplace(DeviceLeadSources{experts_, store, cache_, traffic_, directory_, partner, io, device}, memories_,
+                       rings);
   }
   Mixture(const Mixture&) = delete;
   Mixture& operator=(const Mixture&) = delete;
@@ -54,7 +59,7 @@ class Mixture {
   bool is_led_by_device() const { return lead_ != Lead::host; }
   /// For how many of the layers after this one the pass under way has a use for early logits.
   std::uint32_t layers_guessed(std::uint32_t layer) const {
-    if (lead_ == Lead::exchange) return server_.layers_guessed(layer);
+    if (may_miss()) return current_->server().layers_guessed(layer);
     return Prefetcher::serves(cache_, shape_, pass_.rows) && layer + 1 < shape_.layers ? 1 : 0;
   }
   const ExpertTraffic& traffic() const { return traffic_; }
@@ -62,28 +67,56 @@ class Mixture {
   /// The device is idle, unless every expert is resident.
   void start_pass(const MixturePass& pass) {
     pass_ = pass;
+    missed_before_ = traffic_.found.ram;
     cache_.start_pass(pass.rows);
     if (borrows_ && cache_.has_borrowed() == (pass.rows > memory_.idle.rows)) {
       cache_.has_borrowed() ? cache_.give_back() : cache_.borrow(memory_.idle.stretches);
       directory_.invalidate();
     }
     lead_ = lead_of(pass);
+    current_ = &whole_;
+    rows_ = pass.rows;
     if (lead_ == Lead::device) traffic_.found[nearest_] += pass.rows * token_bytes_;
-    if (lead_ == Lead::exchange) server_.start_pass(pass.rows, pass.cpu_share, pass.disk_speed);
+    if (lead_ == Lead::exchange) whole_.server().start_pass(pass.rows, pass.cpu_share, pass.disk_speed);
     if (lead_ != Lead::host) return;
     directory_.invalidate();
     waves_.start_pass(pass.rows, pass.cpu_share, pass.every_layer);
+  }
+
+  /// What the pass under way is best cut into, or zeros. Ask once for each.
+  MicroBatchRows micro_batches() {
+    const MicroBatchRows rows{pass_.rows / 2, pass_.rows - pass_.rows / 2};
+    const bool can = lead_ == Lead::exchange && rows[0] > 0 && pass_.cpu_share > 0 && overlap_;
+    const bool pays = missed_by_a_row_ * pass_.rows > pass_.bytes_worth_overlap;
+    return can && pays && overlap_->takes_pass(rows) ? rows : MicroBatchRows{};
+  }
+  /// Cuts it so. Each layer then has to come for the first, and then for the second.
+  void overlap(const MicroBatchRows& rows) {
+    lead_ = Lead::overlap;
+    micro_batch_rows_ = rows;
+    overlap_->start_pass(rows, pass_.cpu_share);
+  }
+  /// The next layers are for that one.
+  void switch_to(unsigned micro_batch) {
+    micro_batch_ = micro_batch;
+    current_ = &overlap_->lead(micro_batch);
+    rows_ = micro_batch_rows_.at(micro_batch);
   }
 
   /// While this is set, add() only gives the device its work, and serve_recorded_pass() has to follow each replay.
   void set_recording(bool recording) { is_recording_ = recording; }
   bool is_recording() const { return is_recording_; }
   void serve_recorded_pass() {
-    if (lead_ == Lead::exchange) server_.serve_until(shape_.layers);
+    if (lead_ == Lead::exchange) serve_until(shape_.layers);
+    if (lead_ == Lead::overlap) overlap_->serve_pass();
   }
   /// Follows a pass that the device has finished. Throws Stalled if it is to be run again.
   void end_pass() {
-    if (lead_ == Lead::exchange) server_.end_pass();
+    if (lead_ == Lead::exchange) whole_.server().end_pass();
+    if (lead_ == Lead::overlap) overlap_->end_pass();
+    if (may_miss())
+      missed_by_a_row_ +=
+          (static_cast<double>(traffic_.found.ram - missed_before_) / pass_.rows - missed_by_a_row_) / 16;
     lead_ = Lead::host;
     cache_.start_turn();  // A later failure must not abandon this pass's last one.
   }
@@ -92,7 +125,9 @@ class Mixture {
   void abandon_pass() {
     waves_.abandon_pass();
     quiesce(device_);
-    if (std::exchange(lead_, Lead::host) == Lead::exchange) server_.abandon_pass();
+    const Lead lead = std::exchange(lead_, Lead::host);
+    if (lead == Lead::exchange) whole_.server().abandon_pass();
+    if (lead == Lead::overlap) overlap_->abandon_pass();
     cache_.abandon_turn();
     directory_.invalidate();
   }
@@ -100,26 +135,29 @@ class Mixture {
   /// How the device is to route `logits`, which are the router's. Any rows beyond the input's are for guesses at
   /// the next layers', which must then come next.
   Routing routing(std::uint32_t layer, const Activations& logits, const MixtureSpec& spec) {
+    const MixtureMemory& memory = current_->memory();
     Routing routing{.logits = logits,
                     .used = shape_.used,
-                    .choices = memory_.on_device<Choice>(at_.choices),
+                    .choices = memory.on_device<Choice>(memory.layout.choices),
                     .scale = spec.scale,
                     .expert_scales = spec.expert_scales,
-                    .counters = memory_.on_device<std::uint32_t>(at_.counters)};
+                    .counters = memory.on_device<std::uint32_t>(memory.layout.counters)};
     if (lead_ == Lead::host) return routing;
     routing.experts = directory_.on_device() + std::size_t{layer} * shape_.experts;
-    routing.groups = memory_.on_device<RowGroup>(at_.table);
-    if (lead_ == Lead::exchange) routing.post = server_.post_for(layer, spec);
+    routing.groups = memory.on_device<RowGroup>(memory.layout.table);
+    if (may_miss()) routing.post = current_->server().post_for(layer, spec);
+    if (lead_ == Lead::overlap) overlap_->before_routing(micro_batch_, layer);
     return routing;
   }
 
   /// How it is to route the guess at `layer`, so many layers early. The logits are left to the caller.
   Routing guessing(std::uint32_t layer, std::uint32_t lead) const {
-    const std::size_t first_row = std::size_t{lead} * pass_.rows;
+    const MixtureMemory& memory = current_->memory();
+    const std::size_t first_row = std::size_t{lead} * rows_;
     return {.used = shape_.used,
-            .choices = memory_.on_device<Choice>(at_.choices) + first_row * shape_.used,
-            .post = lead_ == Lead::exchange ? server_.post_for_guess(layer, lead) : RoutingPost{},
-            .counters = memory_.on_device<std::uint32_t>(at_.counters) + first_row};
+            .choices = memory.on_device<Choice>(memory.layout.choices) + first_row * shape_.used,
+            .post = may_miss() ? current_->server().post_for_guess(layer, lead) : RoutingPost{},
+            .counters = memory.on_device<std::uint32_t>(memory.layout.counters) + first_row};
   }
 
   /// Stores what the experts make of each row. The device has been given `routing`, and first gets the work of
@@ -133,120 +171,46 @@ class Mixture {
     if (lead_ == Lead::host && !pass_.host_is_free) ask();
     if (lead_ != Lead::host) {
       contract(expand(layer, routing, spec));
-      if (lead_ == Lead::exchange && !is_recording_) server_.serve_until(layer + 1);
+      if (may_miss() && !is_recording_) serve_until(layer + 1);
       return;
     }
-    Mixing mixing = mixing_of(routing, spec);
+    Mixing mixing = mixing_of(routing, spec, memory_);
     mixing.places = waves_.run(layer, spec, routing.logits.rows);
     device_.mix(mixing);
     waves_.look_ahead(layer + 1);
   }
 
-  struct Pending {
-    ExpertStep step;
-    Mixing mixing;
-  };
   /// In a recording, add() is these two. Only the second needs a shared expert's result.
-  Pending expand(std::uint32_t layer, const Routing& routing, const MixtureSpec& spec) {
-    RowGroup* const groups = routing.groups;
-    const std::uint32_t choices = spec.input.in.rows * shape_.used;
-    Normalization gather = spec.input;
-    if (gather.in.rows == 1) {
-      gather.in.stride = 0;  // Every choice has the same row.
-    } else {
-      gather.source_rows = memory_.on_device<std::uint32_t>(at_.rows_of_choices);
-    }
-    const Activations results{memory_.on_device<float>(at_.results), choices, shape_.width, shape_.width};
-    ExpertStep step{shape_,
-                    experts_.of_layer(layer).front(),
-                    {groups, choices, 1},
-                    gather,
-                    spec.glu,
-                    spec.biases,
-                    memory_.operand,
-                    memory_.gate_up,
-                    results};
-    const auto expand_hits = [&] { step.expand_lone(device_, groups); };
-    if (lead_ != Lead::exchange) {
-      expand_hits();
-      return {step, mixing_of(routing, spec)};
-    }
-    ExpertExchange op{.choices = choices,
-                      .groups = groups,
-                      .arrived = memory_.on_device<RowGroup>(at_.arrived),
-                      .arrived_rows = memory_.on_device<std::uint32_t>(at_.arrived_rows),
-                      .directory = directory_.on_device(),
-                      .first_entry = layer * shape_.experts,
-                      .glu = spec.glu,
-                      .results = results};
-    server_.prepare(layer, op);
-    const auto expand_arrived = [&] { step.expand_lone(device_, op.arrived, op.arrived_rows); };
-    const auto collect = [&] {
-      op.expanded = step.expanded();
-      if (pass_.cpu_share > 0) device_.collect(op);
-    };
-    // Outside a recording, the host's calls for a fork would take longer than it saves.
-    if (!is_recording_) {
-      expand_hits();
-      device_.exchange(op);
-    } else {
-      // Unless they are fused, the expansions fill the same operand, and the second writes over the CPU's columns.
-      device_.beside(
-          [&] {
-            expand_hits();
-            if (step.is_fused()) collect();
-          },
-          [&] {
-            device_.exchange(op);
-            if (step.is_fused()) expand_arrived();
-          },
-          Aside::fills_gaps);
-    }
-    if (!is_recording_ || !step.is_fused()) {
-      expand_arrived();
-      collect();
-    }
-    return {step, mixing_of(routing, spec)};
+  ExpandedExperts expand(std::uint32_t layer, const Routing& routing, const MixtureSpec& spec) {
+    if (lead_ == Lead::overlap) return overlap_->expand(micro_batch_, layer, routing, spec, is_recording_);
+    return whole_.expand(layer, routing, spec, {may_miss(), is_recording_});
   }
-  void contract(const Pending& pending) {
-    const auto& [step, mixing] = pending;
-    if (device_.multiply_mixed(step.hidden, step.contraction, mixing)) return;
-    step.contract(device_);
-    device_.mix(mixing);
-  }
+  void contract(const ExpandedExperts& expanded) { current_->contract(expanded); }
 
  private:
-  enum class Lead : std::uint8_t { host, device, exchange };
+  enum class Lead : std::uint8_t { host, device, exchange, overlap };
 
-  Mixing mixing_of(const Routing& routing, const MixtureSpec& spec) const {
-    return {spec.out, shape_.used, routing.choices, memory_.on_device<float>(at_.results),
-            nullptr,  spec.store,  spec.shared};
-  }
+  bool may_miss() const { return lead_ == Lead::exchange || lead_ == Lead::overlap; }
 
-  ExpertBooks books() { return {experts_, cache_, jobs_, traffic_}; }
-
-  void write_constants() {
-    const std::span<std::byte> all{memory_.on_device<std::byte>(at_.rows_of_choices),
-                                   at_.results - at_.rows_of_choices};
-    std::vector<std::uint32_t> words(all.size() / sizeof(std::uint32_t));  // The counters and the verdict are zeros.
-    for (std::uint32_t choice = 0; choice < std::min(most_lone_rows(shape_), memory_.batch) * shape_.used; ++choice)
-      words[choice] = choice / shape_.used;
-    device_.upload(Queue::compute, all.data(), std::as_bytes(std::span{words}));
-    device_.finish(Queue::compute);
+  void serve_until(std::uint32_t end) {
+    current_->server().note_launch();
+    current_->server().serve_until(end);
   }
 
   Lead lead_of(const MixturePass& pass) {
     if (!directory_.is_uniform() || tile_rows_for(shape_, pass.rows, device_.info().tiles_groups) > 1)
       return Lead::host;
     if (directory_.is_complete()) return Lead::device;
-    if (!pass.every_layer || !pass.host_is_free || !server_.takes_pass(pass.rows, pass.disk_speed)) return Lead::host;
+    if (!pass.every_layer || !pass.host_is_free || !whole_.server().takes_pass(pass.rows, pass.disk_speed))
+      return Lead::host;
     // Without a disk tier, only a failed pass can have left an expert there.
     return directory_.refresh().on_disk == 0 || cache_.uses_disk() ? Lead::exchange : Lead::host;
   }
 
   const ExpertSet& experts_;
   const ExpertShape& shape_;
-  MixtureMemory memory_;
+  std::vector<MixtureMemory> memories_;
+  const MixtureMemory& memory_;
   const ExpertScratch& at_;
   Device& device_;
   tier::Tier nearest_;
@@ -255,11 +219,19 @@ class Mixture {
   ExpertTraffic traffic_;
   ExpertDirectory directory_;
   WaveRunner waves_;
-  MissServer server_;
+  DeviceLead whole_;
+  std::optional<Overlap> overlap_;
   bool borrows_;
   std::uint64_t token_bytes_ = 0;
-  Lead lead_ = Lead::host;  // Of the pass under way, like the next.
+  double missed_by_a_row_ = 0;  // Lately, in bytes.
+  Lead lead_ = Lead::host;      // Of the pass under way, like the next three.
+  std::uint64_t missed_before_ = 0;
   MixturePass pass_;
+  MicroBatchRows micro_batch_rows_{};
+  // Of the layer under way.
+  unsigned micro_batch_ = 0;
+  DeviceLead* current_ = &whole_;
+  std::uint32_t rows_ = 0;
   bool is_recording_ = false;
 };
 

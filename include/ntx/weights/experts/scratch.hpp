@@ -22,6 +22,10 @@ inline std::uint32_t most_lone_rows(const ExpertShape& shape) {
   return std::clamp(choices / shape.used, 1U, Routing::few_rows);
 }
 
+/// The rows of the two micro-batches that a pass can be cut into.
+using MicroBatchRows = std::array<std::uint32_t, 2>;
+inline constexpr std::uint32_t most_micro_batch_rows = Routing::few_rows / 2;
+
 /// What the host tells the device of a layer, packed for one copy. A choice is one row's use of one expert, and has a
 /// place: the experts' rows are gathered so that each expert's lie together.
 struct TableLayout {
@@ -58,7 +62,9 @@ struct MailboxLayout {
 /// Offsets into three stretches of memory.
 struct ExpertScratch {
   ExpertScratch() = default;
-  ExpertScratch(const ExpertShape& shape, std::uint32_t batch, std::uint32_t shared_rows) {
+  /// A second micro-batch's has no directory, and its part of the CPU's memory follows the `first`'s.
+  ExpertScratch(const ExpertShape& shape, std::uint32_t batch, std::uint32_t shared_rows,
+                const ExpertScratch* first = nullptr) {
     if (shape.experts == 0) return;
     const std::uint64_t row_bytes = shape.width * sizeof(float);
     const std::uint64_t all_choices = std::uint64_t{batch} * shape.used;
@@ -66,7 +72,7 @@ struct ExpertScratch {
     Carver carver{segment_alignment};
     choices = carver.take((all_choices + RouterWork::most_guesses * lone_choices) * sizeof(Choice));
     table = carver.take(TableLayout{shape, batch}.bytes);
-    directory = carver.take(std::uint64_t{shape.layers} * shape.experts * sizeof(RowGroup));
+    if (first == nullptr) directory = carver.take(std::uint64_t{shape.layers} * shape.experts * sizeof(RowGroup));
 
     Carver host = carver;
     mailbox = MailboxLayout{lone_choices};
@@ -86,6 +92,7 @@ struct ExpertScratch {
     if (shared_rows == 0) return;
     const std::uint64_t shared_choices = std::uint64_t{shared_rows} * shape.used;
     Carver shared{segment_alignment};
+    if (first != nullptr) shared.take(first->cpu_bytes);
     cpu_inputs = shared.take(shared_rows * row_bytes);
     cpu_gate_up = shared.take(shared_choices * 2 * shape.hidden * sizeof(float));
     cpu_results = shared.take(shared_choices * row_bytes);
@@ -98,6 +105,7 @@ struct ExpertScratch {
   std::uint64_t arrived = 0, arrived_rows = 0, relayed_orders = 0, rows_of_choices = 0, counters = 0, verdict = 0,
                 results = 0, device_bytes = 0;
   std::uint64_t cpu_inputs = 0, cpu_gate_up = 0, cpu_results = 0, cpu_bytes = 0;
+  std::uint64_t cpu_operand = 0;  ///< Into the CPU's memory for operands.
 };
 
 }  // namespace ntx::detail

@@ -52,6 +52,7 @@ struct Sharing {
   double cpu_share = 0;
   bool is_exchange = false;              ///< One job may then have `copied_rows`, a multiple of Operand::group.
   std::span<const ExpertId> for_link{};  ///< Their copies have begun, so they go first.
+  std::uint64_t carried = 0;             ///< Bytes of the misses that the link need not carry again.
 };
 
 /// Hands the CPU more, from the last job on, while that lets the later of CPU and link finish sooner. Their speeds are
@@ -62,7 +63,7 @@ inline void share_out(const ExpertSet& experts, std::span<ExpertJob> misses, std
   const double launch_bytes = sharing.is_exchange ? kib(256) : 0;
   const double share = sharing.cpu_share;
   double cpu = 0;
-  double link = launch_bytes;
+  double link = launch_bytes - static_cast<double>(sharing.carried);
   for (const ExpertJob& job : misses) link += file_bytes(experts[job.id]) * (job.written_back ? 2 : 1);
   for (const Way way : {Way::split, Way::computed}) {
     if (way == Way::computed && fixed == 0) link -= launch_bytes;

@@ -69,6 +69,7 @@ class WaveRunner {
     spin_until([&] { return routed_->reached(); });  // The last layer's slots and rings are free afterwards.
     const std::span<const Choice> routed{memory_.on_host<Choice>(at_.choices), std::size_t{routed_rows} * shape_.used};
     const std::span choices = routed.first(std::size_t{spec.input.in.rows} * shape_.used);
+    books_.cache.start_turn();
     const std::span jobs = books_.jobs.make(layer, choices, {cpu_share_}, books_.cache, books_.traffic);
     plan_.make(jobs, choices, books_.cache);
     Delivery delivery{plan_, books_.experts, books_.cache, events_, io_, device_};
