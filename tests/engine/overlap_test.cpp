@@ -24,18 +24,24 @@ struct Prodding : quant::Q8_0 {
   static inline LateDevice* device = nullptr;
 };
 
-/// Moves experts at every other chance, and counts the uses that it hears of while the CPU owes the device results.
-struct Attentive : tier::Adaptive {
-  struct Rule : Restless::LeastRecent {
-    static double after_use(double /*worth*/, double /*uses*/, double now) {
+struct Tantrum {};
+
+/// Evicts at random, and counts the uses that it hears of while the CPU owes the device results.
+struct Erratic : tier::Adaptive {
+  struct Rule {
+    static double after_use(double /*worth*/, double /*uses*/, double /*now*/) {
       early_uses += Prodding::device != nullptr && Prodding::device->awaits_results() ? 1 : 0;
-      return now;
+      return 1 + static_cast<double>(random() % 100);
     }
-    static bool pays_to_move(double /*newcomer*/, double /*resident*/, double /*now*/) { return ++chances % 2 == 0; }
+    static bool pays_to_move(double /*newcomer*/, double /*resident*/, double /*now*/) {
+      if (tantrum_odds > 0 && random() % tantrum_odds == 0) throw Tantrum{};
+      return random() % 2 == 0;
+    }
   };
   static Rule cache_rule() { return {}; }
+  static inline std::mt19937 random{1};
   static inline int early_uses = 0;
-  static inline unsigned chances = 0;
+  static inline unsigned tantrum_odds = 0;
 };
 
 /// Misses are so slow that micro-batches always pay.
@@ -63,6 +69,17 @@ std::vector<convert::Shape> shapes() {
   return all;
 }
 
+template <class Engine>
+std::vector<float> forward_at_last(Engine& engine, std::span<const Row> rows) {
+  while (true) {
+    try {
+      return engine.forward(rows);
+    } catch (const Tantrum&) {
+      continue;
+    }
+  }
+}
+
 /// Chains, trees and several sequences, each so often that it is recorded. Few tokens come up, so that both
 /// micro-batches often miss the same expert.
 template <class Engine>
@@ -88,7 +105,7 @@ std::vector<float> small_batches(Engine& engine) {
         const std::uint32_t position = parent == Row::no_parent ? ends.at(sequence)++ : rows[parent].position + 1;
         rows.push_back({usual + static_cast<Token>(random() % 3), position, sequence, parent});
       }
-      std::ranges::copy(engine.forward(rows), std::back_inserter(logits));
+      std::ranges::copy(forward_at_last(engine, rows), std::back_inserter(logits));
     }
   }
   return logits;
@@ -106,7 +123,7 @@ TEST_CASE("micro-batches change no bit, in chains, trees and several sequences o
       auto device = std::make_unique<LateDevice>(seed);
       const LateDevice& observed = *device;
       const Options options = with_caches(path, late(), slow_host(0.2 + 0.3 * seed), 0.5, 2);
-      Engine<quant::All, Attentive> engine{path, options, {}, {}, std::move(device)};
+      Engine<quant::All, Erratic> engine{path, options, {}, {}, std::move(device)};
       CHECK(same_bits(small_batches(engine), expected));
       CHECK(observed.overlaps() >= 20);
       CHECK(observed.stalls() == 0);
@@ -114,29 +131,31 @@ TEST_CASE("micro-batches change no bit, in chains, trees and several sequences o
   }
 }
 
-TEST_CASE("the host sees to one micro-batch while it computes for the other, and a stall changes no bit") {
+TEST_CASE("the host sees to one micro-batch while it computes for the other, and no failure changes a bit") {
   using Formats = quant::Formats<Prodding, quant::F32>;
   const auto path = model_file("Q8_0", shapes().front());
   Engine<Formats> resident{path, slow_host(0), tier::Resident{}, {}, late()()};
   const std::vector<float> expected = small_batches(resident);
   int stalls = 0;
-  for (unsigned seed = 0; seed < 16; ++seed) {
+  for (unsigned seed = 0; seed < 24; ++seed) {
     CAPTURE(seed);
     auto device = std::make_unique<LateDevice>(seed);
     LateDevice& observed = *device;
-    device->stall_once_in(seed < 2 ? 0 : 100);
+    device->stall_once_in(seed % 3 == 1 ? 100 : 0);
+    Erratic::tantrum_odds = seed % 3 == 2 ? 60 : 0;
     Options options = with_caches(path, late(), slow_host(seed % 2 == 0 ? 0.5 : 0.9), 0.5, 2);
     options.threads = 1;
-    Engine<Formats, Attentive> engine{path, options, {}, {}, std::move(device)};
-    Attentive::early_uses = 0;
+    Engine<Formats, Erratic> engine{path, options, {}, {}, std::move(device)};
+    Erratic::early_uses = 0;
     Prodding::device = &observed;
     const std::vector<float> logits = small_batches(engine);
     Prodding::device = nullptr;
+    Erratic::tantrum_odds = 0;
     CHECK(same_bits(logits, expected));
-    if (seed < 2) CHECK(Attentive::early_uses > 0);
-    stalls += observed.stalled_overlaps();
+    if (seed % 3 == 0) CHECK(Erratic::early_uses > 0);
+    if (seed % 3 == 1) stalls += observed.stalled_overlaps();
   }
-  CHECK(stalls >= 10);
+  CHECK(stalls >= 4);
 }
 
 TEST_CASE("the second micro-batch uses what was copied for the first") {
