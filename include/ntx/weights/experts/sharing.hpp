@@ -61,12 +61,15 @@ inline void share_out(const ExpertSet& experts, std::span<ExpertJob> misses, std
                       const Sharing& sharing) {
   // If an exchange brings any of gate and up, a launch must follow, which takes about as long as these bytes do.
   const double launch_bytes = sharing.is_exchange ? kib(256) : 0;
+  // Likewise the CPU's threads must meet twice more before they start on any down matrix.
+  const double second_step_bytes = sharing.is_exchange ? kib(768) : 0;
   const double share = sharing.cpu_share;
   double cpu = 0;
   double link = launch_bytes - static_cast<double>(sharing.carried);
   for (const ExpertJob& job : misses) link += file_bytes(experts[job.id]) * (job.written_back ? 2 : 1);
   for (const Way way : {Way::split, Way::computed}) {
     if (way == Way::computed && fixed == 0) link -= launch_bytes;
+    if (way == Way::computed) cpu += second_step_bytes;
     for (std::size_t index = misses.size(); index-- > fixed;) {
       ExpertJob& job = misses[index];
       const auto more = static_cast<double>(cpu_bytes(experts, {job.id, job.rows, way}) - cpu_bytes(experts, job));
