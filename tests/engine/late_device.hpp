@@ -185,6 +185,7 @@ class LateDevice final : public detail::Device {
   }
   void collect(const detail::ExpertExchange& exchange) override {
     const LateExchange late{exchange};
+    push(Queue::compute, [late] { late.copy_the_rest(); });
     await_host(
         exchange, [late] { return late.has_results(); },
         [late, this](bool in_time) {

@@ -40,8 +40,11 @@ class LateExchange {
 
   bool has_results() const { return helped().empty() || *op_.computed != 0; }
 
-  void collect(bool in_time) const {
+  void copy_the_rest() const {
     for (const std::uint32_t choice : taken()) copy(order_of(choice), op_.exchanged_slices(), 3);
+  }
+
+  void collect(bool in_time) const {
     if (!in_time && !helped().empty()) {
       *op_.verdict |= Verdict::stalled;
       *op_.stall = detail::ExpertExchange::results_were_late;

@@ -24,6 +24,8 @@ struct Prodding : quant::Q8_0 {
   static inline LateDevice* device = nullptr;
 };
 
+using Prodded = quant::Formats<Prodding, quant::F32>;
+
 struct Tantrum {};
 
 /// Evicts at random, and counts the uses that it hears of while the CPU owes the device results.
@@ -47,6 +49,7 @@ struct Erratic : tier::Adaptive {
 /// Misses are so slow that micro-batches always pay.
 Options slow_host(double cpu_share) {
   Options options = roomy();
+  options.threads = 1;
   options.cpu_share = cpu_share;
   options.speeds = {.gpu = 800e9, .link = 1e6, .host = 1e6, .disk = 3e9};
   options.logit_rows = options.sequences = 3;
@@ -132,9 +135,8 @@ TEST_CASE("micro-batches change no bit, in chains, trees and several sequences o
 }
 
 TEST_CASE("the host sees to one micro-batch while it computes for the other, and no failure changes a bit") {
-  using Formats = quant::Formats<Prodding, quant::F32>;
   const auto path = model_file("Q8_0", shapes().front());
-  Engine<Formats> resident{path, slow_host(0), tier::Resident{}, {}, late()()};
+  Engine<Prodded> resident{path, slow_host(0), tier::Resident{}, {}, late()()};
   const std::vector<float> expected = small_batches(resident);
   int stalls = 0;
   for (unsigned seed = 0; seed < 24; ++seed) {
@@ -143,9 +145,8 @@ TEST_CASE("the host sees to one micro-batch while it computes for the other, and
     LateDevice& observed = *device;
     device->stall_once_in(seed % 3 == 1 ? 100 : 0);
     Erratic::tantrum_odds = seed % 3 == 2 ? 60 : 0;
-    Options options = with_caches(path, late(), slow_host(seed % 2 == 0 ? 0.5 : 0.9), 0.5, 2);
-    options.threads = 1;
-    Engine<Formats, Erratic> engine{path, options, {}, {}, std::move(device)};
+    const Options options = with_caches(path, late(), slow_host(seed % 2 == 0 ? 0.5 : 0.9), 0.5, 2);
+    Engine<Prodded, Erratic> engine{path, options, {}, {}, std::move(device)};
     Erratic::early_uses = 0;
     Prodding::device = &observed;
     const std::vector<float> logits = small_batches(engine);
@@ -158,15 +159,18 @@ TEST_CASE("the host sees to one micro-batch while it computes for the other, and
   CHECK(stalls >= 4);
 }
 
-TEST_CASE("the second micro-batch uses what was copied for the first") {
+TEST_CASE("the second micro-batch uses what was copied for the first, which the first's next layer leaves alone") {
   const auto path = model_file("Q8_0", shapes().front());
-  auto device = std::make_unique<LateDevice>(1);
-  const LateDevice& observed = *device;
-  Engine<> engine{path, with_caches(path, late(), slow_host(0.5), 0.5, 2), {}, {}, std::move(device)};
-  Engine<> resident{path, slow_host(0), tier::Resident{}, {}, late()()};
-  std::vector<Token> tokens = some_tokens(80);
+  std::vector<Token> tokens = some_tokens(200);
   for (std::size_t i = 0; i < tokens.size(); i += 2) tokens[i + 1] = tokens[i];
-  CHECK(same_bits(all_logits(engine, tokens, 2), all_logits(resident, tokens, 2)));
+  Engine<Prodded> resident{path, slow_host(0), tier::Resident{}, {}, late()()};
+  auto device = std::make_unique<LateDevice>(1);
+  LateDevice& observed = *device;
+  Engine<Prodded> engine{path, with_caches(path, late(), slow_host(0.5), 0.5, 2), {}, {}, std::move(device)};
+  Prodding::device = &observed;
+  const std::vector<float> logits = all_logits(engine, tokens, 2);
+  Prodding::device = nullptr;
+  CHECK(same_bits(logits, all_logits(resident, tokens, 2)));
   CHECK(observed.resumed_copies() > 0);
 }
 
