@@ -20,8 +20,9 @@ class Recordings {
   /// Has the effect of `work(pass)`, which only gives the device work with those weights. A copy of it may be kept.
   template <class Work>
   void run(Pass pass, Weights& weights, const Work& work) {
-    // Under every plan, since the bound decides how attention is split, and so its rounding.
-    pass.most_visible = std::bit_ceil(std::max(pass.most_visible, least_length));
+    // Under every plan without a CPU share, since the bound decides how attention is split, and so its rounding.
+    pass.most_visible =
+        std::bit_ceil(std::max(pass.most_visible, pass.inputs.micro_batches ? least_cut_length : least_length));
     std::function<void()>* const replay = weights.can_record() ? find(pass) : nullptr;
     // Without a recording, the host's calls for twice the launches would take longer than micro-batches save.
     if (replay == nullptr) pass.inputs.micro_batches = {};
@@ -34,6 +35,8 @@ class Recordings {
  private:
   /// There is a recording for each power of two of the context's length, from this one on.
   static constexpr std::uint32_t least_length = 256;
+  /// Micro-batches take over twice as long to record, and their attention is mostly hidden.
+  static constexpr std::uint32_t least_cut_length = 1024;
 
   /// Where the recording for passes like this one is kept. Null if they are too rare so far: recording takes the time
   /// of several passes, and trees of guesses come in many shapes.

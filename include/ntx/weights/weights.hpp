@@ -127,14 +127,14 @@ class Weights {
     return takes_unpinned ? std::max(planned, unpinned) : planned;
   }
 
-  /// Two micro-batches give the device twice the launches, and it reads the other matrices twice. That pays only if the
-  /// misses take well longer than those do once.
+  /// Two micro-batches give the device twice the launches, and it reads the other matrices twice. That pays only if
+  /// each one's misses hide most of the other's work.
   double bytes_worth_overlap(double cpu_share) const {
-    constexpr double margin = 1.75;
+    constexpr double hidden = 0.85;
     const tier::Speeds speeds = tier::complete(placement_.speeds, tier::typical_speeds);
     const double once = placement_.launches * tier::PassCost::launch_seconds +
                         static_cast<double>(placement_.resident_bytes) / speeds.gpu;
-    return margin * once / std::max(cpu_share / speeds.host_shared, (1 - cpu_share) / speeds.link_shared);
+    return hidden * once / std::max(cpu_share / speeds.host_shared, (1 - cpu_share) / speeds.link_shared);
   }
 
   /// Aligned to a page, for a backend that reads into them.

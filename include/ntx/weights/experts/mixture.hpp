@@ -19,7 +19,7 @@ struct MixturePass {
   bool every_layer = true;
   bool host_is_free = false;  ///< Until the last layer, it has nothing to do but to serve the experts.
   double disk_speed = 0;
-  double bytes_worth_overlap = 0;  ///< A pass that misses more is sooner done as two micro-batches.
+  double bytes_worth_overlap = 0;  ///< A pass is sooner done as two micro-batches if each misses more.
 };
 
 /// A pass of a few rows is led by the device, which looks its choices up by itself and exchanges any misses with the
@@ -87,7 +87,7 @@ class Mixture {
   MicroBatchRows micro_batches() {
     const MicroBatchRows rows{pass_.rows / 2, pass_.rows - pass_.rows / 2};
     const bool can = lead_ == Lead::exchange && rows[0] > 0 && pass_.cpu_share > 0 && overlap_;
-    const bool pays = missed_by_a_row_ * pass_.rows > pass_.bytes_worth_overlap;
+    const bool pays = missed_by_a_row_ * rows[0] > pass_.bytes_worth_overlap;
     return can && pays && overlap_->takes_pass(rows) ? rows : MicroBatchRows{};
   }
   /// Cuts it so. Each layer then has to come for the first, and then for the second.
