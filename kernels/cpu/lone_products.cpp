@@ -1,6 +1,7 @@
 #include "lone_products.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "fetch.hpp"
 #include "tasks.hpp"
@@ -146,12 +147,20 @@ void LoneProducts::multiply(const Operand& operand, const LoneWork& work, const 
     }
     return found;
   };
+  // The pool goes on with its tasks after an exception, but a chore that was left half done must not be taken up again.
+  bool has_chores = static_cast<bool>(chore);
+  const auto do_chore = [&] {
+    if (!std::exchange(has_chores, false)) return false;
+    const bool did = chore();
+    has_chores = true;
+    return did;
+  };
   // A task ends early only once everything is claimed, so there are enough of them.
   const auto task = [&](std::size_t /*index*/, unsigned thread) {
     unsigned owner = thread;
     for (std::uint32_t done = 0; done < task_units;) {
       // A chore that began after the last claim would hold up the results.
-      if (thread == 0 && chore && left_of(owner).size() > 0 && chore()) continue;
+      if (thread == 0 && left_of(owner).size() > 0 && do_chore()) continue;
       const Units units = claim(progress_[owner].unclaimed, owner == thread);
       slices.for_each(owner, units, [&](const LonePart& part, const Product& product) {
         multiply_task(set_, {operand.part(RowGroup{}.of_rows(part.input_row, 1)), product});
@@ -162,9 +171,7 @@ void LoneProducts::multiply(const Operand& operand, const LoneWork& work, const 
       if (owner == thread) return;
     }
   };
-  pool_.for_each(threads + all / task_units, task, [&] {
-    if (chore) chore();
-  });
+  pool_.for_each(threads + all / task_units, task, std::cref(do_chore));
 }
 
 }  // namespace ntx::detail::cpu

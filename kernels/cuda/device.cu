@@ -27,6 +27,7 @@ class Streams {
  public:
   cudaStream_t operator[](Queue queue) const { return (queue == Queue::copy ? copy_ : compute().own).get(); }
   cudaStream_t side(bool is_nested) const { return (is_nested ? compute().inner_side : compute().side).get(); }
+  unsigned compute_queue() const { return current_; }
   void switch_compute_queue(unsigned index) { current_ = index; }
 
  private:
@@ -389,7 +390,8 @@ class CudaDevice final : public Device {
   cudaStream_t compute() const { return streams_[Queue::compute]; }
 
   std::unique_ptr<CudaDevice, std::function<void(CudaDevice*)>> restore_later() {
-    return {this, [stream = stream_, part = own_part_](CudaDevice* device) {
+    return {this, [stream = stream_, part = own_part_, queue = streams_.compute_queue()](CudaDevice* device) {
+              device->streams_.switch_compute_queue(queue);
               device->stream_ = stream;
               device->own_part_ = part;
             }};

@@ -200,6 +200,10 @@ TEST_CASE("lone products have the bits of plain ones, whatever was fetched and h
         CHECK(same_bits(results, expected));
       }
     }
+    int chores = 0;
+    const auto fail = [&]() -> bool { throw std::runtime_error{std::to_string(++chores)}; };
+    CHECK_THROWS_WITH(cpu->multiply_lone({storage.get(), 2, width}, {width, products, parts}, fail), "1");
+    CHECK(chores == 1);
   }
 }
 

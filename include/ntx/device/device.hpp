@@ -206,8 +206,8 @@ class HostDevice : public Device {
   virtual void work_ahead(const Operand& operand, const std::function<void()>& meanwhile) = 0;
   /// As the filling in that, but on the calling thread. It may be a chore of multiply_lone().
   virtual void fill_alone(const Operand& operand) = 0;
-  /// The operand is filled. The calling thread does a `chore` first, and more between its pieces while there are any.
-  /// That returns false if it had nothing to do, and may be empty.
+  /// The operand is filled. The calling thread calls `chore` first, and again between its pieces of the work, until it
+  /// throws. A chore returns whether it found anything to do. The function may be empty.
   virtual void multiply_lone(const Operand& operand, const LoneWork& work, const std::function<bool()>& chore) = 0;
 };
 

@@ -149,8 +149,9 @@ class HybridMemory final : public KvCache {
   std::span<const RowView> window_views() const { return window_views_; }
   const StateSchedule& schedule() const { return schedule_; }
 
-  /// Lays the pass out again as two, of which the first has so many rows, and each layer comes before the second's.
-  /// Returns false if it cannot: the second needs the states that it starts from in slots.
+  /// Writes the runs for the pass's first rows and for the rest, as two passes that go through each layer in that
+  /// order. Returns false if the rest would start from a state that has no slot, or has cells listed among the first
+  /// rows'.
   bool cut(std::uint32_t first_rows, std::array<StateSchedule, 2>& schedules) const {
     // A GPU also fetches the cells that are listed before a row's own, and they must have been written.
     const auto own_entry = [](const RowView& view) { return view.entry(view.visible() - 1); };

@@ -20,7 +20,7 @@ class Recordings {
   /// Has the effect of `work(pass)`, which only gives the device work with those weights. A copy of it may be kept.
   template <class Work>
   void run(Pass pass, Weights& weights, const Work& work) {
-    // Under every plan without a CPU share, since the bound decides how attention is split, and so its rounding.
+    // Also without a recording: this bound decides how attention rounds, which must not depend on the plan.
     pass.most_visible =
         std::bit_ceil(std::max(pass.most_visible, pass.inputs.micro_batches ? least_cut_length : least_length));
     std::function<void()>* const replay = weights.can_record() ? find(pass) : nullptr;

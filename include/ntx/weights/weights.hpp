@@ -91,7 +91,7 @@ class Weights {
       mixture_->start_pass({rows, cpu_share, terms.every_layer, matrices_->all_resident() && !terms.pauses,
                             placement_.speeds.disk, bytes_worth_overlap(cpu_share)});
   }
-  /// What the pass under way is best cut into. Ask once for each.
+  /// What the pass under way is best cut into, or zeros.
   MicroBatchRows micro_batches() { return mixture_ ? mixture_->micro_batches() : MicroBatchRows{}; }
   /// Follows a pass that the device has finished. Throws Stalled if it is to be run again.
   void end_pass() {

@@ -57,6 +57,7 @@ class CacheLevel {
 
   /// A free slot, or else the cheapest that `turn` does not hold. A batch goes through most experts, and would drive
   /// out those of later layers just before it needs them, so it takes only its own layer's slots and spare copies.
+  /// Micro-batches rely on that: one may still read the last layer's.
   std::optional<Offer> offer(ExpertId newcomer, std::uint64_t turn, bool batch) {
     const std::uint32_t own_layer = newcomer / per_layer_;
     const std::vector<std::byte*>* const free_slots = layers_[own_layer].free_slots;

@@ -42,13 +42,10 @@ class MissServer {
   /// As OrderWriter's.
   void borrow_from(MissServer& lender) { orders_.borrow_from(lender.orders_); }
 
-  /// After a stall it rests, each time for longer: under a debugger or a profiler, every pass would stall.
+  /// Ask once for each pass.
   bool takes_pass(std::uint32_t rows, double disk_speed) {
     const std::uint64_t choices = std::uint64_t{rows} * shape_.used;
-    if (rest_ == 0)
-      return choices <= most_choices_ && (!books_.cache.uses_disk() || reader_.suits(choices, disk_speed));
-    --rest_;
-    return false;
+    return choices <= most_choices_ && (!books_.cache.uses_disk() || reader_.suits(choices, disk_speed));
   }
 
   /// The device is idle.
@@ -116,15 +113,14 @@ class MissServer {
     head_start_.end_pass();
     reader_.end_pass();
     if (mailboxes_.has_stalled()) throw Stalled{};
-    longest_rest_ = left_after(longest_rest_, 1);  // Or rare stalls would add up.
   }
 
+  bool has_stalled() const { return mailboxes_.has_stalled(); }
   /// Follows a pass that failed, once the device is idle.
   void abandon_pass() {
-    if (mailboxes_.has_stalled()) rest_ = longest_rest_ = std::max<std::uint64_t>(2 * longest_rest_, 4);
     reader_.end_pass();
     orders_.make_up_for_stall();
-    // The cache then has no turn to abandon. A part of one says nothing of the other part.
+    // The cache is to keep a turn that is complete. A micro-batch cannot tell whether the other has completed its part.
     if (orders_.has_written_all() && part_ == TurnPart::all) books_.cache.start_turn();
     static constexpr std::uint32_t undecided = 0;
     device_.upload(Queue::compute, reinterpret_cast<std::byte*>(verdict()), std::as_bytes(std::span{&undecided, 1}));
@@ -217,8 +213,6 @@ class MissServer {
   ReadAhead read_ahead_;
   OrderWriter orders_;
   std::uint64_t most_choices_ = 0;
-  std::uint64_t rest_ = 0;  // In passes.
-  std::uint64_t longest_rest_ = 0;
   Sharing sharing_;
   std::uint32_t next_layer_ = 0;
   // Of that layer.

@@ -23,7 +23,7 @@ struct MixturePass {
 };
 
 /// A pass of a few rows is led by the device, which looks its choices up by itself and exchanges any misses with the
-/// host. Other passes are led by the host, in waves. Both give the same bits.
+/// host. Other passes are led by the host, in waves. Both give the same bits, unless the CPU has a share.
 class Mixture {
  public:
   /// `partner` may be null. With a second of `memories`, a pass can be cut into micro-batches.
@@ -83,7 +83,7 @@ class Mixture {
     waves_.start_pass(pass.rows, pass.cpu_share, pass.every_layer);
   }
 
-  /// What the pass under way is best cut into, or zeros. Ask once for each.
+  /// What the pass under way is best cut into, or zeros.
   MicroBatchRows micro_batches() {
     const MicroBatchRows rows{pass_.rows / 2, pass_.rows - pass_.rows / 2};
     const bool can = lead_ == Lead::exchange && rows[0] > 0 && pass_.cpu_share > 0 && overlap_;
@@ -114,9 +114,11 @@ class Mixture {
   void end_pass() {
     if (lead_ == Lead::exchange) whole_.server().end_pass();
     if (lead_ == Lead::overlap) overlap_->end_pass();
-    if (may_miss())
+    if (may_miss()) {
+      longest_rest_ = left_after(longest_rest_, 1);  // Or rare stalls would add up.
       missed_by_a_row_ +=
           (static_cast<double>(traffic_.found.ram - missed_before_) / pass_.rows - missed_by_a_row_) / 16;
+    }
     lead_ = Lead::host;
     cache_.start_turn();  // A later failure must not abandon this pass's last one.
   }
@@ -126,6 +128,8 @@ class Mixture {
     waves_.abandon_pass();
     quiesce(device_);
     const Lead lead = std::exchange(lead_, Lead::host);
+    if ((lead == Lead::exchange && whole_.server().has_stalled()) || (lead == Lead::overlap && overlap_->has_stalled()))
+      rest_ = longest_rest_ = std::max<std::uint64_t>(2 * longest_rest_, 4);
     if (lead == Lead::exchange) whole_.server().abandon_pass();
     if (lead == Lead::overlap) overlap_->abandon_pass();
     cache_.abandon_turn();
@@ -201,7 +205,8 @@ class Mixture {
     if (!directory_.is_uniform() || tile_rows_for(shape_, pass.rows, device_.info().tiles_groups) > 1)
       return Lead::host;
     if (directory_.is_complete()) return Lead::device;
-    if (!pass.every_layer || !pass.host_is_free || !whole_.server().takes_pass(pass.rows, pass.disk_speed))
+    if (!pass.every_layer || !pass.host_is_free || std::exchange(rest_, left_after(rest_, 1)) > 0 ||
+        !whole_.server().takes_pass(pass.rows, pass.disk_speed))
       return Lead::host;
     // Without a disk tier, only a failed pass can have left an expert there.
     return directory_.refresh().on_disk == 0 || cache_.uses_disk() ? Lead::exchange : Lead::host;
@@ -224,7 +229,10 @@ class Mixture {
   bool borrows_;
   std::uint64_t token_bytes_ = 0;
   double missed_by_a_row_ = 0;  // Lately, in bytes.
-  Lead lead_ = Lead::host;      // Of the pass under way, like the next three.
+  // After a stall the host leads so many passes, each time more: under a debugger or a profiler, all would stall.
+  std::uint64_t rest_ = 0;
+  std::uint64_t longest_rest_ = 0;
+  Lead lead_ = Lead::host;  // Of the pass under way, like the next three.
   std::uint64_t missed_before_ = 0;
   MixturePass pass_;
   MicroBatchRows micro_batch_rows_{};

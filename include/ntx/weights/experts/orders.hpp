@@ -32,13 +32,13 @@ class OrderWriter {
   /// In a layer. 0 if the device cannot fetch these experts by itself.
   std::uint64_t most_misses() const { return ram_ != nullptr && can_copy_in_words() ? ring_slots() : 0; }
 
-  /// What the `lender` has copied for a layer is then not copied again. Its device is done with a layer's copies before
-  /// this one's multiplies by them, and its next layer but one comes after that.
+  /// What the `lender` has had copied for a layer is then not copied again. The device must end those copies before it
+  /// multiplies by them for this writer, and do that before the lender's next layer but one.
   void borrow_from(OrderWriter& lender) {
     lender_ = &lender;
     lender.lends_ = true;
   }
-  /// The bytes that this spares the link at least.
+  /// About the bytes that this spares the link.
   std::uint64_t borrowed_bytes(std::span<const Choice> choices) const {
     std::uint64_t bytes = 0;
     for (const auto& [id, copy] : borrowed()) {

@@ -10,8 +10,9 @@
 
 namespace ntx::detail {
 
-/// A layer's two exchanges are one turn of the cache, so the second evicts nothing that the first uses. RAM must have
-/// every expert, since the CPU could not wait for one that is being written back.
+/// A layer's two exchanges are one turn of the cache, so the second evicts nothing that the first uses. A batch evicts
+/// nothing of other layers. RAM must have every expert, since the CPU could not wait for one that is being written
+/// back.
 class Overlap {
  public:
   Overlap(const DeviceLeadSources& sources, std::span<const MixtureMemory> memories, const ExpertRings& rings)
@@ -23,10 +24,8 @@ class Overlap {
     server(1).borrow_from(server(0));
   }
 
-  /// Ask once for each pass.
   bool takes_pass(const MicroBatchRows& rows) {
-    const bool first = server(0).takes_pass(rows[0], 0);
-    return server(1).takes_pass(rows[1], 0) && first;
+    return server(0).takes_pass(rows[0], 0) && server(1).takes_pass(rows[1], 0);
   }
 
   void start_pass(const MicroBatchRows& rows, double cpu_share) {
@@ -62,6 +61,7 @@ class Overlap {
   void end_pass() {
     for (DeviceLead& lead : leads_) lead.server().end_pass();
   }
+  bool has_stalled() { return server(0).has_stalled() || server(1).has_stalled(); }
   void abandon_pass() {
     for (DeviceLead& lead : leads_) lead.server().abandon_pass();
   }
