@@ -347,6 +347,7 @@ class CudaDevice final : public Device {
     const auto restoring = restore_later();
     // A product with a block for every multiprocessor would wait for the other queue's exchange.
     own_part_ = stream_.multiprocessors -= std::min(exchanging_blocks, stream_.multiprocessors / 2);
+    stream_.overlaps_launches = false;  // One that started early would hold the multiprocessors during an exchange.
     const auto follow = [&](CudaEvent& event, unsigned first) {
       switch_compute_queue(first);
       event.record(compute());
