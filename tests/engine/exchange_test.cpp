@@ -6,6 +6,7 @@
 
 #include "mixtures.hpp"
 #include "ntx/convert/named_shapes.hpp"
+#include "ntx/model/model.hpp"
 
 using namespace ntx;
 using namespace ntx::test;
@@ -167,6 +168,30 @@ TEST_CASE("a text that outgrows a recording gets the next one at once, and the s
       CHECK(observed.recordings() == recordings);
     }
   }
+}
+
+TEST_CASE("the first passes of a shape count as quicker than they were, unless shapes drive each other out") {
+  const auto path = model_file("Q4_K_M", qwen);
+  const auto usual = [](Engine<>& engine, std::size_t rows) {
+    all_logits(engine, some_tokens(rows), rows);
+    return engine.model().usual_seconds(1000);
+  };
+  Engine<> engine{path, roomy(), tier::Resident{}, {}, late()()};
+  for (int pass = 0; pass < 3; ++pass) CHECK(usual(engine, 2) < 900);
+  const double with_recording = usual(engine, 2);
+  CHECK((with_recording > 900 && with_recording < 1000));
+  CHECK(usual(engine, 2) == 1000);
+  CHECK(usual(engine, 16) == 1000);
+  Engine<> on_cpu{path, roomy()};
+  CHECK(usual(on_cpu, 2) == 1000);
+
+  // Each number of rows is another shape once the text is longer.
+  Engine<> crowded{model_file("Q8_0"), roomy(256), tier::Resident{}, {}, late()()};
+  for (int length = 0; length < 2; ++length) {
+    for (std::size_t rows = 1; rows <= 8; ++rows) CHECK(usual(crowded, rows) < 1000);
+    if (length == 0) crowded.feed(some_tokens(240));
+  }
+  CHECK(usual(crowded, 16) == 1000);
 }
 
 TEST_CASE("a cold cache leaves the CPU its share") {

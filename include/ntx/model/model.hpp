@@ -52,6 +52,8 @@ class Model {
   /// As forward(), but returns only the `count` best of the first `tokens` logits.
   virtual std::vector<ScoredToken> forward_best(std::span<const Row> rows, std::uint32_t count, std::uint32_t tokens,
                                                 const PassOptions& options) = 0;
+  /// What the last pass, which took so long, will take once its shape is usual. A GPU runs the first few more slowly.
+  virtual double usual_seconds(double seconds) const { return seconds; }
   /// All the logits of a row that wanted them in the last forward_best(), without a mask. They last until the next
   /// call. Empty if they are gone.
   virtual std::span<const float> recall_logits(std::size_t /*row*/) { return {}; }

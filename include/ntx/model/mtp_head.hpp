@@ -65,7 +65,11 @@ class MtpHead {
     best_.resize(std::size_t{model.rows()} * count);
     weights_.start_pass(model.rows(), {.resident_only = true});
     const auto work = [this, hidden](const Pass& own) { run_whole(own, hidden); };
-    model.rows() == 1 ? recordings_.run(model, weights_, work) : work(model);
+    if (model.rows() == 1) {
+      recordings_.run(model, weights_, work);
+    } else {
+      work(model);
+    }
     std::uint32_t tokens = 0;
     for (const TokenRange& range : scored) tokens += range.end - range.first;
     const Pass pass = own_pass(model, 0, model.rows());

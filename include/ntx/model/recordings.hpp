@@ -10,8 +10,21 @@
 #include <map>
 
 #include "ntx/blocks/block.hpp"
+#include "ntx/core/stopwatch.hpp"
 
 namespace ntx::detail {
+
+/// How a pass differed from those of its shape that will follow it.
+struct WarmUp {
+  /// What it would have taken as one of those.
+  double usual_seconds(double seconds) const {
+    constexpr double recorded = 0.85;  // Measured for two to eight rows, resident or offloaded.
+    return std::max(seconds - recording_seconds, 0.0) * (awaits_recording ? recorded : 1);
+  }
+
+  bool awaits_recording = false;
+  double recording_seconds = 0;
+};
 
 class Recordings {
  public:
@@ -19,17 +32,26 @@ class Recordings {
 
   /// Has the effect of `work(pass)`, which only gives the device work with those weights. A copy of it may be kept.
   template <class Work>
-  void run(Pass pass, Weights& weights, const Work& work) {
+  WarmUp run(Pass pass, Weights& weights, const Work& work) {
     // Also without a recording: this bound decides how attention rounds, which must not depend on the plan.
     pass.most_visible =
         std::bit_ceil(std::max(pass.most_visible, pass.inputs.micro_batches ? least_cut_length : least_length));
     std::function<void()>* const replay = weights.can_record() ? find(pass) : nullptr;
-    // Without a recording, the host's calls for twice the launches would take longer than micro-batches save.
-    if (replay == nullptr) pass.inputs.micro_batches = {};
-    if (replay == nullptr) return work(pass);
-    if (pass.inputs.micro_batches) weights.experts().overlap(pass.inputs.micro_batches.rows);
-    if (!*replay) *replay = weights.record(pass.device, [work, pass] { work(pass); });
-    (*replay)();
+    WarmUp warm_up;
+    if (replay == nullptr) {
+      warm_up.awaits_recording = weights.can_record();
+      pass.inputs.micro_batches = {};  // The host's calls for twice the launches would take longer than those save.
+      work(pass);
+    } else {
+      if (pass.inputs.micro_batches) weights.experts().overlap(pass.inputs.micro_batches.rows);
+      if (!*replay) {
+        const Stopwatch recording;
+        *replay = weights.record(pass.device, [work, pass] { work(pass); });
+        warm_up.recording_seconds = recording.seconds();
+      }
+      (*replay)();
+    }
+    return pass.device.info().own_memory && !is_crowded_ ? warm_up : WarmUp{};
   }
 
  private:
@@ -43,12 +65,19 @@ class Recordings {
   std::function<void()>* find(const Pass& pass) {
     constexpr std::uint64_t least_sightings = 4;
     const auto& [cut, parts] = pass.inputs.micro_batches;
-    Shape shape{pass.rows(), pass.most_visible, cut[0], {Runs{pass.inputs.recurrence}, Runs{parts[0]}, Runs{parts[1]}}};
-    if (!entries_.contains(shape) && entries_.size() == most_shapes)
-      entries_.erase(std::ranges::min_element(entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
+    const Shape shape{
+        pass.rows(), pass.most_visible, cut[0], {Runs{pass.inputs.recurrence}, Runs{parts[0]}, Runs{parts[1]}}};
+    if (!entries_.contains(shape) && entries_.size() == most_shapes) make_room();
     Entry& entry = entries_.try_emplace(shape, Entry{.sightings = sightings_before(shape)}).first->second;
     entry.last_use = ++now_;
     return ++entry.sightings >= least_sightings || pass.rows() == 1 ? &entry.replay : nullptr;
+  }
+
+  void make_room() {
+    constexpr std::uint64_t lately = 256;  // In passes.
+    const auto oldest = std::ranges::min_element(entries_, {}, [](const auto& entry) { return entry.second.last_use; });
+    is_crowded_ = now_ - oldest->second.last_use < lately;
+    entries_.erase(oldest);
   }
 
   struct Runs {
@@ -85,6 +114,7 @@ class Recordings {
 
   std::map<Shape, Entry> entries_;
   std::uint64_t now_ = 0;
+  bool is_crowded_ = false;  // Shapes drive each other out, so warming up is usual.
 };
 
 }  // namespace ntx::detail

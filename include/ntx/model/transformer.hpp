@@ -79,6 +79,8 @@ class Transformer final : public Model {
     return best;
   }
 
+  double usual_seconds(double seconds) const override { return warm_up_.usual_seconds(seconds); }
+
   std::span<const float> recall_logits(std::size_t row) override { return ranked_.recall(row, device_, memory_); }
 
   void start_draft(std::span<const Row> rows, std::uint32_t count, std::span<const TokenRange> scored,
@@ -200,6 +202,7 @@ class Transformer final : public Model {
     const bool is_usual =
         model_.routers.empty() && pass.rows() <= Speculation::widest_level && std::has_single_bit(pass.rows());
     const bool is_decoding = (pass.rows() <= Routing::few_rows || is_usual) && terms.every_layer && !terms.pauses;
+    warm_up_ = {};
     is_decoding ? run_few_rows(pass) : run_layers(pass, rows_read_at_end(pass, rows, options), options);
     return pass;
   }
@@ -237,7 +240,7 @@ class Transformer final : public Model {
   }
 
   void run_few_rows(const Pass& pass) {
-    recordings_.run(pass, weights_, [this](const Pass& own) { run_layers(own, own); });
+    warm_up_ = recordings_.run(pass, weights_, [this](const Pass& own) { run_layers(own, own); });
   }
 
   void embed(const Pass& pass) {
@@ -341,6 +344,7 @@ class Transformer final : public Model {
   RankedLogits ranked_;
   std::unique_ptr<Event> kept_ = device_.make_event();
   Recordings recordings_;
+  WarmUp warm_up_;  // The last pass's.
   Weights weights_;
 };
 

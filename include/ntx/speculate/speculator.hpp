@@ -103,7 +103,8 @@ class Speculator {
     }
     const double draft_seconds = clock.seconds();
     scores.run(rows_, continued, needed);
-    const double pass_seconds = clock.seconds() - draft_seconds;
+    // By its first passes, a size that pays could look as if it did not, and never be tried for long enough.
+    const double pass_seconds = model_.usual_seconds(clock.seconds() - draft_seconds);
 
     accept_all(texts, roots, scores, advance);
     std::size_t tokens = 0;
