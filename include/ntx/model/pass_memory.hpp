@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <span>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -92,7 +93,8 @@ class PassMemory {
     if (whole.model.has_ngrams()) pass.inputs.ngram_rows = all.ngram_rows + first * whole.model.ngrams.bytes_a_token();
     pass.inputs.recurrence = all.micro_batches.recurrences.at(index);
     if (index == 0) return pass;
-    const MicroBatchLayout& own = layout_.second.value();
+    if (!layout_.second) throw std::logic_error{"there is no room for a second micro-batch"};
+    const MicroBatchLayout& own = *layout_.second;
     pass.operand_storage = on_device<std::byte>(own.operand);
     pass.result_storage = on_device<float>(own.results);
     pass.scratch = on_device<std::byte>(own.block_scratch);

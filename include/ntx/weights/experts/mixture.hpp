@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -47,9 +47,9 @@ class Mixture {
     for (std::uint32_t layer = 0; layer < shape_.layers; ++layer)
       token_bytes_ += shape_.used * file_bytes(experts_.of_layer(layer).front());
     const auto is_in_ram = [](const ExpertSlots& slots) { return slots.ram != nullptr; };
-    if (memories_.size() > 1 && std::ranges::all_of(store.slots(), is_in_ram))
-      overlap_.emplace(DeviceLeadSources{experts_, store, cache_, traffic_, directory_, partner, io, device}, memories_,
-                       rings);
+    if (memories_.size() == 1 || !std::ranges::all_of(store.slots(), is_in_ram)) return;
+    const DeviceLeadSources sources{experts_, store, cache_, traffic_, directory_, partner, io, device};
+    overlap_ = std::make_unique<Overlap>(sources, memories_, rings);
   }
   Mixture(const Mixture&) = delete;
   Mixture& operator=(const Mixture&) = delete;
@@ -225,7 +225,7 @@ class Mixture {
   ExpertDirectory directory_;
   WaveRunner waves_;
   DeviceLead whole_;
-  std::optional<Overlap> overlap_;
+  std::unique_ptr<Overlap> overlap_;  // Null if no pass can be cut.
   bool borrows_;
   std::uint64_t token_bytes_ = 0;
   double missed_by_a_row_ = 0;  // Lately, in bytes.
