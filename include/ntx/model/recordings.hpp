@@ -18,7 +18,7 @@ namespace ntx::detail {
 struct WarmUp {
   /// What it would have taken as one of those.
   double usual_seconds(double seconds) const {
-    constexpr double recorded = 0.85;  // Measured for two to eight rows, resident or offloaded.
+    constexpr double recorded = 0.85;  // An offloaded mixture gave 0.89 with two rows, and 0.75 with eight.
     return std::max(seconds - recording_seconds, 0.0) * (awaits_recording ? recorded : 1);
   }
 
