@@ -107,7 +107,7 @@ class ExpertsBlock final : public Block {
     if (router.shared_gate) steps[0].gate = pass.into(spec.shared.columns(shape_.width, 1), *router.shared_gate);
     const std::uint32_t count = routing.logits.rows / pass.rows();
     for (std::uint32_t lead = 1; lead < count; ++lead) {
-      const Routing guess = pass.weights.experts().guessing(bank_ + lead, lead);
+      const Routing guess = pass.weights.experts().guessing(bank_ + lead, lead, pass.rows());
       steps.at(lead) = step(pass.model.routers[bank_ + lead], guess, lead * pass.rows());
     }
     pass.weights.matrices().multiply_routed(std::span{steps}.first(count));

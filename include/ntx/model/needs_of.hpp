@@ -49,7 +49,7 @@ inline Needs needs_of(const Description& model, const Capacity& capacity, const 
   // A pass goes round a ring no more often than this, which bounds the lists of chunks.
   constexpr std::uint64_t most_ring_turns = 1024;
 
-  Needs needs{.nearest = device.own_memory ? tier::Tier::vram : tier::Tier::ram,
+  Needs needs{.nearest = nearest_tier(device),
               .budgets = budgets,
               .vram_padding = segment_alignment,
               .ram_padding = 2 * page_bytes,

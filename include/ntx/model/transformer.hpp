@@ -258,14 +258,15 @@ class Transformer final : public Model {
 
   void run_layers(const Pass& pass, const Pass& read_at_end, const PassOptions& options = {}) {
     embed(pass);
-    pass.inputs.micro_batches ? run_micro_batches(pass) : run_whole(pass, read_at_end, options);
+    const auto work = [&] { run_blocks(pass, read_at_end, options); };
+    pass.inputs.micro_batches ? device_.overlap(work) : work();
     // In this order, since a row may overwrite the slot that its run started from.
     if (mtp_) mtp_->follow(pass, hidden_rows(pass));
     if (keeps_hidden()) device_.apply({KeepHidden{hidden_rows(pass)}});
     if (model_.closing) model_.closing->run(pass, nullptr);
   }
 
-  void run_whole(const Pass& pass, const Pass& read_at_end, const PassOptions& options) {
+  void run_blocks(const Pass& pass, const Pass& read_at_end, const PassOptions& options) {
     const Activations& residual = pass.residual;
     tap(options, 0, residual);
     for (std::uint32_t index = 0; index < model_.layers.size(); ++index) {
@@ -277,32 +278,23 @@ class Transformer final : public Model {
       for (std::size_t place = 0; place < layer.blocks.size(); ++place) {
         const Block& block = *layer.blocks[place];
         const bool is_last = index + 1 == model_.layers.size() && place + 1 == layer.blocks.size();
-        block.run(is_last && block.needs_only_residual() ? read_at_end : pass, memory_.state(index, place));
+        run_block(block, is_last && block.needs_only_residual() ? read_at_end : pass, memory_.state(index, place));
       }
       tap(options, index + 1, residual);
     }
   }
 
-  /// The second needs nothing of the first but what each block has kept.
-  void run_micro_batches(const Pass& pass) {
-    const std::array parts{memory_.micro_batch(pass, 0), memory_.micro_batch(pass, 1)};
-    const auto run_block = [&](const Block& block, std::byte* state) {
-      const bool keeps = block.state_bytes(placement_.capacity) > 0;
-      for (unsigned index = 0; index < parts.size(); ++index) {
-        device_.switch_compute_queue(index);
-        weights_.experts().switch_to(index);
-        if (keeps && index == 1) kept_->hold(Queue::compute);
-        block.run(parts[index], state);
-        if (keeps && index == 0) kept_->record(Queue::compute);
-      }
-    };
-    device_.overlap([&] {
-      for (std::size_t index = 0; index < model_.layers.size(); ++index) {
-        const auto& blocks = model_.layers[index].blocks;
-        for (std::size_t place = 0; place < blocks.size(); ++place)
-          run_block(*blocks[place], memory_.state(index, place));
-      }
-    });
+  /// A second micro-batch needs nothing of the first but what the block has kept.
+  void run_block(const Block& block, const Pass& pass, std::byte* state) {
+    if (!pass.inputs.micro_batches) return block.run(pass, state);
+    const bool keeps = block.state_bytes(placement_.capacity) > 0;
+    for (const unsigned index : {0U, 1U}) {
+      device_.switch_compute_queue(index);
+      weights_.experts().switch_to(index);
+      if (keeps && index == 1) kept_->hold(Queue::compute);
+      block.run(memory_.micro_batch(pass, index), state);
+      if (keeps && index == 0) kept_->record(Queue::compute);
+    }
   }
 
   void let_pass(const Layer& layer) {

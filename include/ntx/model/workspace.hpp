@@ -24,8 +24,8 @@ struct InputLayout {
     views = carver.take(rows * sizeof(RowView));
     window_views = carver.take(model.kinds.window > 0 ? rows * sizeof(RowView) : 0);
     logit_rows = carver.take(rows * sizeof(std::uint32_t));
-    runs = carver.take(std::min(rows + Routing::few_rows, state_steps) *
-                       sizeof(StateRun));  // Micro-batches have their own.
+    // Micro-batches have runs of their own.
+    runs = carver.take(std::min(rows + Routing::few_rows, state_steps) * sizeof(StateRun));
     pieces = carver.take(state_steps * sizeof(StatePiece));
     steps = carver.take(state_steps * sizeof(StateStep));
     cell_list = carver.take(listed_cells * sizeof(std::uint32_t));

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <functional>
 #include <span>
 #include <vector>
 
@@ -58,14 +57,13 @@ class DeviceLead {
 
   const MixtureMemory& memory() const { return memory_; }
   MissServer& server() { return server_; }
-  const MissServer& server() const { return server_; }
 
   /// How the device is to multiply by gate and up.
   struct Terms {
     bool may_miss = false;
     bool is_recording = false;
-    Event* exchanged =
-        nullptr;  ///< If not null, it is recorded where the directory and those two matrices are up to date.
+    /// If not null, it is recorded where the directory and those two matrices are up to date.
+    Event* exchanged = nullptr;
   };
 
   ExpandedExperts expand(std::uint32_t layer, const Routing& routing, const MixtureSpec& spec, const Terms& terms) {

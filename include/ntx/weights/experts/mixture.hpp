@@ -75,7 +75,6 @@ class Mixture {
     }
     lead_ = lead_of(pass);
     current_ = &whole_;
-    rows_ = pass.rows;
     if (lead_ == Lead::device) traffic_.found[nearest_] += pass.rows * token_bytes_;
     if (lead_ == Lead::exchange) whole_.server().start_pass(pass.rows, pass.cpu_share, pass.disk_speed);
     if (lead_ != Lead::host) return;
@@ -93,14 +92,12 @@ class Mixture {
   /// Cuts it so. Each layer then has to come for the first, and then for the second.
   void overlap(const MicroBatchRows& rows) {
     lead_ = Lead::overlap;
-    micro_batch_rows_ = rows;
     overlap_->start_pass(rows, pass_.cpu_share);
   }
   /// The next layers are for that one.
   void switch_to(unsigned micro_batch) {
     micro_batch_ = micro_batch;
     current_ = &overlap_->lead(micro_batch);
-    rows_ = micro_batch_rows_.at(micro_batch);
   }
 
   /// While this is set, add() only gives the device its work, and serve_recorded_pass() has to follow each replay.
@@ -154,10 +151,10 @@ class Mixture {
     return routing;
   }
 
-  /// How it is to route the guess at `layer`, so many layers early. The logits are left to the caller.
-  Routing guessing(std::uint32_t layer, std::uint32_t lead) const {
+  /// How it is to route `rows` for the guess at `layer`, so many layers early. The logits are left to the caller.
+  Routing guessing(std::uint32_t layer, std::uint32_t lead, std::uint32_t rows) const {
     const MixtureMemory& memory = current_->memory();
-    const std::size_t first_row = std::size_t{lead} * rows_;
+    const std::size_t first_row = std::size_t{lead} * rows;
     return {.used = shape_.used,
             .choices = memory.on_device<Choice>(memory.layout.choices) + first_row * shape_.used,
             .post = may_miss() ? current_->server().post_for_guess(layer, lead) : RoutingPost{},
@@ -232,14 +229,12 @@ class Mixture {
   // After a stall the host leads so many passes, each time more: under a debugger or a profiler, all would stall.
   std::uint64_t rest_ = 0;
   std::uint64_t longest_rest_ = 0;
-  Lead lead_ = Lead::host;  // Of the pass under way, like the next three.
+  Lead lead_ = Lead::host;  // Of the pass under way, like the next two.
   std::uint64_t missed_before_ = 0;
   MixturePass pass_;
-  MicroBatchRows micro_batch_rows_{};
   // Of the layer under way.
   unsigned micro_batch_ = 0;
   DeviceLead* current_ = &whole_;
-  std::uint32_t rows_ = 0;
   bool is_recording_ = false;
 };
 
