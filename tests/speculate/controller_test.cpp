@@ -20,6 +20,9 @@ struct Machine {
   std::function<double(double rows)> pass;
   double level = 0;
   detail::PassTimes::Forecast forecast{};
+  double first_passes = 1;  ///< So many times as slow are the first three of each larger size.
+  double noise = 0;         ///< The range of the times, as a part of them.
+  std::size_t room = 255;   ///< For guesses in a pass.
 };
 
 const Machine streaming{[](double) { return 1.0; }, 0.004};
@@ -29,6 +32,9 @@ const Machine shared{[](double rows) { return std::min(2.5, 0.9 + rows / 10); },
                      [](std::size_t rows) { return std::min(2.7, 0.88 + rows / 8.0); }};
 /// Each row misses experts of its own.
 const Machine offloaded_experts{[](double rows) { return 0.55 + 0.45 * rows; }, 0.05};
+/// Four rows pay, as micro-batches, and two or eight do not. The forecast is too low.
+const Machine overlapping{[](double rows) { return rows < 4 ? 0.35 + 0.65 * rows : 0.3 + 0.42 * rows; }, 0.065,
+                          [](std::size_t rows) { return 0.72 + 0.28 * rows; }, 1.1, 0.15};
 
 struct Outcome {
   double speed_up = 0;
@@ -55,7 +61,7 @@ double draft(detail::Controller& controller, Guesses& guesses, const Machine& ma
 /// In each text, the first guess is right with the probability of its skill, and each other with that share of what is
 /// left.
 Outcome simulate(const Machine& machine, const std::vector<double>& skills, std::size_t tokens,
-                 const Speculation& settings = {}) {
+                 const Speculation& settings = {}, unsigned seed = 1) {
   detail::Controller controller{settings, machine.forecast};
   const std::size_t texts = skills.size();
   std::vector<Guesses> all(texts);
@@ -63,12 +69,12 @@ Outcome simulate(const Machine& machine, const std::vector<double>& skills, std:
   std::ranges::transform(all, trees.begin(), [](Guesses& one) { return &one; });
   std::vector<std::size_t> missed(texts);
   Outcome outcome{.guesses = std::vector<std::size_t>(texts)};
-  std::mt19937 random{1};
+  std::mt19937 random{seed};
   std::map<std::size_t, int> sizes;
   double time = 0;
   std::size_t made = 0;
   while (made < tokens * texts) {
-    controller.start_round(texts, 255, texts);
+    controller.start_round(texts, machine.room, texts);
     double spent = 0;
     for (std::size_t text = 0; text < texts; ++text) {
       all[text].start(0);
@@ -89,9 +95,10 @@ Outcome simulate(const Machine& machine, const std::vector<double>& skills, std:
       rows += chosen[text].size();
       outcome.guesses[text] += chosen[text].size();
     }
-    controller.settle(rows, machine.pass(rows), spent, made - before);
-    time += spent + machine.pass(rows);
-    ++sizes[rows];
+    double seconds = machine.pass(rows) * (++sizes[rows] <= 3 && rows > texts ? machine.first_passes : 1);
+    if (machine.noise > 0) seconds *= 1 + machine.noise * std::uniform_real_distribution{-0.5, 0.5}(random);
+    controller.settle(rows, seconds, spent, made - before);
+    time += spent + seconds;
   }
   outcome.speed_up = made / time * machine.pass(texts) / texts;
   outcome.usual_rows = std::ranges::max_element(sizes, {}, [](const auto& size) { return size.second; })->first;
@@ -124,7 +131,7 @@ std::vector<std::string> looked_up(std::string_view text, std::size_t count) {
 }  // namespace
 
 TEST_CASE("a drafter that is sure and always wrong costs little, on every machine") {
-  for (const Machine& machine : {streaming, resident, shared, Machine{resident.pass, 1}}) {
+  for (const Machine& machine : {streaming, resident, shared, overlapping, Machine{resident.pass, 1}}) {
     INFO("a level costs ", machine.level);
     CHECK(simulate(machine, 0, 128).speed_up > 0.95);
     CHECK(simulate(machine, 0, 2000).speed_up > 0.98);
@@ -145,6 +152,25 @@ TEST_CASE("the tree is about as good as the best fixed one") {
   CHECK(simulate(resident, 0.7, 1000).usual_rows <= 8);
 }
 
+TEST_CASE("neither a bad start nor a size that does not pay keeps the controller from one that does") {
+  for (const double skill : {0.75, 0.85}) {
+    double own = 0;
+    double fixed = 0;
+    int spoilt = 0;
+    constexpr unsigned seeds = 100;
+    for (unsigned seed = 0; seed < seeds; ++seed) {
+      const double chosen = simulate(overlapping, {skill}, 640, {}, seed).speed_up;
+      const double chain = simulate(overlapping, {skill}, 640, {.depth = 3, .nodes = 3}, seed).speed_up;
+      own += chosen / seeds;
+      fixed += chain / seeds;
+      spoilt += chosen < 0.88 * chain ? 1 : 0;
+    }
+    CAPTURE(skill);
+    CHECK(own > 0.96 * fixed);
+    CHECK(spoilt <= 5);
+  }
+}
+
 TEST_CASE("texts that share a pass gain where rows are cheap, and lose little where they are not") {
   for (const std::size_t texts : {2, 4, 16, 40}) {
     for (const Machine& machine : {streaming, resident, shared, offloaded_experts}) {
@@ -156,6 +182,19 @@ TEST_CASE("texts that share a pass gain where rows are cheap, and lose little wh
         INFO(texts, " texts; a level costs ", machine.level, ", and the skill is ", skill);
         CHECK(simulate(machine, skills, 600).speed_up > (best > 1 ? 0.88 * best : 0.95));
       }
+    }
+  }
+}
+
+TEST_CASE("where rows are free, texts fill whatever little room they have") {
+  for (const std::size_t texts : {1, 3}) {
+    for (std::size_t each = 1; each <= 9; ++each) {
+      Machine cramped = streaming;
+      cramped.room = texts * each;
+      const std::vector skills(texts, 0.8);
+      INFO(texts, " texts with room for ", each);
+      CHECK(simulate(cramped, skills, 600).speed_up >
+            0.92 * simulate(cramped, skills, 600, {.nodes = cramped.room}).speed_up);
     }
   }
 }

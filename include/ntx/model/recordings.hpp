@@ -18,7 +18,7 @@ namespace ntx::detail {
 struct WarmUp {
   /// What it would have taken as one of those.
   double usual_seconds(double seconds) const {
-    constexpr double recorded = 0.85;  // An offloaded mixture gave 0.89 with two rows, and 0.75 with eight.
+    constexpr double recorded = 0.75;  // An offloaded mixture gave 0.71 to 0.89. Too high a guess could bar a size.
     return std::max(seconds - recording_seconds, 0.0) * (awaits_recording ? recorded : 1);
   }
 

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <utility>
@@ -12,6 +13,7 @@
 
 #include "ntx/core/bytes.hpp"
 #include "ntx/model/speculation.hpp"
+#include "ntx/speculate/credit.hpp"
 #include "ntx/speculate/guesses.hpp"
 #include "ntx/speculate/pass_times.hpp"
 
@@ -71,7 +73,9 @@ class Controller {
     } else if (nodes_) {
       while (width < frontier.size() && guesses[frontier[width]].path * guesses.first_choice() > floor) ++width;
     } else if (timed()) {
-      width = paying_width(guesses, frontier, size_to_aim_at(guesses, paths_of(guesses, ranked), frontier, spent));
+      const std::vector<float> paths = paths_of(guesses, ranked);
+      width = paying_width(guesses, frontier, size_to_aim_at(guesses, paths, frontier, spent));
+      if (width == 0 && !frontier.empty() && chain_pays(guesses, paths, frontier.front(), spent)) width = 1;
     }
     frontier.resize(std::min(width, frontier.size()));
     if (depth_) follow_spine(guesses, depth, frontier);
@@ -79,7 +83,7 @@ class Controller {
   }
 
   /// For each text, the guesses to check, each after its parent. The rows go to the likeliest, whosever they are.
-  std::vector<std::vector<Node>> choose(std::span<Guesses* const> texts, double spent) const {
+  std::vector<std::vector<Node>> choose(std::span<Guesses* const> texts, double spent) {
     std::vector<std::vector<Node>> chosen(texts.size());
     const std::size_t spines = depth_ ? choose_spines(texts, chosen) : 0;
     struct Candidate {
@@ -103,6 +107,8 @@ class Controller {
     const std::size_t count = nodes_ ? room_ : best_size(paths, 1, spines, room_, spent).nodes;
     others.resize(std::min(others.size(), left_after(count, spines)));
     for (const Candidate& other : others) chosen[other.text].push_back(other.node);
+    const std::span checked = std::span{paths}.first(spines + others.size());
+    expected_tokens_ = std::accumulate(checked.begin(), checked.end(), static_cast<double>(rows_));
     return chosen;
   }
 
@@ -116,26 +122,22 @@ class Controller {
     const double plain = passes_.seconds(rows_);
     if (plain <= 0) return;
     const double spent = (draft_seconds + (rows > rows_ ? pass_seconds : plain)) / plain;
-    credit_ = std::min(credit_ + static_cast<double>(tokens) / static_cast<double>(rows_) - spent * (1 - allowance),
-                       most_credit);
+    const auto texts = static_cast<double>(rows_);
+    credit_.settle(spent, static_cast<double>(tokens) / texts, expected_tokens_ / texts);
   }
 
   /// A new text gets a new chance.
-  void renew_credit() { credit_ = std::max(credit_, first_credit); }
-  /// Whether to ask a drafter that has missed that many tokens, when the round has `spent` seconds on other texts. It
-  /// may lose only what it has gained, and an allowance.
+  void renew_credit() { credit_.renew(); }
+  /// Whether to ask a drafter that has missed that many tokens, when the round has `spent` seconds on other texts.
   bool can_afford(std::size_t missed, double spent) const {
-    return depth_ || nodes_ || credit_ * passes_.seconds(rows_) >= static_cast<double>(missed) * reading_ + spent;
+    return depth_ || nodes_ ||
+           credit_.balance() * passes_.seconds(rows_) >= static_cast<double>(missed) * reading_ + spent;
   }
 
  private:
   static constexpr std::uint32_t usual_depth = 32;
   static constexpr float negligible = 5e-4F;
   static constexpr double least_gain = 1.02;  // For which a larger pass is taken.
-  // Credit is counted in passes without guesses.
-  static constexpr double first_credit = 1.5;
-  static constexpr double most_credit = 16;
-  static constexpr double allowance = 0.01;
 
   struct Size {
     std::size_t nodes = 0;
@@ -195,12 +197,38 @@ class Controller {
     return best;
   }
 
+  std::size_t room_for(const Guesses& guesses) const {
+    return std::min<std::size_t>(guesses.growth().most_nodes, ceil_div(room_, texts_));
+  }
+  Size best_size_for(const Guesses& guesses, std::span<const float> paths, double spent) const {
+    return best_size(paths, texts_, depth_ ? guesses.growth().most_depth : 0, room_for(guesses), spent);
+  }
+
+  /// Whether to go on from that node alone. A few more levels can pay where one does not, as when a pass of four rows
+  /// takes little longer than one of two.
+  bool chain_pays(const Guesses& guesses, std::vector<float> paths, Node last, double spent) const {
+    constexpr std::uint32_t most_levels = 4;
+    const double rate = best_size_for(guesses, paths, spent).rate;
+    float path = guesses[last].path;
+    const std::uint32_t levels = std::min(most_levels, guesses.growth().most_depth - guesses[last].depth);
+    for (std::uint32_t level = 0; level < levels; ++level) {
+      path *= guesses.first_choice();
+      paths.insert(std::ranges::upper_bound(paths, path, std::greater{}), path);
+      spent += levels_.seconds(1);
+      const Size size = best_size_for(guesses, paths, spent);
+      // A GPU records each small size that it meets, so a chain aims at few of them.
+      const bool is_usual =
+          size.nodes >= std::min<std::size_t>(8, room_for(guesses)) || std::has_single_bit(size.nodes + 1);
+      if (size.rate > rate && is_usual) return true;
+    }
+    return false;
+  }
+
   /// A tree that is still shallow is best checked in a small pass, though the largest may be better once it has grown.
   Size size_to_aim_at(const Guesses& guesses, std::span<const float> paths, std::span<const Node> frontier,
                       double spent) const {
-    const std::size_t room = std::min<std::size_t>(guesses.growth().most_nodes, ceil_div(room_, texts_));
-    const Size best = best_size(paths, texts_, depth_ ? guesses.growth().most_depth : 0, room, spent);
-    const std::size_t nodes = std::min(room, reach(texts_));
+    const Size best = best_size_for(guesses, paths, spent);
+    const std::size_t nodes = std::min(room_for(guesses), reach(texts_));
     if (nodes < 2 * Speculation::usual_level) return best;
     // A chain would go on for p / (1 - p) tokens, and a large tree goes about twice as far.
     const double further = 2 * guesses.first_choice() / (1.05 - guesses.first_choice());
@@ -244,11 +272,12 @@ class Controller {
   PassTimes passes_;
   PassTimes levels_;
   double reading_ = 0;  // Seconds a token.
-  double credit_ = first_credit;
+  Credit credit_;
 
   std::size_t rows_ = 1;
   std::size_t room_ = 0;
   std::size_t texts_ = 1;
+  double expected_tokens_ = 0;
 };
 
 }  // namespace ntx::detail

@@ -13,26 +13,11 @@
 #include "ntx/core/split_mix.hpp"
 #include "ntx/decode/pass_scores.hpp"
 #include "ntx/speculate/controller.hpp"
+#include "ntx/speculate/forecast.hpp"
 #include "ntx/speculate/lookup.hpp"
 #include "ntx/speculate/text_drafter.hpp"
 
 namespace ntx::detail {
-
-/// Where a GPU streams, a few rows have the CPU's help and many all cost the link's time. Trying ever larger passes
-/// would stop at the step between the two.
-inline PassTimes::Forecast forecast_for(const Placement& placement) {
-  const tier::Bytes& bytes = placement.pass_bytes;
-  if (placement.nearest != tier::Tier::vram || bytes.vram == bytes.total() || placement.model.experts > 0) return {};
-  const tier::PassCost cost{placement.plan,    placement.tensors, placement.nearest, placement.speeds, 0,
-                            placement.launches};
-  const auto seconds = [cost, &placement](std::size_t count) {
-    constexpr double rows_a_read = 32;  // The arithmetic for this many takes about as long as reading the weights.
-    const auto rows = static_cast<std::uint32_t>(count);
-    return std::max(cost.time(placement.cpu_share(rows), rows).seconds,
-                    placement.pass_bytes.total() / placement.speeds.gpu * (1 + rows / rows_a_read));
-  };
-  return [seconds, one_row = seconds(1)](std::size_t rows) { return seconds(rows) / one_row; };
-}
 
 /// What speculation remembers of one text.
 struct Drafting {
