@@ -106,11 +106,8 @@ class CpuDevice final : public HostDevice {
   }
 
   void apply_glu(const Gating& gating, const Operand& out) override {
-    for_each_run(out, [&](std::uint32_t row, std::uint32_t first, std::uint32_t end) {
-      set_.apply_glu(gating.glu, {gating.gate.row(row) + first, end - first}, gating.up.row(row) + first,
-                     out.values(row) + first);
-      complete(out, row, first, end);
-    });
+    for_each_run(
+        out, [&](std::uint32_t row, std::uint32_t first, std::uint32_t end) { gate(gating, out, row, first, end); });
   }
 
   void multiply(const Operand& operand, std::span<const Product> products) override { multiply(operand, products, {}); }
@@ -150,9 +147,13 @@ class CpuDevice final : public HostDevice {
     for (std::uint32_t row = 0; row < operand.rows; ++row) normalize_cold(operand, row);
   }
 
-  void multiply_lone(const Operand& operand, const LoneWork& work, const std::function<bool()>& chore) override {
+  void multiply_lone(const Operand& operand, const LoneWork& work, const LoneSequel& sequel,
+                     const std::function<bool()>& chore) override {
     pool_.use_only(threads_.decode);
-    lone_.multiply(operand, work, chore);
+    const auto fill_sequel = [&] {
+      for (std::uint32_t row = 0; row < sequel.operand.rows; ++row) gate_cold(sequel.operand, row);
+    };
+    lone_.multiply(operand, work, sequel, std::cref(fill_sequel), chore);
   }
 
   void rank(const Ranking& ranking) override { rank_on_host(ranking); }
@@ -197,6 +198,22 @@ class CpuDevice final : public HostDevice {
       __builtin_prefetch(operand.values(row) + column, 0, 2);
     }
     normalize(norm, operand, row);
+  }
+
+  void gate(const Gating& gating, const Operand& out, std::uint32_t row, std::uint32_t first, std::uint32_t end) const {
+    set_.apply_glu(gating.glu, {gating.gate.row(row) + first, end - first}, gating.up.row(row) + first,
+                   out.values(row) + first);
+    complete(out, row, first, end);
+  }
+
+  /// Other cores have just written its inputs.
+  void gate_cold(const Operand& operand, std::uint32_t row) const {
+    const Gating& gating = operand.recipe.gating;
+    for (std::uint32_t column = 0; column < operand.width; column += 16) {
+      __builtin_prefetch(gating.gate.row(row) + column);
+      __builtin_prefetch(gating.up.row(row) + column);
+    }
+    gate(gating, operand, row, 0, operand.width);
   }
 
   /// Shares out the columns of every row.

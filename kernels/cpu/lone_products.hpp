@@ -5,6 +5,7 @@
 // Whoever is done takes small pieces from the end of another's work, so that all finish within a microsecond or two.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "instruction_set.hpp"
+#include "lone_slices.hpp"
 #include "ntx/core/thread_pool.hpp"
 #include "ntx/device/device.hpp"
 
@@ -26,13 +28,16 @@ class LoneProducts {
   /// The calling thread runs `meanwhile`. The others call `first` for each index below `count`, and then fetch.
   void work_ahead(std::size_t count, const std::function<void(std::size_t)>& first,
                   const std::function<void()>& meanwhile);
-  /// As HostDevice::multiply_lone().
-  void multiply(const Operand& operand, const LoneWork& work, const std::function<bool()>& chore);
+  /// As HostDevice::multiply_lone(). Any thread may call `fill_sequel`.
+  void multiply(const Operand& operand, const LoneWork& work, const LoneSequel& sequel,
+                const std::function<void()>& fill_sequel, const std::function<bool()>& chore);
 
  private:
+  class Job;
+
   /// A thread's, through its own slices.
   struct alignas(64) Progress {
-    std::atomic<std::uint64_t> unclaimed{0};  ///< The first unit, and in the upper half the end.
+    std::array<Unclaimed, 2> unclaimed;  ///< Of the work, and of its sequel.
     std::uint32_t fetched = 0;
   };
 

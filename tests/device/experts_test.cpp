@@ -192,7 +192,7 @@ TEST_CASE("lone products have the bits of plain ones, whatever was fetched and h
         std::fill_n(storage.get(), plain->info().operand_bytes(2, width), std::byte{});
         likely.empty() ? cpu->fill_alone(inputs) : cpu->work_ahead(inputs, sleep);
         int calls = 0;
-        cpu->multiply_lone({storage.get(), 2, width}, {width, products, parts}, [&] {
+        cpu->multiply_lone({storage.get(), 2, width}, {width, products, parts}, {}, [&] {
           sleep();
           return ++calls < 3;
         });
@@ -202,8 +202,56 @@ TEST_CASE("lone products have the bits of plain ones, whatever was fetched and h
     }
     int chores = 0;
     const auto fail = [&]() -> bool { throw std::runtime_error{std::to_string(++chores)}; };
-    CHECK_THROWS_WITH(cpu->multiply_lone({storage.get(), 2, width}, {width, products, parts}, fail), "1");
+    CHECK_THROWS_WITH(cpu->multiply_lone({storage.get(), 2, width}, {width, products, parts}, {}, fail), "1");
     CHECK(chores == 1);
+  }
+}
+
+TEST_CASE("a sequel to lone products has the bits of a GLU and plain products, however many threads share them") {
+  Random random{9};
+  const TestFormat format = test_format<quant::Q8_0>();
+  constexpr std::uint32_t width = 256;
+  constexpr std::uint32_t hidden = 1056;
+  const Matrix gate{random, format, hidden, width};
+  const Matrix up{random, format, hidden, width};
+  const Matrix down{random, format, width, hidden};
+  std::vector values = random_floats(random, std::size_t{3} * width);
+  std::array<detail::LonePart, 3> parts;
+  for (std::uint16_t row = 0; row < 3; ++row)
+    parts[row] = {{{gate.bytes.data(), up.bytes.data(), down.bytes.data()}, row, 1}, row};
+
+  std::vector<float> expanded(std::size_t{3} * 2 * hidden);
+  std::vector<float> results(std::size_t{2} * width);
+  const detail::Activations gate_up{expanded.data(), 3, 2 * hidden, 2 * hidden};
+  const std::array<detail::Product, 2> expansion{
+      {{.format = &format.kernels, .weights = gate.bytes.data(), .out = gate_up.columns(0, hidden)},
+       {.format = &format.kernels, .weights = up.bytes.data(), .out = gate_up.columns(hidden, hidden), .slice = 1}}};
+  const std::array contraction{detail::Product{
+      .format = &format.kernels, .weights = down.bytes.data(), .out = {results.data(), 2, width, width}, .slice = 2}};
+  const auto plain = detail::make_cpu_device(1);
+  const detail::DeviceMemory first = plain->allocate(plain->info().operand_bytes(3, width));
+  const std::uint64_t second_bytes = plain->info().operand_bytes(2, hidden);
+  const detail::DeviceMemory second = plain->allocate(second_bytes);
+  const detail::Operand input =
+      plain->fill({first.get(), 3, width, detail::Recipe::of({.in = {values.data(), 3, width, width}})});
+  const detail::Gating gating{expansion[0].out.of_rows(0, 2), expansion[1].out.of_rows(0, 2), {}};
+  const detail::Operand gated{second.get(), 2, hidden, detail::Recipe::of(gating)};
+  plain->multiply(input, expansion);
+  plain->multiply(plain->fill(gated), contraction);
+  const std::array expected{expanded, results};
+
+  for (const unsigned threads : {1, 2, 5, 12}) {
+    const auto cpu = detail::make_cpu_device(threads);
+    for (int round = 0; round < 20; ++round) {
+      std::ranges::fill(expanded, 0);
+      std::ranges::fill(results, 0);
+      std::fill_n(second.get(), second_bytes, std::byte{});
+      // Every other time, the needed parts are all there is.
+      const std::span all = std::span{parts}.first(2 + round % 2);
+      cpu->multiply_lone(input, {width, expansion, all}, {2, gated, {hidden, contraction, all.first(2)}}, {});
+      CHECK(same_bits(results, expected[1]));
+      CHECK(same_bits(expanded, expected[0]) == (all.size() == 3));
+    }
   }
 }
 

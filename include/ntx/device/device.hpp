@@ -137,7 +137,8 @@ class Device {
 
   /// Does the operations of both, and side by side if it can. `aside` is called first. Neither may write what the other
   /// uses, but for an exchange's verdict, and `aside` may not stream weights. It is the less urgent.
-  /// `main` may call this once more, and that `aside` is as urgent as it.
+  /// Two more calls may be nested in `main`, and their `aside` is as urgent as it. An event that `aside` waits for
+  /// holds up only that.
   virtual void beside(const std::function<void()>& aside, const std::function<void()>& main, Aside /*kind*/) {
     aside();
     main();
@@ -184,6 +185,13 @@ struct LoneWork {
   std::span<const LonePart> parts;
 };
 
+/// Products of what the first parts of a LoneWork yield. There are none if its own work has no parts.
+struct LoneSequel {
+  std::size_t needed_parts = 0;
+  Operand operand;  ///< It has storage of its own, and a gating of those parts' results as its recipe.
+  LoneWork work;
+};
+
 /// A device that is done with each operation when it returns, and can work for another.
 class HostDevice : public Device {
  public:
@@ -208,7 +216,8 @@ class HostDevice : public Device {
   virtual void fill_alone(const Operand& operand) = 0;
   /// The operand is filled. The calling thread calls `chore` first, and again between its pieces of the work, until it
   /// throws. A chore returns whether it found anything to do. The function may be empty.
-  virtual void multiply_lone(const Operand& operand, const LoneWork& work, const std::function<bool()>& chore) = 0;
+  virtual void multiply_lone(const Operand& operand, const LoneWork& work, const LoneSequel& sequel,
+                             const std::function<bool()>& chore) = 0;
 };
 
 /// The CPU. A row's results do not depend on the other rows of its batch, nor on the number of threads.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "ntx/blocks/block.hpp"
@@ -151,9 +152,14 @@ struct WorkspaceLayout {
     partner = {
         round_up(on_cpu.operand_bytes, page_bytes),
         round_up(std::max((second ? second->experts : experts).cpu_bytes, handed_over * sizeof(float)), page_bytes)};
+    if (model.routers.empty()) return;
+    const auto take_operand = [&](std::uint64_t bytes) {
+      return std::exchange(partner.operand, partner.operand + round_up(bytes, page_bytes));
+    };
+    experts.cpu_lone_input = take_operand(cpu.operand_bytes(Routing::few_rows, shape.width));
     if (!second) return;
-    second->experts.cpu_operand = partner.operand;
-    partner.operand += round_up(most_scratch(model, cpu, capacity, most_micro_batch_rows).operand_bytes, page_bytes);
+    second->experts.cpu_operand = take_operand(most_scratch(model, cpu, capacity, most_micro_batch_rows).operand_bytes);
+    second->experts.cpu_lone_input = take_operand(cpu.operand_bytes(most_micro_batch_rows, shape.width));
   }
 
   std::uint64_t state_bytes() const { return inputs; }

@@ -1,6 +1,7 @@
 // The CPU's part of an exchange.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <span>
@@ -21,6 +22,7 @@ class CpuShare {
       : experts_{experts}, cache_{cache}, memory_{memory} {
     likely_.reserve(ExpertExchange::most_choices);
     parts_.reserve(ExpertExchange::most_choices);
+    downs_.reserve(ExpertExchange::most_choices);
   }
 
   void start_pass(std::uint32_t rows) { rows_ = rows; }
@@ -28,6 +30,7 @@ class CpuShare {
   void start_layer(std::uint32_t layer, const MixtureSpec& spec) {
     const ExpertStep step = memory_.step(spec, experts_.of_layer(layer).front(), {}, nullptr, 0, rows_);
     input_ = step.input;
+    input_.storage = memory_.partner->operand() + memory_.at.cpu_lone_input;
     expansion_ = step.expansion;
     hidden_ = step.hidden;
     contraction_ = step.contraction;
@@ -66,8 +69,10 @@ class CpuShare {
     if (parts_.empty()) return static_cast<void>(chore());
     Operand input = input_;
     input.recipe = {};
-    cpu().multiply_lone(input, {input.width, expansion_, parts_}, chore);
-    if (split < parts_.size()) contract(split);
+    const LoneSequel sequel = contraction_from(split);
+    // The others' gate and up then hide the step from those to their down matrices.
+    std::rotate(parts_.begin(), parts_.begin() + split, parts_.end());
+    cpu().multiply_lone(input, {input.width, expansion_, parts_}, sequel, chore);
   }
 
  private:
@@ -78,14 +83,14 @@ class CpuShare {
   }
 
   /// For the parts from `first` on.
-  void contract(std::uint32_t first) {
-    const std::span whole = std::span{parts_}.subspan(first);
+  LoneSequel contraction_from(std::uint32_t first) {
+    downs_.assign(parts_.begin() + first, parts_.end());
+    for (LonePart& part : downs_) part.input_row = part.group.first_row - first;
     Operand hidden = hidden_;
-    hidden.rows = static_cast<std::uint32_t>(whole.size());
+    hidden.rows = static_cast<std::uint32_t>(downs_.size());
     for (Activations* rows : {&hidden.recipe.gating.gate, &hidden.recipe.gating.up})
       *rows = rows->of_rows(first, hidden.rows);
-    for (LonePart& part : whole) part.input_row = part.group.first_row - first;
-    cpu().multiply_lone(cpu().fill(hidden), {hidden.width, {&contraction_, 1}, whole}, {});
+    return {downs_.size(), hidden, {hidden.width, {&contraction_, 1}, downs_}};
   }
 
   const ExpertSet& experts_;
@@ -99,6 +104,7 @@ class CpuShare {
   Product contraction_;
   std::vector<LonePart> likely_;
   std::vector<LonePart> parts_;
+  std::vector<LonePart> downs_;
 };
 
 }  // namespace ntx::detail

@@ -81,6 +81,7 @@ struct ExpertScratch {
     host_bytes = host.end();
 
     arrived = carver.take(lone_choices * sizeof(RowGroup));
+    late_downs = carver.take(lone_choices * sizeof(RowGroup));
     arrived_rows = carver.take(lone_choices * sizeof(std::uint32_t));
     relayed_orders = carver.take(lone_choices * sizeof(ExpertOrder));
     rows_of_choices = carver.take(lone_choices * sizeof(std::uint32_t));
@@ -102,10 +103,11 @@ struct ExpertScratch {
   std::uint64_t choices = 0, table = 0, directory = 0;  ///< On the host, and at the same offsets on the device.
   MailboxLayout mailbox;
   std::uint64_t mailboxes = 0, stall = 0, host_bytes = 0;
-  std::uint64_t arrived = 0, arrived_rows = 0, relayed_orders = 0, rows_of_choices = 0, counters = 0, verdict = 0,
-                results = 0, device_bytes = 0;
+  std::uint64_t arrived = 0, late_downs = 0, arrived_rows = 0, relayed_orders = 0, rows_of_choices = 0, counters = 0,
+                verdict = 0, results = 0, device_bytes = 0;
   std::uint64_t cpu_inputs = 0, cpu_gate_up = 0, cpu_results = 0, cpu_bytes = 0;
-  std::uint64_t cpu_operand = 0;  ///< Into the CPU's memory for operands.
+  /// Into the CPU's memory for operands. In an exchange, that for gate and up is still read while down's is filled.
+  std::uint64_t cpu_operand = 0, cpu_lone_input = 0;
 };
 
 }  // namespace ntx::detail
