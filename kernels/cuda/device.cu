@@ -21,14 +21,21 @@ namespace ntx::detail {
 namespace cuda {
 namespace {
 
-/// The copy queue and the compute queues. Each of those has a stream for work beside it, whose blocks take only what it
-/// leaves idle, and one for work that is nested beside it, which is as urgent as its own.
+/// The copy queue and the compute queues. Each of those has further lanes: one for work beside it, whose blocks take
+/// only what it leaves idle, and two for work that is nested beside it, which is as urgent as its own.
 class Streams {
  public:
-  cudaStream_t operator[](Queue queue) const { return (queue == Queue::copy ? copy_ : compute().own).get(); }
-  cudaStream_t side(bool is_nested) const { return (is_nested ? compute().inner_side : compute().side).get(); }
-  unsigned compute_queue() const { return current_; }
-  void switch_compute_queue(unsigned index) { current_ = index; }
+  /// Where the compute queue's work goes.
+  struct Place {
+    unsigned queue = 0;
+    unsigned lane = 0;
+  };
+
+  cudaStream_t operator[](Queue queue) const {
+    return (queue == Queue::copy ? copy_ : compute_.at(place_.queue).lanes.at(place_.lane)).get();
+  }
+  Place place() const { return place_; }
+  void go_to(Place place) { place_ = place; }
 
  private:
   using Owned = std::unique_ptr<CUstream_st, Release>;
@@ -41,15 +48,12 @@ class Streams {
   }
 
   struct Compute {
-    Owned own = make(-1);
-    Owned side = make(0);
-    Owned inner_side = make(-1);
+    std::array<Owned, 4> lanes{make(-1), make(0), make(-1), make(-1)};
   };
-  const Compute& compute() const { return compute_.at(current_); }
 
   Owned copy_ = make(0);
   std::array<Compute, 2> compute_;
-  unsigned current_ = 0;
+  Place place_;
 };
 
 class CudaEvent final : public Event {
@@ -321,12 +325,14 @@ class CudaDevice final : public Device {
     const auto restoring = restore_later();
     const unsigned all = own_part_;
     const unsigned set_aside = kind == Aside::has_own_part ? all / 6 : 0;
-    auto* const side = streams_.side(stream_.shares_gpu);
+    const Streams::Place own = streams_.place();
     stream_.shares_gpu = true;
     forked_.record(compute());
+    go_to({own.queue, ++asides_});
+    auto* const side = compute();
     forked_.hold(side);
-    stream_.handle = side;
     const auto join = [&] {
+      go_to(own);
       joined_.record(side);
       joined_.hold(compute());
     };
@@ -334,7 +340,7 @@ class CudaDevice final : public Device {
       own_part_ = set_aside > 0 ? set_aside : all;
       aside();
       own_part_ = all - set_aside;
-      stream_.handle = compute();
+      go_to(own);
       main();
     } catch (...) {
       join();  // So that finish() leaves nothing running.
@@ -365,10 +371,7 @@ class CudaDevice final : public Device {
     follow(joined_, 1);
   }
 
-  void switch_compute_queue(unsigned index) override {
-    streams_.switch_compute_queue(index);
-    stream_.handle = compute();
-  }
+  void switch_compute_queue(unsigned index) override { go_to({index, 0}); }
 
   std::function<void()> record(std::function<void()> work) override {
     cudaGraphExec_t made = nullptr;
@@ -390,9 +393,15 @@ class CudaDevice final : public Device {
  private:
   cudaStream_t compute() const { return streams_[Queue::compute]; }
 
+  void go_to(Streams::Place place) {
+    streams_.go_to(place);
+    stream_.handle = compute();
+  }
+
   std::unique_ptr<CudaDevice, std::function<void(CudaDevice*)>> restore_later() {
-    return {this, [stream = stream_, part = own_part_, queue = streams_.compute_queue()](CudaDevice* device) {
-              device->streams_.switch_compute_queue(queue);
+    return {this, [stream = stream_, part = own_part_, place = streams_.place(), asides = asides_](CudaDevice* device) {
+              device->streams_.go_to(place);
+              device->asides_ = asides;
               device->stream_ = stream;
               device->own_part_ = part;
             }};
@@ -420,6 +429,7 @@ class CudaDevice final : public Device {
   CudaEvent joined_{streams_};
   Stream stream_ = describe_stream(compute());
   unsigned own_part_ = stream_.multiprocessors;  // Fewer within a beside().
+  unsigned asides_ = 0;                          // That are under way.
 };
 
 }  // namespace

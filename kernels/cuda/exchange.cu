@@ -216,7 +216,7 @@ __global__ void __launch_bounds__(exchange_threads) exchange_experts(const __gri
   __shared__ Orders orders;
   await_turn();
   const bool enters = blockIdx.x == 0 && threadIdx.x < op.choices;
-  if (enters) op.arrived[threadIdx.x] = {};
+  if (enters) op.clear(threadIdx.x);
   if (!take_orders(op, orders)) return;
   if (enters && orders.missed[threadIdx.x]) op.enter(threadIdx.x, orders[threadIdx.x]);
   copy_misses(op, orders, {copying_blocks, 0, op.exchanged_slices()});

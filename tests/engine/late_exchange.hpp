@@ -26,7 +26,7 @@ class LateExchange {
 
   /// Counts the orders that go on with a copy which the host has begun.
   void take_orders(bool in_time, int& resumed) const {
-    std::fill_n(op_.arrived, op_.choices, detail::RowGroup{});
+    for (std::uint32_t choice = 0; choice < op_.choices; ++choice) op_.clear(choice);
     if (*op_.verdict != 0 || misses().empty()) return;
     *op_.verdict = in_time ? Verdict::taken : Verdict::stalled;
     if (!in_time) *op_.stall = op_.tag;

@@ -57,7 +57,9 @@ struct ExpertExchange {
   static constexpr std::uint32_t results_were_late = ~0U;
 
   std::uint32_t choices = 0;
-  RowGroup* groups = nullptr;  ///< As routed. A miss gets its down matrix, unless the CPU does all its work.
+  const RowGroup* groups = nullptr;  ///< As routed.
+  /// A miss gets its down matrix here, unless the CPU does all its work. If it is not `groups`, no hit keeps one.
+  RowGroup* downs = nullptr;
   /// Gets a group for each choice, with weights if any of its gate and up was copied.
   RowGroup* arrived = nullptr;
   std::uint32_t* arrived_rows = nullptr;  ///< Gets how many rows of each of those two it has.
@@ -83,13 +85,19 @@ struct ExpertExchange {
   /// The exchange copies so many of each expert's slices, and collecting the rest.
   NTX_HOST_DEVICE std::uint32_t exchanged_slices() const { return cpu_results.data != nullptr ? 2 : 3; }
 
+  /// Comes first, for every choice.
+  NTX_HOST_DEVICE void clear(std::uint32_t choice) const {
+    arrived[choice] = {};
+    if (downs != groups) downs[choice] = {{}, choice, 1, groups[choice].expert};
+  }
+
   /// Notes in the lists what an order brings.
   NTX_HOST_DEVICE void enter(std::uint32_t choice, const ExpertOrder& order) const {
     if (order.help.kind == CpuHelp::Kind::all) return;
     const std::uint16_t expert = groups[choice].expert;
     const RowGroup whole{
         {order.slot + offsets[0], order.slot + offsets[1], order.slot + offsets[2]}, choice, 1, expert};
-    groups[choice].weights[2] = whole.weights[2];
+    downs[choice].weights[2] = whole.weights[2];
     arrived_rows[choice] = order.help.first_column;
     if (order.help.first_column > 0) arrived[choice] = whole;
     if (order.is_cached) directory[first_entry + expert] = whole;

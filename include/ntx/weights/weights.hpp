@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ntx/plan/placement.hpp"
+#include "ntx/tier/routers.hpp"
 #include "ntx/weights/experts/mixture.hpp"
 #include "ntx/weights/matrices.hpp"
 
@@ -37,6 +38,7 @@ class Weights {
   Weights(std::span<const Weight> matrices, MatrixId used, const ExpertSet& experts, const Placement& placement,
           std::vector<MixtureMemory> memories, WeightSources sources)
       : placement_{placement},
+        typical_misses_{typical_misses(experts.shape)},
         reader_{sources.backend},
         partner_{std::move(sources.partner)},
         staging_{sources.device, placement.layout.matrix_rings.staging + placement.layout.expert_rings.staging} {
@@ -89,7 +91,7 @@ class Weights {
     if (!terms.resident_only) matrices_->start(share_of_matrices(cpu_share, rows));
     if (mixture_)
       mixture_->start_pass({rows, cpu_share, terms.every_layer, matrices_->all_resident() && !terms.pauses,
-                            placement_.speeds.disk, bytes_worth_overlap(cpu_share)});
+                            placement_.speeds.disk, bytes_worth_overlap(cpu_share), typical_misses_});
   }
   /// What the pass under way is best cut into, or zeros.
   MicroBatchRows micro_batches() { return mixture_ ? mixture_->micro_batches() : MicroBatchRows{}; }
@@ -137,6 +139,13 @@ class Weights {
     return hidden * once / std::max(cpu_share / speeds.host_shared, (1 - cpu_share) / speeds.link_shared);
   }
 
+  /// Of a row in a layer.
+  double typical_misses(const ExpertShape& shape) const {
+    if (shape.experts == 0) return 0;
+    const double used = static_cast<double>(shape.used) / shape.experts;
+    return shape.used * (1 - tier::hit_rate(placement_.pass_bytes, tier::Tier::vram, used, tier::Routers::typical));
+  }
+
   /// Aligned to a page, for a backend that reads into them.
   std::span<std::byte> allocate_rings(Device& device) {
     const std::uint64_t bytes = placement_.layout.matrix_rings.device + placement_.layout.expert_rings.device;
@@ -155,6 +164,7 @@ class Weights {
   }
 
   const Placement& placement_;
+  double typical_misses_;
   Reader reader_;
   std::unique_ptr<CpuPartner> partner_;
   HostBuffer staging_;

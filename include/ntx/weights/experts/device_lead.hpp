@@ -58,12 +58,16 @@ class DeviceLead {
   const MixtureMemory& memory() const { return memory_; }
   MissServer& server() { return server_; }
 
-  /// How the device is to multiply by gate and up.
+  /// How the device is to go about a layer.
   struct Terms {
     bool may_miss = false;
     bool is_recording = false;
-    /// If not null, it is recorded where the directory and those two matrices are up to date.
+    /// The device will mostly wait long enough to multiply by the hits' down matrices meanwhile. That takes a launch.
+    bool waits_long = false;
+    /// If not null, it is recorded where the directory, gate and up are up to date.
     Event* exchanged = nullptr;
+    /// If not null, the hits' down matrices are up to date only after it.
+    Event* has_downs = nullptr;
   };
 
   ExpandedExperts expand(std::uint32_t layer, const Routing& routing, const MixtureSpec& spec, const Terms& terms) {
@@ -101,16 +105,17 @@ class DeviceLead {
 
   void exchange(std::uint32_t layer, ExpertStep& step, RowGroup* groups, const Glu& glu, const Terms& terms) {
     const Activations& results = step.contraction.out;
-    ExpertExchange op{.choices = results.rows,
-                      .groups = groups,
-                      .arrived = memory_.on_device<RowGroup>(at_.arrived),
-                      .arrived_rows = memory_.on_device<std::uint32_t>(at_.arrived_rows),
-                      .directory = directory_.on_device(),
-                      .first_entry = layer * shape_.experts,
-                      .glu = glu,
-                      .results = results};
+    ExpertExchange op{
+        .choices = results.rows,
+        .groups = groups,
+        .downs = terms.waits_long && terms.is_recording ? memory_.on_device<RowGroup>(at_.late_downs) : groups,
+        .arrived = memory_.on_device<RowGroup>(at_.arrived),
+        .arrived_rows = memory_.on_device<std::uint32_t>(at_.arrived_rows),
+        .directory = directory_.on_device(),
+        .first_entry = layer * shape_.experts,
+        .glu = glu,
+        .results = results};
     server_.prepare(layer, op);
-    const auto expand_hits = [&] { step.expand_lone(device_, groups); };
     const auto take_orders = [&] {
       device_.exchange(op);
       if (terms.exchanged != nullptr) terms.exchanged->record(Queue::compute);
@@ -120,27 +125,36 @@ class DeviceLead {
       op.expanded = step.expanded();
       if (op.cpu_results.data != nullptr) device_.collect(op);
     };
-    // Outside a recording, the host's calls for a fork would take longer than it saves.
-    if (!terms.is_recording) {
-      expand_hits();
+    // Unless they are fused, the expansions fill the same operand, and the second writes over the CPU's columns.
+    const auto see_to_hits = [&] {
+      step.expand_lone(device_, groups);
+      if (op.downs != groups) {
+        if (terms.has_downs != nullptr) terms.has_downs->hold(Queue::compute);
+        step.contract(device_);
+      } else if (step.is_fused()) {
+        collect();  // Its blocks would take multiprocessors from the hits, so it starts sooner only for a long wait.
+      }
+    };
+    const auto fetch_and_expand = [&] {
       take_orders();
+      if (step.is_fused()) expand_arrived();
+    };
+    const auto see_to_misses = [&] {
+      if (op.downs == groups || !step.is_fused()) return fetch_and_expand();
+      device_.beside(collect, fetch_and_expand, Aside::fills_gaps);
+    };
+    // Outside a recording, the host's calls for a fork would take longer than it saves.
+    if (terms.is_recording) {
+      device_.beside(see_to_hits, see_to_misses, Aside::fills_gaps);
     } else {
-      // Unless they are fused, the expansions fill the same operand, and the second writes over the CPU's columns.
-      device_.beside(
-          [&] {
-            expand_hits();
-            if (step.is_fused()) collect();
-          },
-          [&] {
-            take_orders();
-            if (step.is_fused()) expand_arrived();
-          },
-          Aside::fills_gaps);
+      step.expand_lone(device_, groups);
+      take_orders();
     }
     if (!terms.is_recording || !step.is_fused()) {
       expand_arrived();
       collect();
     }
+    step.hidden.grouping.groups = op.downs;
   }
 
   void write_constants() {

@@ -51,7 +51,7 @@ class MissServer {
   /// The device is idle.
   void start_pass(std::uint32_t rows, double cpu_share, double disk_speed) {
     choices_.resize(std::size_t{rows} * shape_.used);
-    sharing_ = {cpu_share, true};
+    sharing_ = {cpu_share, true, part_ == TurnPart::all};
     next_layer_ = 0;
     progress_ = Progress::none;
     orders_.start_turn();

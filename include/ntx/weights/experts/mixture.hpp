@@ -20,6 +20,7 @@ struct MixturePass {
   bool host_is_free = false;  ///< Until the last layer, it has nothing to do but to serve the experts.
   double disk_speed = 0;
   double bytes_worth_overlap = 0;  ///< A pass is sooner done as two micro-batches if each misses more.
+  double typical_misses = 0;       ///< Of a row in a layer.
 };
 
 /// A pass of a few rows is led by the device, which looks its choices up by itself and exchanges any misses with the
@@ -184,7 +185,7 @@ class Mixture {
   /// In a recording, add() is these two. Only the second needs a shared expert's result.
   ExpandedExperts expand(std::uint32_t layer, const Routing& routing, const MixtureSpec& spec) {
     if (lead_ == Lead::overlap) return overlap_->expand(micro_batch_, layer, routing, spec, is_recording_);
-    return whole_.expand(layer, routing, spec, {may_miss(), is_recording_});
+    return whole_.expand(layer, routing, spec, {may_miss(), is_recording_, pass_.rows * pass_.typical_misses >= 2});
   }
   void contract(const ExpandedExperts& expanded) { current_->contract(expanded); }
 

@@ -42,9 +42,10 @@ class Overlap {
 
   ExpandedExperts expand(unsigned micro_batch, std::uint32_t layer, const Routing& routing, const MixtureSpec& spec,
                          bool is_recording) {
-    const ExpandedExperts expanded =
-        lead(micro_batch).expand(layer, routing, spec, {true, is_recording, exchanged_.get()});
     // The second may need a down matrix that the first has copied.
+    const DeviceLead::Terms terms{true, is_recording, true, exchanged_.get(),
+                                  micro_batch > 0 ? expanded_.get() : nullptr};
+    const ExpandedExperts expanded = lead(micro_batch).expand(layer, routing, spec, terms);
     micro_batch == 0 ? expanded_->record(Queue::compute) : expanded_->hold(Queue::compute);
     return expanded;
   }

@@ -51,6 +51,7 @@ inline std::uint64_t cpu_bytes(const ExpertSet& experts, const ExpertJob& job) {
 struct Sharing {
   double cpu_share = 0;
   bool is_exchange = false;              ///< One job may then have `copied_rows`, a multiple of Operand::group.
+  bool has_head_start = false;           ///< The link has had early copies, while the device worked towards the router.
   std::span<const ExpertId> for_link{};  ///< Their copies have begun, so they go first.
   std::uint64_t carried = 0;             ///< Bytes of the misses that the link need not carry again.
 };
@@ -59,17 +60,20 @@ struct Sharing {
 /// as the share is to the rest. All jobs come as Way::copied, and the first `fixed` stay so.
 inline void share_out(const ExpertSet& experts, std::span<ExpertJob> misses, std::size_t fixed,
                       const Sharing& sharing) {
-  // If an exchange brings any of gate and up, a launch must follow, which takes about as long as these bytes do.
-  const double launch_bytes = sharing.is_exchange ? kib(256) : 0;
-  // Likewise the CPU's threads must meet twice more before they start on any down matrix.
-  const double second_step_bytes = sharing.is_exchange ? kib(768) : 0;
+  // In an exchange, the link lags by about these bytes: a launch must follow any of gate and up, and a micro-batch's
+  // copies slow the other's posts.
+  const double lag_bytes = sharing.is_exchange ? kib(256) : 0;
+  // Early copies begin with down matrices, which the CPU's own head start leaves out.
+  constexpr double early_down_bytes = kib(768);
   const double share = sharing.cpu_share;
   double cpu = 0;
-  double link = launch_bytes - static_cast<double>(sharing.carried);
+  double link = lag_bytes - static_cast<double>(sharing.carried);
   for (const ExpertJob& job : misses) link += file_bytes(experts[job.id]) * (job.written_back ? 2 : 1);
   for (const Way way : {Way::split, Way::computed}) {
-    if (way == Way::computed && fixed == 0) link -= launch_bytes;
-    if (way == Way::computed) cpu += second_step_bytes;
+    if (way == Way::computed && sharing.has_head_start) {
+      link -= fixed == 0 ? lag_bytes : 0;
+      cpu += early_down_bytes;
+    }
     for (std::size_t index = misses.size(); index-- > fixed;) {
       ExpertJob& job = misses[index];
       const auto more = static_cast<double>(cpu_bytes(experts, {job.id, job.rows, way}) - cpu_bytes(experts, job));
