@@ -81,8 +81,9 @@ inline Needs needs_of(const Description& model, const Capacity& capacity, const 
     needs.vram.runtime = device.context_bytes + (needs.banks.empty() ? 3 : 4) * device.granule + page_bytes +
                          model.matrices.size() * needs.vram_padding;
   }
-  // An estimate. A dense model has graphs only if it is resident, and then seldom fills the budget.
-  constexpr std::uint64_t graph_bytes_a_layer = Recordings::most_shapes * kib(48);
+  // As measured with exchanges and CUDA 13.0. A dense model has graphs only if it is resident, and then seldom fills
+  // the budget.
+  constexpr std::uint64_t graph_bytes_a_layer = Recordings::places * kib(160);
   if (device.kernels == KernelFamily::cuda) needs.vram.runtime += needs.banks.size() * graph_bytes_a_layer;
   needs.ram.runtime = program_bytes + overheads.ram + header_copies * overheads.header_bytes + cpu.host_bytes +
                       (needs.gpu() ? device.host_bytes : 0) + model.matrices.size() * needs.ram_padding +

@@ -28,7 +28,8 @@ struct WarmUp {
 
 class Recordings {
  public:
-  static constexpr std::size_t most_shapes = 16;
+  /// The graph of a whole pass takes one of these, in the device's memory.
+  static constexpr std::size_t places = 16;
 
   /// Has the effect of `work(pass)`, which only gives the device work with those weights. A copy of it may be kept.
   template <class Work>
@@ -67,10 +68,16 @@ class Recordings {
     const auto& [cut, parts] = pass.inputs.micro_batches;
     const Shape shape{
         pass.rows(), pass.most_visible, cut[0], {Runs{pass.inputs.recurrence}, Runs{parts[0]}, Runs{parts[1]}}};
-    if (!entries_.contains(shape) && entries_.size() == most_shapes) make_room();
+    while (!entries_.contains(shape) && taken() + shape.places() > places) make_room();
     Entry& entry = entries_.try_emplace(shape, Entry{.sightings = sightings_before(shape)}).first->second;
     entry.last_use = ++now_;
     return ++entry.sightings >= least_sightings || pass.rows() == 1 ? &entry.replay : nullptr;
+  }
+
+  std::size_t taken() const {
+    std::size_t count = 0;
+    for (const auto& [shape, entry] : entries_) count += shape.places();
+    return count;
   }
 
   void make_room() {
@@ -96,6 +103,7 @@ class Recordings {
     std::uint32_t rows, most_visible, first_micro_batch;
     std::array<Runs, 3> runs;  ///< Its own, and the micro-batches'.
 
+    std::size_t places() const { return first_micro_batch > 0 ? 3 : 1; }
     auto operator<=>(const Shape&) const = default;
   };
   struct Entry {
