@@ -5,7 +5,7 @@
 
 namespace ntx::detail {
 
-std::unique_ptr<Device> make_cuda_device(unsigned /*ordinal*/) {
+std::unique_ptr<Device> make_cuda_device(unsigned /*ordinal*/, bool /*shrinks_stacks*/) {
   throw DeviceError{"this build of ntx has no CUDA support"};
 }
 

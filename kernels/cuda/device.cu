@@ -105,7 +105,7 @@ std::optional<std::uint64_t> emulated_pin_limit() {
 
 std::atomic<std::uint64_t> pinned_bytes{0};
 
-DeviceInfo open_gpu(unsigned wanted) {
+DeviceInfo open_gpu(unsigned wanted, bool shrinks_stacks) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) {
@@ -122,6 +122,9 @@ DeviceInfo open_gpu(unsigned wanted) {
     throw DeviceError{concat(gpu.name, " is sm_", gpu.major, gpu.minor, ", and ntx needs sm_80 (RTX 30) or later")};
   }
   check(cudaSetDevice(ordinal), "open the GPU");
+  if (shrinks_stacks) check(cudaDeviceSetLimit(cudaLimitStackSize, small_stack_bytes), "shrink its threads' stacks");
+  std::size_t stack_bytes = 0;
+  check(cudaDeviceGetLimit(&stack_bytes, cudaLimitStackSize), "read the size of its threads' stacks");
   load_row_kernels();
   load_half_row_kernels();
   load_attention_kernels();
@@ -133,8 +136,8 @@ DeviceInfo open_gpu(unsigned wanted) {
   std::size_t free = 0;
   std::size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "read the free memory");
-  DeviceInfo info =
-      describe_gpu(gpu.name, std::uint64_t{1} * gpu.multiProcessorCount * gpu.maxThreadsPerMultiProcessor, free);
+  DeviceInfo info = describe_gpu(gpu.name, std::uint64_t{1} * gpu.multiProcessorCount * gpu.maxThreadsPerMultiProcessor,
+                                 stack_bytes, free);
   info.reaches_pinned = gpu.canMapHostMemory != 0;
   // That marks Windows's driver, which WSL2 uses.
   info.limits_pinning = gpu_attribute(cudaDevAttrCanUseHostPointerForRegisteredMem) == 0 || emulated_pin_limit();
@@ -185,7 +188,7 @@ std::unique_ptr<CUgraph_st, Release> capture(cudaStream_t stream, const std::fun
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(unsigned ordinal) : info_{open_gpu(ordinal)} {}
+  CudaDevice(unsigned ordinal, bool shrinks_stacks) : info_{open_gpu(ordinal, shrinks_stacks)} {}
 
   const DeviceInfo& info() const override { return info_; }
   void attach() override { check(cudaSetDevice(stream_.ordinal), "open the GPU"); }
@@ -435,6 +438,8 @@ class CudaDevice final : public Device {
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Device> make_cuda_device(unsigned ordinal) { return std::make_unique<cuda::CudaDevice>(ordinal); }
+std::unique_ptr<Device> make_cuda_device(unsigned ordinal, bool shrinks_stacks) {
+  return std::make_unique<cuda::CudaDevice>(ordinal, shrinks_stacks);
+}
 
 }  // namespace ntx::detail

@@ -54,7 +54,7 @@ void plan(const gguf::Header& header) {
     return all;
   }();
   const Description model = describe_model(header, formats);
-  const DeviceInfo gpu = cuda::describe_gpu("imagined", 1024, 0);
+  const DeviceInfo gpu = cuda::describe_gpu("imagined", 1024, 0, 0);
   Placement outline = outline_placement(model, gpu, {}, usual_batch);
   const Needs needs = needs_of(model, outline.capacity, gpu, gpu, {gib(1), gib(1)}, {header.header_bytes});
   const Room room = room_for(needs);

@@ -97,11 +97,11 @@ def test_the_plan_is_the_one_that_runs(ntx, smollm):
 
 def test_a_gpu_can_be_planned_for_without_one(ntx, smollm):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    result = execute(ntx.path("plan"), "-m", smollm("F16"), "-c", 64, "--vram", "640M", "--json", env=hidden)
+    result = execute(ntx.path("plan"), "-m", smollm("F16"), "-c", 64, "--vram", "460M", "--json", env=hidden)
     plan = json.loads(result.stdout)
     assert plan["bytes"]["vram"] > 0
     assert plan["bytes"]["ram"] > 0
-    assert 0.99 * 640 * MIB <= plan["memory"]["vram"]["total"] <= 640 * MIB
+    assert 0.99 * 460 * MIB <= plan["memory"]["vram"]["total"] <= 460 * MIB
 
 
 def test_a_policy_that_chooses_the_disk_gets_a_ring_and_a_measurement(ntx, smollm):
@@ -143,7 +143,7 @@ def test_speeds_are_measured_once(ntx, smollm, tmp_path):
 
 def test_described_hardware_sets_the_prediction(ntx, smollm):
     def plan(*flags):
-        machine = ["-c", 64, "--vram", "600M", "--pcie", 0.065, "--host-bw", 0.4, "--disk-bw", 0.033]
+        machine = ["-c", 64, "--vram", "420M", "--pcie", 0.065, "--host-bw", 0.4, "--disk-bw", 0.033]
         command = [ntx.path("plan"), "-m", smollm("F16"), *machine, "--json", *flags]
         return json.loads(execute(*command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}).stdout)
 

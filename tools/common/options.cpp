@@ -126,6 +126,7 @@ EngineFlags::EngineFlags(CLI::App& app) : model{app, "A GGUF file, or any of its
       ->type_name("FILE");
   app.add_flag("--json", json, "Print the result as one JSON value");
 
+  options.shrink_cuda_stacks = true;
   options.speculation.mtp = false;  // A tool without the flags for speculation makes no text.
   options.on_note = [&app](std::string_view note) { std::cerr << app.get_name() << ": " << note << '\n'; };
   options.on_progress = ProgressBar{"loading"};

@@ -224,6 +224,6 @@ class HostDevice : public Device {
 std::unique_ptr<HostDevice> make_cpu_device(unsigned threads);
 
 /// The GPU with that number among the visible ones. Throws a DeviceError that says why there is none.
-std::unique_ptr<Device> make_cuda_device(unsigned ordinal = 0);
+std::unique_ptr<Device> make_cuda_device(unsigned ordinal = 0, bool shrinks_stacks = false);
 
 }  // namespace ntx::detail

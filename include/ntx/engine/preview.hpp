@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "ntx/device/cuda/sizes.hpp"
-#include "ntx/device/select.hpp"
 #include "ntx/engine/choose_mtp.hpp"
+#include "ntx/engine/select_gpu.hpp"
 
 namespace ntx::detail {
 
@@ -21,7 +21,7 @@ inline Placement place_without_loading(const std::filesystem::path& path, const 
                          options.device != DeviceChoice::cpu && obstacle.empty();
   std::unique_ptr<Device> gpu;
   try {
-    gpu = select_gpu(described ? DeviceChoice::cuda : options.device, options.main_gpu, obstacle, options.on_note);
+    gpu = select_gpu(described ? DeviceChoice::cuda : options.device, options, obstacle);
   } catch (const DeviceError& error) {
     if (!described) throw;
     options.on_note(concat(error.what(), "; planning for the one that is described"));
@@ -30,7 +30,8 @@ inline Placement place_without_loading(const std::filesystem::path& path, const 
   Hardware hardware{gpu ? gpu->info() : cpu->info(), gpu.get(), *cpu, {}};
   hardware.budgets = resolve_budgets(options, hardware.device, Excess::kept);
   if (described && !gpu) {
-    hardware.device = cuda::describe_gpu("a GPU like the RTX 4090", 128 * 1536, 0);
+    const std::uint64_t stack_bytes = options.shrink_cuda_stacks ? cuda::small_stack_bytes : cuda::usual_stack_bytes;
+    hardware.device = cuda::describe_gpu("a GPU like the RTX 4090", 128 * 1536, stack_bytes, 0);
     hardware.budgets.vram = options.vram.value_or(gib(24));
     hardware.budgets.all_free_vram = false;
   }

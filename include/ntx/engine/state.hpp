@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "ntx/device/select.hpp"
 #include "ntx/engine/choose_mtp.hpp"
+#include "ntx/engine/select_gpu.hpp"
 #include "ntx/model/transformer.hpp"
 #include "ntx/speculate/model_drafters.hpp"
 #include "ntx/speculate/mtp_drafter.hpp"
@@ -113,14 +113,13 @@ inline std::unique_ptr<EngineState> load_engine(const std::filesystem::path& pat
                                                 Policies policies, std::unique_ptr<Device> gpu) {
   auto state = std::make_unique<EngineState>();
   // A backend that uses a GPU takes the thread's, so one that was asked for by number is opened first.
-  if (!gpu && options.main_gpu > 0) gpu = select_gpu(options.device, options.main_gpu, "", options.on_note);
+  if (!gpu && options.main_gpu > 0) gpu = select_gpu(options.device, options, "");
   Setup& setup = *(state->setup = std::make_unique<Setup>(path, std::move(policies)));
   setup.file.check_weights();
   setup.file.take_fingerprint();
   read_text_keys(setup, options);
   const std::string obstacle = gpu_obstacle(setup.file.description);
-  if (!gpu || (options.main_gpu > 0 && !obstacle.empty()))
-    gpu = select_gpu(options.device, options.main_gpu, obstacle, options.on_note);
+  if (!gpu || (options.main_gpu > 0 && !obstacle.empty())) gpu = select_gpu(options.device, options, obstacle);
   state->gpu = std::move(gpu);
   state->cpu = open_cpu(setup, options);
   const DeviceInfo& device = state->device().info();

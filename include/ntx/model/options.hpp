@@ -62,6 +62,11 @@ struct Options {
   std::uint32_t sequences = 0;  ///< That go on at once. 0 means one.
   /// Earlier states to go back to. By default as many as fit in 256 MiB, from 2 (windows: 1) to 16.
   std::optional<std::uint32_t> checkpoints;
+
+  /// CUDA reserves 1 KiB of VRAM as a stack for every thread that the GPU can hold, and ntx's kernels need 64 bytes.
+  /// This frees the rest, for the whole process. The driver enlarges the stacks for a kernel that needs more, unless
+  /// that is recursive or calls through pointers, so set it only if the program has no such kernel.
+  bool shrink_cuda_stacks = false;
 };
 
 }  // namespace ntx

@@ -56,15 +56,19 @@ inline std::uint64_t attention_scratch_bytes(const AttentionShape& shape, std::u
          (shape.head_size + 4) * sizeof(float);
 }
 
+inline constexpr std::uint64_t usual_stack_bytes = kib(1);
+inline constexpr std::uint64_t small_stack_bytes = 64;  ///< With CUDA 13.0, the largest frame for sm_80 has 56.
+
 /// A GPU that can hold `resident_threads` at once. The context's size is an estimate, because the driver reports
-/// only what all processes take together: a 1 KiB stack for each thread, plus tables and code.
-inline DeviceInfo describe_gpu(std::string name, std::uint64_t resident_threads, std::uint64_t free_memory) {
+/// only what all processes take together: a stack for each thread, plus tables and code.
+inline DeviceInfo describe_gpu(std::string name, std::uint64_t resident_threads, std::uint64_t stack_bytes,
+                               std::uint64_t free_memory) {
   return {.name = std::move(name),
           .kernels = KernelFamily::cuda,
           .own_memory = true,
           .reaches_pinned = true,  // nvcc 12.0 drops all that follows a member that is left out.
           .free_memory = free_memory,
-          .context_bytes = resident_threads * kib(1) + mib(320),
+          .context_bytes = resident_threads * stack_bytes + mib(320),
           .host_bytes = mib(320),
           .granule = mib(2),
           .recipe_rows = few_vectors,
