@@ -77,3 +77,19 @@ TEST_CASE("whole GPU: a soak under shifting budgets keeps the logits and the mem
   CHECK(growth_in_an_engine < most_growth);
   CHECK(end.descriptors == early.descriptors);
 }
+
+// Not named cuda*, since the size of the stacks is the whole process's.
+TEST_CASE("whole GPU: the plan has the VRAM that smaller stacks free, and a prompt and a token leave it free") {
+  if (!has_gpu()) return;
+  const auto usual = cuda();
+  const auto small = detail::make_cuda_device(0, true);
+  const std::uint64_t planned = usual->info().context_bytes - small->info().context_bytes;
+  CHECK(planned > 0);
+  CHECK(small->info().free_memory + mib(4) >= usual->info().free_memory + planned);
+  for (const char* type : {"Q4_K_M", "IQ3_S", "F16"}) {
+    Engine<> engine{model_file(type), {.context = 1024, .device = DeviceChoice::cuda, .shrink_cuda_stacks = true}};
+    engine.feed(some_tokens(600));
+    engine.feed(some_tokens(1));
+  }
+  CHECK(cuda()->info().context_bytes == small->info().context_bytes);
+}
