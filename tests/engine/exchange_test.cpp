@@ -152,17 +152,18 @@ TEST_CASE("cuda: the link and the CPU can share the rows of one matrix, which ch
 
 TEST_CASE("a text that outgrows a recording gets the next one at once, and the same bits") {
   const auto path = model_file("Q4_K_M", qwen);
-  const std::vector<Token> tokens = some_tokens(300);
-  for (const std::size_t rows : {1, 2}) {
-    CAPTURE(rows);
-    Engine<> resident{path, roomy(), tier::Resident{}, {}, late()()};
+  const std::vector<Token> tokens = some_tokens(1100);
+  for (const auto& [rows, length] : {std::pair<std::size_t, int>{1, 256}, {2, 1024}}) {
+    INFO(std::size_t{rows}, " rows");
+    Options options = roomy();
+    options.context = tokens.size();
+    Engine<> resident{path, options, tier::Resident{}, {}, late()()};
     auto device = std::make_unique<LateDevice>(1);
     const LateDevice& observed = *device;
-    Options options = roomy();
     options.cpu_share = 0.5;
     Engine<> engine{path, with_caches(path, late(), options, 0.6, 2), {}, {}, std::move(device)};
     std::size_t done = 0;
-    for (const auto& [end, recordings] : {std::pair{256, 1}, {258, 2}, {300, 2}}) {
+    for (const auto& [end, recordings] : {std::pair{length, 1}, {length + 2, 2}, {length + 44, 2}}) {
       const std::span stretch = std::span{tokens}.first(end).subspan(std::exchange(done, end));
       CHECK(same_bits(all_logits(engine, stretch, rows), all_logits(resident, stretch, rows)));
       CHECK(observed.recordings() == recordings);

@@ -192,6 +192,27 @@ TEST_CASE("a pass stays whole if it misses little, if the CPU has no share, or i
   CHECK(overlaps(slow_host(0.5), 0.85) == 0);
 }
 
+TEST_CASE("passes of more shapes than have room as micro-batches stay whole, and are not recorded again and again") {
+  const auto path = model_file("Q8_0", shapes().front());
+  auto device = std::make_unique<LateDevice>(1);
+  const LateDevice& observed = *device;
+  Engine<> engine{path, with_caches(path, late(), slow_host(0.5), 0.5, 2), {}, {}, std::move(device)};
+  const auto go_round = [&](int times) {
+    for (int time = 0; time < times; ++time) {
+      engine.truncate(0, 0);
+      for (std::size_t rows = 2; rows <= 8; ++rows) all_logits(engine, some_tokens(rows, time), rows);
+    }
+  };
+  go_round(12);
+  const int recordings = observed.recordings();
+  const int overlaps = observed.overlaps();
+  go_round(5);
+  CHECK(recordings >= 7);
+  CHECK(observed.recordings() == recordings);
+  CHECK(observed.overlaps() - overlaps >= 5 * 3);
+  CHECK(observed.overlaps() - overlaps <= 5 * 5);
+}
+
 TEST_CASE("cuda: micro-batches change only the rounding, and repeat to the bit") {
   if (!has_gpu()) return;
   for (const convert::Shape& shape : shapes()) {

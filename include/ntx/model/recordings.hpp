@@ -35,9 +35,11 @@ class Recordings {
   template <class Work>
   WarmUp run(Pass pass, Weights& weights, const Work& work) {
     // Also without a recording: this bound decides how attention rounds, which must not depend on the plan.
-    pass.most_visible =
-        std::bit_ceil(std::max(pass.most_visible, pass.inputs.micro_batches ? least_cut_length : least_length));
-    std::function<void()>* const replay = weights.can_record() ? find(pass) : nullptr;
+    const bool is_dear = pass.rows() > 1 && !pass.model.routers.empty();
+    pass.most_visible = std::bit_ceil(std::max(pass.most_visible, is_dear ? least_dear_length : least_length));
+    // Recording micro-batches again and again would take longer than they save.
+    if (pass.inputs.micro_batches && !has_room(shape_of(pass))) pass.inputs.micro_batches = {};
+    std::function<void()>* const replay = weights.can_record() ? find(shape_of(pass)) : nullptr;
     WarmUp warm_up;
     if (replay == nullptr) {
       warm_up.awaits_recording = weights.can_record();
@@ -58,34 +60,9 @@ class Recordings {
  private:
   /// There is a recording for each power of two of the context's length, from this one on.
   static constexpr std::uint32_t least_length = 256;
-  /// Micro-batches take over twice as long to record, and their attention is mostly hidden.
-  static constexpr std::uint32_t least_cut_length = 1024;
-
-  /// Where the recording for passes like this one is kept. Null if they are too rare so far: recording takes the time
-  /// of several passes, and trees of guesses come in many shapes.
-  std::function<void()>* find(const Pass& pass) {
-    constexpr std::uint64_t least_sightings = 4;
-    const auto& [cut, parts] = pass.inputs.micro_batches;
-    const Shape shape{
-        pass.rows(), pass.most_visible, cut[0], {Runs{pass.inputs.recurrence}, Runs{parts[0]}, Runs{parts[1]}}};
-    while (!entries_.contains(shape) && taken() + shape.places() > places) make_room();
-    Entry& entry = entries_.try_emplace(shape, Entry{.sightings = sightings_before(shape)}).first->second;
-    entry.last_use = ++now_;
-    return ++entry.sightings >= least_sightings || pass.rows() == 1 ? &entry.replay : nullptr;
-  }
-
-  std::size_t taken() const {
-    std::size_t count = 0;
-    for (const auto& [shape, entry] : entries_) count += shape.places();
-    return count;
-  }
-
-  void make_room() {
-    constexpr std::uint64_t lately = 256;  // In passes.
-    const auto oldest = std::ranges::min_element(entries_, {}, [](const auto& entry) { return entry.second.last_use; });
-    is_crowded_ = now_ - oldest->second.last_use < lately;
-    entries_.erase(oldest);
-  }
+  /// A mixture's graph for several rows takes longest to record, and attention is little of its time.
+  static constexpr std::uint32_t least_dear_length = 1024;
+  static constexpr std::uint64_t lately = 256;  // In passes.
 
   struct Runs {
     explicit Runs(const Recurrence& all)
@@ -111,6 +88,38 @@ class Recordings {
     std::uint64_t sightings = 0;
     std::uint64_t last_use = 0;
   };
+
+  /// Where the recording for passes of that shape is kept. Null if they are too rare so far: recording takes the time
+  /// of several passes, and trees of guesses come in many shapes.
+  std::function<void()>* find(const Shape& shape) {
+    constexpr std::uint64_t least_sightings = 4;
+    while (!entries_.contains(shape) && places_used_within(now_ + 1) + shape.places() > places) make_room();
+    Entry& entry = entries_.try_emplace(shape, Entry{.sightings = sightings_before(shape)}).first->second;
+    entry.last_use = ++now_;
+    return ++entry.sightings >= least_sightings || shape.rows == 1 ? &entry.replay : nullptr;
+  }
+
+  static Shape shape_of(const Pass& pass) {
+    const auto& [cut, parts] = pass.inputs.micro_batches;
+    return {pass.rows(), pass.most_visible, cut[0], {Runs{pass.inputs.recurrence}, Runs{parts[0]}, Runs{parts[1]}}};
+  }
+
+  /// Without driving out a shape that is in use.
+  bool has_room(const Shape& shape) const {
+    return entries_.contains(shape) || places_used_within(lately) + shape.places() <= places;
+  }
+
+  std::size_t places_used_within(std::uint64_t passes) const {
+    std::size_t count = 0;
+    for (const auto& [shape, entry] : entries_) count += now_ - entry.last_use < passes ? shape.places() : 0;
+    return count;
+  }
+
+  void make_room() {
+    const auto oldest = std::ranges::min_element(entries_, {}, [](const auto& entry) { return entry.second.last_use; });
+    is_crowded_ = now_ - oldest->second.last_use < lately;
+    entries_.erase(oldest);
+  }
 
   /// At half the length, since a text that has grown goes on with the passes that it had. Recording the next
   /// length in advance does not pay: with CUDA 13.0, a graph that had never been launched slowed the others by 6%.
