@@ -24,11 +24,11 @@ class LoneProducts::Job {
       const std::function<void()>& fill_sequel)
       : set_{owner.set_},
         progress_{std::span{owner.progress_}.first(owner.pool_.in_use())},
-        operands_{operand, {sequel.operand.storage, sequel.operand.rows, sequel.operand.width}},
+        operands_{operand, sequel.operand},
         slices_{{{work, threads()}, {sequel.work, threads()}}},
-        needed_{work.parts.first(sequel.needed_parts)},
+        needed_{work.parts.first(sequel.work.parts.size())},
         fill_sequel_{fill_sequel},
-        is_filled_{sequel.work.parts.empty()} {
+        is_filled_{needed_.empty()} {
     for (unsigned thread = 0; thread < threads(); ++thread) {
       for (const unsigned step : {0U, 1U}) {
         const std::uint32_t own = slices_[step].units_of(thread);

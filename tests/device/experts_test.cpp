@@ -248,7 +248,7 @@ TEST_CASE("a sequel to lone products has the bits of a GLU and plain products, h
       std::fill_n(second.get(), second_bytes, std::byte{});
       // Every other time, the needed parts are all there is.
       const std::span all = std::span{parts}.first(2 + round % 2);
-      cpu->multiply_lone(input, {width, expansion, all}, {2, gated, {hidden, contraction, all.first(2)}}, {});
+      cpu->multiply_lone(input, {width, expansion, all}, {gated, {hidden, contraction, all.first(2)}}, {});
       CHECK(same_bits(results, expected[1]));
       CHECK(same_bits(expanded, expected[0]) == (all.size() == 3));
     }

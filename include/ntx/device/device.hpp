@@ -185,9 +185,8 @@ struct LoneWork {
   std::span<const LonePart> parts;
 };
 
-/// Products of what the first parts of a LoneWork yield. There are none if its own work has no parts.
+/// Products of what the first parts of a LoneWork yield: as many of those as its own work has, which may be none.
 struct LoneSequel {
-  std::size_t needed_parts = 0;
   Operand operand;  ///< It has storage of its own, and a gating of those parts' results as its recipe.
   LoneWork work;
 };

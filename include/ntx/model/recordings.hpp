@@ -38,7 +38,7 @@ class Recordings {
     const bool is_dear = pass.rows() > 1 && !pass.model.routers.empty();
     pass.most_visible = std::bit_ceil(std::max(pass.most_visible, is_dear ? least_dear_length : least_length));
     // Recording micro-batches again and again would take longer than they save.
-    if (pass.inputs.micro_batches && !has_room(shape_of(pass))) pass.inputs.micro_batches = {};
+    if (pass.inputs.micro_batches && !has_room(shape_of(pass), lately)) pass.inputs.micro_batches = {};
     std::function<void()>* const replay = weights.can_record() ? find(shape_of(pass)) : nullptr;
     WarmUp warm_up;
     if (replay == nullptr) {
@@ -93,7 +93,7 @@ class Recordings {
   /// of several passes, and trees of guesses come in many shapes.
   std::function<void()>* find(const Shape& shape) {
     constexpr std::uint64_t least_sightings = 4;
-    while (!entries_.contains(shape) && places_used_within(now_ + 1) + shape.places() > places) make_room();
+    while (!has_room(shape, now_)) make_room();
     Entry& entry = entries_.try_emplace(shape, Entry{.sightings = sightings_before(shape)}).first->second;
     entry.last_use = ++now_;
     return ++entry.sightings >= least_sightings || shape.rows == 1 ? &entry.replay : nullptr;
@@ -104,15 +104,12 @@ class Recordings {
     return {pass.rows(), pass.most_visible, cut[0], {Runs{pass.inputs.recurrence}, Runs{parts[0]}, Runs{parts[1]}}};
   }
 
-  /// Without driving out a shape that is in use.
-  bool has_room(const Shape& shape) const {
-    return entries_.contains(shape) || places_used_within(lately) + shape.places() <= places;
-  }
-
-  std::size_t places_used_within(std::uint64_t passes) const {
-    std::size_t count = 0;
-    for (const auto& [shape, entry] : entries_) count += now_ - entry.last_use < passes ? shape.places() : 0;
-    return count;
+  /// Without driving out a shape that one of the last `passes` has had.
+  bool has_room(const Shape& shape, std::uint64_t passes) const {
+    if (entries_.contains(shape)) return true;
+    std::size_t taken = shape.places();
+    for (const auto& [other, entry] : entries_) taken += now_ - entry.last_use < passes ? other.places() : 0;
+    return taken <= places;
   }
 
   void make_room() {

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "ntx/blocks/block.hpp"
@@ -149,17 +148,18 @@ struct WorkspaceLayout {
     const Scratch on_cpu = most_scratch(model, cpu, capacity, capacity.shared_rows);
     // What the device adds straight to the residual, the CPU must first write somewhere.
     const std::uint64_t handed_over = std::max(on_cpu.result_floats, std::uint64_t{capacity.shared_rows} * shape.width);
+    Carver operands{page_bytes};
+    operands.take(on_cpu.operand_bytes);
+    if (!model.routers.empty())
+      experts.cpu_lone_input = operands.take(cpu.operand_bytes(Routing::few_rows, shape.width));
+    if (second) {
+      second->experts.cpu_operand =
+          operands.take(most_scratch(model, cpu, capacity, most_micro_batch_rows).operand_bytes);
+      second->experts.cpu_lone_input = operands.take(cpu.operand_bytes(most_micro_batch_rows, shape.width));
+    }
     partner = {
-        round_up(on_cpu.operand_bytes, page_bytes),
+        operands.end(),
         round_up(std::max((second ? second->experts : experts).cpu_bytes, handed_over * sizeof(float)), page_bytes)};
-    if (model.routers.empty()) return;
-    const auto take_operand = [&](std::uint64_t bytes) {
-      return std::exchange(partner.operand, partner.operand + round_up(bytes, page_bytes));
-    };
-    experts.cpu_lone_input = take_operand(cpu.operand_bytes(Routing::few_rows, shape.width));
-    if (!second) return;
-    second->experts.cpu_operand = take_operand(most_scratch(model, cpu, capacity, most_micro_batch_rows).operand_bytes);
-    second->experts.cpu_lone_input = take_operand(cpu.operand_bytes(most_micro_batch_rows, shape.width));
   }
 
   std::uint64_t state_bytes() const { return inputs; }

@@ -90,7 +90,7 @@ class CpuShare {
     hidden.rows = static_cast<std::uint32_t>(downs_.size());
     for (Activations* rows : {&hidden.recipe.gating.gate, &hidden.recipe.gating.up})
       *rows = rows->of_rows(first, hidden.rows);
-    return {downs_.size(), hidden, {hidden.width, {&contraction_, 1}, downs_}};
+    return {hidden, {hidden.width, {&contraction_, 1}, downs_}};
   }
 
   const ExpertSet& experts_;
