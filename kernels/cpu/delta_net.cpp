@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <span>
+#include <utility>
 
 #include "lone_team.hpp"
 
@@ -24,6 +25,32 @@ void scale_queries_and_keys(const DeltaNet& net, std::uint32_t row) {
   }
 }
 
+/// A head's part of a log has the step's own inputs, so that redoing it gives the same bits.
+class StepLog {
+ public:
+  StepLog(const DeltaNet& net, std::uint32_t index, std::uint32_t head, std::uint32_t column)
+      : key_{net.log(index, head)},
+        value_{key_ + net.shape.size + column},
+        factors_{key_ + 2 * net.shape.size},
+        has_all_{column == 0} {}
+
+  void write(const DeltaStep& step) const {
+    std::copy_n(step.value, DeltaStep::columns, value_);
+    if (!has_all_) return;
+    std::copy_n(step.key, step.size, key_);
+    std::ranges::copy(std::array{step.decay, step.beta}, factors_);
+  }
+  DeltaStep read(std::uint32_t size, const float* before, float* after, float* result) const {
+    return {size, key_, key_, value_, factors_[0], factors_[1], before, after, result};
+  }
+
+ private:
+  float* key_;
+  float* value_;
+  float* factors_;
+  bool has_all_;  // One task writes what the head's tasks share.
+};
+
 void advance(const InstructionSet& set, const DeltaNet& net, const StateRun& run, std::uint32_t first_value,
              const Operand& out) {
   const DeltaShape& shape = net.shape;
@@ -33,25 +60,31 @@ void advance(const InstructionSet& set, const DeltaNet& net, const StateRun& run
   const auto slice_in = [&](std::uint32_t slot) { return net.state(slot, head) + column * shape.size; };
   alignas(64) std::array<float, DeltaShape::largest_size * DeltaStep::columns> room;
   const std::span working{room.data(), shape.size * DeltaStep::columns};
-  if (run.from == no_slot) std::ranges::fill(working, 0);
+  if (run.from.base == no_slot) std::ranges::fill(working, 0);
 
-  const float* state = run.from == no_slot ? working.data() : slice_in(run.from);
+  const float* state = run.from.base == no_slot ? working.data() : slice_in(run.from.base);
   std::array<float, DeltaStep::columns> unwanted;
+  for (std::uint32_t step = 0; run.from.has_log(step); ++step) {
+    const StepLog log{net, run.from.log(step), head, column};
+    set.delta_step(log.read(shape.size, std::exchange(state, working.data()), working.data(), unwanted.data()));
+  }
   for (const StatePiece& piece : std::span{recurrence.pieces + run.first_piece, run.pieces}) {
     for (std::uint32_t step = piece.first_step, end = step + piece.steps; step < end; ++step) {
       const std::uint32_t row = recurrence.steps[step].row;
       const float* const mixed = net.convolution.out.row(row);
-      float* const next = step + 1 == end && piece.save != no_slot ? slice_in(piece.save) : working.data();
-      set.delta_step({.size = shape.size,
-                      .query = mixed + shape.query_channel(head),
-                      .key = mixed + shape.key_channel(head),
-                      .value = mixed + shape.value_channel(head) + column,
-                      .decay = std::exp(net.log_decay(row, head)),
-                      .beta = net.beta(row, head),
-                      .before = state,
-                      .after = next,
-                      .result = step >= run.first_new_step ? out.values(row) + first_value : unwanted.data()});
-      state = next;
+      const std::uint32_t save = step + 1 == end ? piece.save : no_slot;
+      const DeltaStep own{.size = shape.size,
+                          .query = mixed + shape.query_channel(head),
+                          .key = mixed + shape.key_channel(head),
+                          .value = mixed + shape.value_channel(head) + column,
+                          .decay = std::exp(net.log_decay(row, head)),
+                          .beta = net.beta(row, head),
+                          .before = state,
+                          .after = save < net.slots ? slice_in(save) : working.data(),
+                          .result = step >= run.first_new_step ? out.values(row) + first_value : unwanted.data()};
+      set.delta_step(own);
+      if (net.is_log(save)) StepLog{net, save - net.slots, head, column}.write(own);
+      state = own.after;
     }
   }
 }

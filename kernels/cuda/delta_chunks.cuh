@@ -187,6 +187,15 @@ class WarpState {
     for (unsigned i = 0; i < 4 * tiles; ++i) columns[index_of(i)] = sums_[i / 4][i % 4];
   }
 
+  /// `column` is the warp's first.
+  __device__ void redo(const StepLog& log, unsigned column) {
+#pragma unroll
+    for (unsigned i = 0; i < 4 * tiles; ++i) {
+      float& sum = sums_[i / 4][i % 4];
+      sum = fmaf(log.key[step_of(i / 4, i % 4)], log.delta[column + value_of(i % 4)], log.decay * sum);
+    }
+  }
+
   __device__ void advance(const StagedPiece& piece, const Steps& values, Steps& results) {
     const unsigned quad = lane_index() / 4;
     const unsigned pair = lane_index() % 4 * 2;
@@ -289,7 +298,10 @@ static __global__ void __launch_bounds__(chunk_threads)
   commit_copies();
   Place next = after(1, now);
   WarpState state;
-  if (run.from != no_slot) state.load(net.state(run.from, head) + column);
+  if (run.from.base != no_slot) state.load(net.state(run.from.base, head) + column);
+#pragma unroll 1
+  for (unsigned step = 0; run.from.has_log(step); ++step)
+    state.redo(StepLog::of(net, run.from.log(step), head), column);
 
   for (unsigned index = 0; index < run.pieces; ++index) {
     WarpState::Steps values;

@@ -41,6 +41,18 @@ class DeltaOutput {
   float4 weights_;
 };
 
+/// A head's part of a log. The step multiplied the state by `decay`, and added the outer product of the other two.
+struct alignas(16) StepLog {
+  float key[delta_size];
+  float delta[delta_size];
+  float decay;
+
+  static __device__ StepLog& of(const DeltaNet& net, unsigned index, unsigned head) {
+    return *reinterpret_cast<StepLog*>(net.log(index, head));
+  }
+};
+static_assert(sizeof(StepLog) == DeltaShape{1, 1, delta_size}.log_floats() * sizeof(float));
+
 inline constexpr unsigned step_warps = 16;
 
 /// A run of up to `Steps`, as every thread of its block knows it.
@@ -58,14 +70,14 @@ class BriefRun {
     }
   }
 
-  /// Whether this block stores the step's result and its convolution's history.
+  /// Whether this block stores the step's result, its log and its convolution's history.
   static __device__ bool has(unsigned step) { return Steps == 1 || gridDim.z == 1 || step == blockIdx.z; }
   /// Whether it stores a warp's part of the states.
   __device__ bool has_part_of(unsigned warp) const {
     return Steps == 1 || gridDim.z == 1 || warp % steps == blockIdx.z;
   }
 
-  /// The slot for the state after that step. A whole warp calls it.
+  /// The slot or log for the state after that step. A whole warp calls it.
   __device__ unsigned save(unsigned step) const {
     if (Steps == 1) return piece_.save;
     const bool ends = lane_index() < run.pieces && piece_.first_step + piece_.steps == run.first_step + step + 1;
@@ -106,7 +118,7 @@ class ChannelWindow {
     const StateRun& run = own.run;
 #pragma unroll
     for (unsigned i = 0; i < reach; ++i)
-      inputs_[i] = run.position + i >= reach ? remembered(run.from, run.position + i - reach) : 0;
+      inputs_[i] = run.position + i >= reach ? remembered(run.from.slot, run.position + i - reach) : 0;
 #pragma unroll
     for (unsigned step = 0; step < Steps; ++step) inputs_[reach + step] = convolution.in.row(own.rows[step])[channel];
 #pragma unroll
@@ -129,7 +141,7 @@ class ChannelWindow {
       const unsigned position = own_.run.position + step;
 #pragma unroll
       for (unsigned back = 0; back < reach; ++back) {
-        if (slot != no_slot && back <= position && (back == 0 || slot != own_.run.from))
+        if (slot != no_slot && back <= position && (back == 0 || slot != own_.run.from.slot))
           remembered(slot, position - back) = inputs_[reach + step - back];
       }
     }
@@ -147,6 +159,15 @@ class ChannelWindow {
   float taps_[reach + 1];
 };
 
+/// The whole block calls it, and each thread copies 16 bytes at most.
+inline __device__ void fetch_logs(StepLog* to, const DeltaNet& net, const SavedState& state, unsigned head) {
+  constexpr unsigned fours = sizeof(StepLog) / sizeof(float4);
+  static_assert(step_warps * warp_size / fours == SavedState::most_steps);
+  if (const unsigned step = threadIdx.x / fours; state.has_log(step))
+    copy_async(reinterpret_cast<float4*>(to) + threadIdx.x, net.log(state.log(step), head) + 4 * (threadIdx.x % fours));
+  commit_copies();
+}
+
 /// The grid is (value heads, runs, 1 or steps). Storing a state takes a block longer than a step does, so with a block
 /// for each step, they all take every step, and each stores a part of the states. A warp has eight rows of the state,
 /// [key][value]. If the recurrence `overwrites`, a HistoryUpdate must follow.
@@ -160,6 +181,7 @@ __global__ void __launch_bounds__(step_warps* warp_size)
   __shared__ __align__(16) float answers[Steps][delta_size];
   __shared__ __align__(16) float deltas[Steps][delta_size];
   __shared__ float decays[Steps], betas[Steps];
+  __shared__ StepLog earlier[SavedState::most_steps];
   await_turn();
   const unsigned head = blockIdx.x;
   const unsigned lane = lane_index();
@@ -171,9 +193,11 @@ __global__ void __launch_bounds__(step_warps* warp_size)
   const auto state_in = [&](unsigned slot) {
     return reinterpret_cast<float4*>(net.state(slot, head)) + warp * rows * warp_size + lane;
   };
+  const SavedState& from = own.run.from;
   float4 state[rows] = {};
 #pragma unroll
-  for (unsigned i = 0; i < rows && own.run.from != no_slot; ++i) state[i] = state_in(own.run.from)[i * warp_size];
+  for (unsigned i = 0; i < rows && from.base != no_slot; ++i) state[i] = state_in(from.base)[i * warp_size];
+  if (from.has_log(0)) fetch_logs(earlier, net, from, head);
   const DeltaOutput output{net, own.row(warp), head};
 
   if (part <= value) {
@@ -190,19 +214,29 @@ __global__ void __launch_bounds__(step_warps* warp_size)
   } else if (lane < Steps && warp == step_warps - 2) {
     betas[lane] = net.beta(own.row(lane), head);
   }
+  await_copies<0>();
   __syncthreads();
 
   const auto four_of = [&](const float* values) { return reinterpret_cast<const float4*>(values)[lane]; };
   const bool stores_states = own.has_part_of(warp);
-  const auto store_state = [&](unsigned step) {
-    const unsigned slot = stores_states ? own.save(step) : no_slot;
+  const auto slot_after = [&](unsigned step) { return stores_states ? own.save(step) : no_slot; };
+  const auto advance = [&](float decay, const float* keys, const float* all_deltas) {
+    const float4 delta = four_of(all_deltas);
 #pragma unroll
-    for (unsigned i = 0; i < rows && slot != no_slot; ++i) state_in(slot)[i * warp_size] = state[i];
+    for (unsigned i = 0; i < rows; ++i) state[i] = add_times(times(decay, state[i]), keys[warp * rows + i], delta);
   };
+  const auto finish_step = [&](unsigned step, unsigned slot) {
+    advance(decays[step], mixed[step][key], deltas[step]);
+#pragma unroll
+    for (unsigned i = 0; i < rows && slot < net.slots; ++i) state_in(slot)[i * warp_size] = state[i];
+  };
+#pragma unroll 1
+  for (unsigned step = 0; from.has_log(step); ++step)
+    advance(earlier[step].decay, earlier[step].key, earlier[step].delta);
   // Unrolled, each step would wait for its instructions to come from memory.
 #pragma unroll 1
   for (unsigned step = 0; step < Steps && step < own.steps; ++step) {
-    if (step > 0) store_state(step - 1);
+    if (step > 0) finish_step(step - 1, slot_after(step - 1));
     const float* const keys = mixed[step][key];
     const auto multiply_state = [&](unsigned which) {
       float4 sum{};
@@ -225,10 +259,6 @@ __global__ void __launch_bounds__(step_warps* warp_size)
         deltas[step][column] = betas[step] * key_factor * fmaf(-decay * key_factor, total, mixed[step][value][column]);
     }
     __syncthreads();
-
-    const float4 delta = four_of(deltas[step]);
-#pragma unroll
-    for (unsigned i = 0; i < rows; ++i) state[i] = add_times(times(decay, state[i]), keys[warp * rows + i], delta);
   }
 
   // The result goes first, or its shuffles would queue up behind the state.
@@ -239,7 +269,15 @@ __global__ void __launch_bounds__(step_warps* warp_size)
     const float overlap = sum_over_lanes(dot(queries, four_of(mixed[warp][key])));
     output.store(net, out, times(query_factor, add_times(four_of(answers[warp]), overlap, four_of(deltas[warp]))));
   }
-  store_state(own.steps - 1);
+  if (const unsigned step = step_warps - 1 - warp; step < own.steps && own.has(step)) {
+    if (const unsigned save = own.save(step); net.is_log(save)) {
+      StepLog& log = StepLog::of(net, save - net.slots, head);
+      reinterpret_cast<float4*>(log.key)[lane] = four_of(mixed[step][key]);
+      reinterpret_cast<float4*>(log.delta)[lane] = four_of(deltas[step]);
+      if (lane == 0) log.decay = decays[step];
+    }
+  }
+  if (const unsigned slot = slot_after(own.steps - 1); slot < net.slots) finish_step(own.steps - 1, slot);
 }
 
 }  // namespace ntx::detail::cuda

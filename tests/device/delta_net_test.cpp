@@ -21,13 +21,13 @@ struct Reference {
   Vector state;
 };
 
-/// A layer with random weights and four slots, on a device and as references.
+/// A layer with random weights, four slots and eight logs, on a device and as references.
 class Layer {
  public:
+  static constexpr std::uint32_t first_log = 4;
+
   Layer(Rig& rig, const DeltaShape& shape, bool silu) : rig_{rig}, shape_{shape}, silu_{silu} {
     for (float& rate : rates_) rate = -std::exp(4 * rate - 2);
-    const std::size_t floats = shape.state_floats() + Convolution::ring_length(1) * shape.channels();
-    states_ = reinterpret_cast<float*>(rig.poisoned(slots_.size() * floats * sizeof(float)));
   }
 
   struct Step {
@@ -36,7 +36,8 @@ class Layer {
     std::uint32_t save = no_slot;
   };
 
-  void check(const std::vector<Step>& steps) {
+  /// Returns the results.
+  std::vector<float> check(const std::vector<Step>& steps) {
     const auto rows = static_cast<std::uint32_t>(steps.size());
     const std::vector<float> projected = random_floats(random_, std::size_t{rows} * width(), 2);
     std::vector<Reference> after;
@@ -48,8 +49,10 @@ class Layer {
       Reference memory = parent != PassForest::none ? after[parent] : from != no_slot ? slots_.at(from) : Reference{};
       cells[row] = {.position = static_cast<std::uint32_t>(memory.inputs.size()), .previous = parent};
       forest.add({row});
-      forest[row].from = from;
+      forest[row].from = parent == PassForest::none ? where(from) : SavedState{};
       forest[row].save = save;
+      if (save != no_slot && save >= first_log)
+        before_.at(save) = parent == PassForest::none ? from : steps[parent].save;
       // A GPU's chunks have TF32's ten bits. The results are normed to about 1.
       for (const double value : step(memory, slice(projected, row * width(), width())))
         expected.push_back({value, rig_.on_gpu() ? 1.5e-2 : 1e-4});
@@ -61,10 +64,20 @@ class Layer {
     const Operand out = run(forest, projected, rows);
     check_close(rig_.values_of(out), expected);
     check_quantized_form(rig_, out);
+    return rig_.values_of(out);
   }
 
  private:
   std::uint32_t width() const { return round_up(shape_.channels() + shape_.value_width() + 2 * shape_.value_heads, 4); }
+
+  float* blank(std::size_t floats) { return reinterpret_cast<float*>(rig_.poisoned(floats * sizeof(float))); }
+
+  SavedState where(std::uint32_t slot) const {
+    SavedState state{slot};
+    for (; state.base != no_slot && state.base >= first_log; state.base = before_.at(state.base))
+      state.add_earlier_log(state.base - first_log);
+    return state;
+  }
 
   Vector step(Reference& memory, const std::vector<float>& in) const {
     const std::size_t size = shape_.size;
@@ -113,9 +126,6 @@ class Layer {
   Operand run(const PassForest& forest, const std::vector<float>& projected, std::uint32_t rows) {
     StateSchedule schedule;
     forest.write(schedule);
-    const auto blank = [&](std::size_t floats) {
-      return reinterpret_cast<float*>(rig_.poisoned(floats * sizeof(float)));
-    };
     const std::uint32_t channels = shape_.channels();
     const std::uint32_t heads = shape_.value_heads;
     const Activations all{rig_.upload(projected), rows, width(), width()};
@@ -128,7 +138,7 @@ class Layer {
                                                           rig_.upload(schedule.steps)),
                          .in = all.columns(0, channels),
                          .weights = rig_.upload(taps_),
-                         .histories = states_ + slots_.size() * shape_.state_floats(),
+                         .histories = histories_,
                          .out = {blank(std::size_t{rows} * channels), rows, channels, channels}},
          .gates = all.columns(channels, out.width),
          .betas = all.columns(channels + out.width, heads),
@@ -139,7 +149,9 @@ class Layer {
          .epsilon = epsilon,
          .silu_gate = silu_,
          .states = states_,
-         .records = blank(schedule.steps.size() * heads * DeltaNet::record_floats)},
+         .records = blank(schedule.steps.size() * heads * DeltaNet::record_floats),
+         .slots = first_log,
+         .logs = logs_},
         out);
     return out;
   }
@@ -154,8 +166,11 @@ class Layer {
   std::vector<float> biases_ = random_floats(random_, shape_.value_heads);
   std::vector<float> rates_ = random_floats(random_, shape_.value_heads);
   std::vector<float> norm_ = random_floats(random_, shape_.size);
-  std::array<Reference, 4> slots_;
-  float* states_ = nullptr;
+  std::array<Reference, first_log + 8> slots_;
+  std::array<std::uint32_t, first_log + 8> before_{};  // For each log, where the state before its step is.
+  float* states_ = blank(first_log * shape_.state_floats());
+  float* histories_ = blank(slots_.size() * Convolution::ring_length(1) * shape_.channels());
+  float* logs_ = blank((slots_.size() - first_log) * shape_.value_heads * shape_.log_floats());
 };
 
 std::vector<Layer::Step> chain(std::uint32_t length, std::uint32_t from, std::uint32_t to) {
@@ -205,6 +220,33 @@ DEVICE_TEST(delta_net_trees, "a delta net takes trees and several sequences, and
   }
 }
 
+DEVICE_TEST(delta_net_logs, "a delta net goes on from logs with the same bits as from a slot") {
+  constexpr std::uint32_t log = Layer::first_log;
+  for (const DeltaShape& shape : shapes_for(rig)) {
+    Layer logging{rig, shape, true};
+    Layer saving{rig, shape, true};
+    for (Layer* layer : {&logging, &saving}) layer->check(chain(10, no_slot, 0));
+    for (const std::uint32_t guesses : {1, 3, 7}) {
+      for (const std::uint32_t length : {1, 4, 8, 40}) {
+        for (const std::uint32_t next : {0, 1}) {
+          INFO(shape.value_heads, " heads, ", guesses, " guesses, then ", length, " steps to slot ", next);
+          std::vector<Layer::Step> steps = chain(1 + guesses, 0, 1);
+          const std::vector<float> expected = saving.check(steps);
+          for (std::uint32_t row = 0; row <= guesses; ++row) steps[row].save = row == 0 ? 1 : log + 8 - row;
+          CHECK(logging.check(steps) == expected);
+          CHECK(logging.check(chain(length, steps.back().save, next)) == saving.check(chain(length, 1, next)));
+          CHECK(logging.check(chain(2, next, 0)) == saving.check(chain(2, next, 0)));
+        }
+      }
+    }
+    // A tree; then as second micro-batches, which save nothing but logs.
+    logging.check({{PassForest::none, 0, 1}, {0, no_slot, log}, {1, no_slot, log + 1}, {0, no_slot, log + 2}});
+    logging.check({{PassForest::none, log + 2, log + 3}});
+    logging.check({{PassForest::none, log + 1, log + 4}, {0, no_slot, log + 5}});
+    for (std::uint32_t slot = log; slot < log + 6; ++slot) logging.check(chain(3, slot, no_slot));
+  }
+}
+
 DEVICE_TEST(dilated_convolution, "a dilated convolution remembers its inputs from pass to pass") {
   constexpr std::uint32_t width = 1100;
   constexpr std::uint32_t dilation = 3;
@@ -222,7 +264,7 @@ DEVICE_TEST(dilated_convolution, "a dilated convolution remembers its inputs fro
     for (std::uint32_t row = 0; row < rows; ++row) steps[row].row = row;
     const std::uint32_t next = rows % 2 == 1 ? slot : slot == 0 ? 1 : 0;
     const Convolution convolution{
-        {rig.upload<StateRun>({{.from = std::exchange(slot, next), .position = position, .pieces = 1}}),
+        {rig.upload<StateRun>({{.from = {std::exchange(slot, next)}, .position = position, .pieces = 1}}),
          rig.upload<StatePiece>({{0, rows, next}}), rig.upload(steps), 1, 1, rows},
         {rig.upload(in), rows, width, width},
         rig.upload(taps),

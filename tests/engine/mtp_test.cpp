@@ -318,14 +318,14 @@ TEST_CASE("a recurrent draft model replays only within its trees while its texts
   CHECK(draft.replayed_tokens() <= 4 * 16 * 3);
 }
 
-TEST_CASE("with slots to spare, no accepted token of a chain is computed again") {
-  for (const std::uint32_t checkpoints : {0U, 3U}) {
-    Options options = on_cpu({.depth = 3, .nodes = 3, .simulated_acceptance = 0.6});
-    options.checkpoints = checkpoints;
+TEST_CASE("no accepted token of a short chain is computed again, even with no checkpoint to spare") {
+  for (const std::uint32_t depth : {3U, 4U, 8U}) {
+    Options options = on_cpu({.depth = depth, .nodes = depth, .simulated_acceptance = 0.6});
+    options.checkpoints = 0;
     Engine<> engine{file("tiny-qwen35moe"), options};
     const Generation made = engine.generate(some_tokens(8), {.max_tokens = 100, .ignore_end = true});
     CHECK(made.accepted > 30);
-    CHECK((engine.replayed_tokens() == 0) == (checkpoints > 0));
+    CHECK((engine.replayed_tokens() == 0) == (depth < 8));
   }
 }
 

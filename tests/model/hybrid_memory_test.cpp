@@ -21,7 +21,8 @@ class Layers {
       : memory{kinds, capacity, [](Token token) { return token == message_start; }},
         kinds_{kinds},
         batch_{capacity.batch},
-        slots_(capacity.slots),
+        slots_(capacity.slots_and_logs()),
+        first_log_{capacity.slots},
         entries_(capacity.window_cells) {}
 
   /// Returns the text of each row, as the layers have it. A pass that `fails` spoils all that it writes.
@@ -61,12 +62,29 @@ class Layers {
   HybridMemory memory;
 
  private:
+  Text restore(const SavedState& from) const {
+    if (from.slot == no_slot) return {};
+    REQUIRE(from.base < first_log_);
+    Text state = slots_.at(from.base);
+    for (std::uint32_t step = 0; from.has_log(step); ++step)
+      state.push_back(slots_.at(first_log_ + from.log(step)).back());
+    REQUIRE(state == slots_.at(from.slot));
+    return state;
+  }
+
+  bool reads(const SavedState& from, std::uint32_t slot) const {
+    for (std::uint32_t step = 0; from.has_log(step); ++step) {
+      if (first_log_ + from.log(step) == slot) return true;
+    }
+    return from.base == slot;
+  }
+
   void recur(const std::vector<Text>& seen, bool spoils) {
     const auto& [runs, pieces, steps] = memory.schedule();
     REQUIRE(steps.size() <= Recurrence::most_steps(batch_));
     std::vector<int> results(seen.size());
     for (const StateRun& run : runs) {
-      Text state = run.from == no_slot ? Text{} : slots_.at(run.from);
+      Text state = restore(run.from);
       REQUIRE(state.size() == run.position);
       for (const StatePiece& piece : std::span{pieces}.subspan(run.first_piece, run.pieces)) {
         for (std::uint32_t step = piece.first_step; step < piece.first_step + piece.steps; ++step) {
@@ -75,8 +93,10 @@ class Layers {
           results[steps[step].row] += step >= run.first_new_step ? 1 : 0;
         }
         if (piece.save == no_slot) continue;
-        const bool own = piece.save == run.from && &piece == &pieces[run.first_piece + run.pieces - 1];
-        REQUIRE(std::ranges::count(runs, piece.save, &StateRun::from) == (own ? 1 : 0));
+        const bool own = piece.save == run.from.base && &piece == &pieces[run.first_piece + run.pieces - 1];
+        const auto is_reader = [&](const StateRun& other) { return reads(other.from, piece.save); };
+        REQUIRE(std::ranges::count_if(runs, is_reader) == (own ? 1 : 0));
+        if (piece.save >= first_log_) REQUIRE(memory.schedule().on_device({}, {}, {}).is_brief);
         REQUIRE(std::ranges::count(pieces, piece.save, &StatePiece::save) == 1);
         slots_.at(piece.save) = spoils ? Text{-1} : state;
       }
@@ -103,15 +123,18 @@ class Layers {
 
   StateKinds kinds_;
   std::uint32_t batch_;
-  std::vector<Text> slots_;
+  std::vector<Text> slots_;  // And logs, of which only the last token stands for the matrices.
+  std::uint32_t first_log_;
   std::vector<Text> entries_;
 };
 
-Capacity room(const StateKinds& kinds, std::uint32_t slots, std::uint32_t batch, std::uint32_t context = 2000) {
+Capacity room(const StateKinds& kinds, std::uint32_t slots, std::uint32_t batch, std::uint32_t logs = 0) {
+  constexpr std::uint32_t context = 2000;
   return {.context = context,
           .batch = batch,
           .slots = slots,
-          .window_cells = kinds.window > 0 ? std::min(slots * kinds.window + batch, context) : 0};
+          .window_cells = kinds.window > 0 ? std::min(slots * kinds.window + batch, context) : 0,
+          .logs = kinds.recurrent ? logs : 0};
 }
 
 Text message(std::size_t length, Token first = 1) {
@@ -143,9 +166,9 @@ void add_rows(std::mt19937& random, std::size_t count, std::span<Text> texts, st
   }
 }
 
-void try_at_random(const StateKinds& kinds, std::uint32_t slots, std::uint32_t batch) {
+void try_at_random(const StateKinds& kinds, std::uint32_t slots, std::uint32_t batch, std::uint32_t logs) {
   std::mt19937 random{slots * 100 + batch};
-  Layers layers{kinds, room(kinds, slots, batch)};
+  Layers layers{kinds, room(kinds, slots, batch, logs)};
   HybridMemory& memory = layers.memory;
   std::array<Text, 4> texts;
   for (int round = 0; round < 250; ++round) {
@@ -193,7 +216,9 @@ TEST_CASE("states and windows are right through random trees, keeps, cuts, share
     for (const std::uint32_t slots : {1, 3, 9}) {
       for (const std::uint32_t batch : {1, 7, 40}) {
         INFO("window ", kinds.window, ", recurrent ", kinds.recurrent, ", ", slots, " slots, batch ", batch);
-        try_at_random(kinds, slots, batch);
+        try_at_random(kinds, slots, batch, 0);
+        if (!kinds.recurrent) continue;
+        for (const std::uint32_t logs : {3U, SavedState::most_logs}) try_at_random(kinds, slots, batch, logs);
       }
     }
   }
@@ -288,6 +313,36 @@ TEST_CASE("keeping a part of a tree replays no more than the guesses that were k
     }
     CHECK(layers.memory.restorable(0, 70) == 70);
   }
+}
+
+TEST_CASE("with logs, keeping any part of a brief tree replays nothing, and takes one slot to spare") {
+  Layers layers{all_kinds[0], room(all_kinds[0], 3, 32, 8)};
+  HybridMemory& memory = layers.memory;
+  layers.feed(message(70));
+  layers.feed(message(3));
+  std::mt19937 random{1};
+  for (int round = 0; round < 100; ++round) {
+    const std::uint32_t at = memory.length(0);
+    layers.forward(
+        std::array<Row, 5>{{{1, at}, {2, at + 1, 0, 0}, {3, at + 2, 0, 1}, {4, at + 3, 0, 2}, {5, at + 1, 0, 0}}});
+    CHECK(std::ranges::count_if(memory.schedule().pieces, [](const StatePiece& one) { return one.save < 3; }) == 1);
+    memory.keep(random() % 5);
+    CHECK(memory.kept_lengths(0) == std::vector{70U, at + 1});
+    // Plain decoding and a prompt go on from logs too.
+    if (round % 4 == 0) layers.feed({6});
+    if (round % 10 == 1) layers.feed(Text(10, 7));
+  }
+  CHECK(memory.replayed_tokens() == 0);
+}
+
+TEST_CASE("a sequence that goes on from logs spares the slot that another shares") {
+  Layers layers{all_kinds[0], room(all_kinds[0], 3, 32, 8)};
+  layers.feed(message(70));
+  layers.forward(std::array<Row, 3>{{{1, 70}, {2, 71, 0, 0}, {3, 72, 0, 1}}});
+  layers.memory.share(0, 1, 71);
+  layers.feed({4});
+  layers.feed({5}, 1);
+  CHECK(layers.memory.replayed_tokens() == 0);
 }
 
 TEST_CASE("a fork that is expected gets a checkpoint") {

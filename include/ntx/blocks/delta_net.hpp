@@ -48,7 +48,7 @@ class DeltaNetBlock final : public Block {
   }
 
   std::uint64_t state_bytes(const Capacity& capacity) const override {
-    return capacity.slots * (matrix_bytes() + history_bytes());
+    return logs_offset(capacity) + sizeof(float) * capacity.logs * spec_.shape.value_heads * spec_.shape.log_floats();
   }
   std::vector<StateArray> state_arrays(const Capacity& capacity) const override {
     return {{StateArray::By::slot, 0, matrix_bytes()},
@@ -90,7 +90,9 @@ class DeltaNetBlock final : public Block {
                                .epsilon = spec_.epsilon,
                                .silu_gate = spec_.silu_gate,
                                .states = states,
-                               .records = mixed.row(mixed.rows)},
+                               .records = mixed.row(mixed.rows),
+                               .slots = pass.capacity.slots,
+                               .logs = reinterpret_cast<float*>(state + logs_offset(pass.capacity))},
                               results);
     matrices.multiply(results, std::array{pass.into_output(output_)});
   }
@@ -98,6 +100,9 @@ class DeltaNetBlock final : public Block {
  private:
   std::uint64_t matrix_bytes() const { return spec_.shape.state_floats() * sizeof(float); }
   std::uint64_t history_bytes() const { return sizeof(float) * Convolution::ring_length(1) * spec_.shape.channels(); }
+  std::uint64_t logs_offset(const Capacity& capacity) const {
+    return capacity.slots * matrix_bytes() + capacity.slots_and_logs() * history_bytes();
+  }
   std::uint32_t projected_width() const {
     const DeltaShape& shape = spec_.shape;
     return round_up(shape.channels() + shape.value_width() + 2 * shape.value_heads, Operand::group);

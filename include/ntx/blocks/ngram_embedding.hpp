@@ -41,7 +41,9 @@ class NgramEmbeddingBlock final : public Block {
             std::uint64_t{rows} * heads_ * row_size_ * sizeof(float)};
   }
 
-  std::uint64_t state_bytes(const Capacity& capacity) const override { return capacity.slots * history_bytes(); }
+  std::uint64_t state_bytes(const Capacity& capacity) const override {
+    return capacity.slots_and_logs() * history_bytes();
+  }
   std::vector<StateArray> state_arrays(const Capacity& /*capacity*/) const override {
     return {{StateArray::By::slot, 0, history_bytes()}};
   }

@@ -21,6 +21,8 @@ struct DeltaShape {
   NTX_HOST_DEVICE std::uint32_t key_channel(std::uint32_t head) const { return (key_heads + head % key_heads) * size; }
   NTX_HOST_DEVICE std::uint32_t value_channel(std::uint32_t head) const { return (2 * key_heads + head) * size; }
   NTX_HOST_DEVICE std::size_t state_floats() const { return std::size_t{value_width()} * size; }
+  /// A head's part of a log: the step's key, as much again for its value, and a few factors.
+  NTX_HOST_DEVICE constexpr std::uint32_t log_floats() const { return 2 * size + 4; }
 };
 
 /// Convolves the channels, and scales queries and keys to length 1. With a head's state S, a step is then
@@ -44,9 +46,16 @@ struct DeltaNet {
   bool silu_gate = true;     ///< Or else a sigmoid.
   float* states = nullptr;   ///< [slot][head], in the device's own order within a head.
   float* records = nullptr;  ///< [step][head][record_floats], on a GPU.
+  std::uint32_t slots = 0;
+  float* logs = nullptr;  ///< [log][head], in the device's own form.
 
   NTX_HOST_DEVICE float* state(std::uint32_t slot, std::uint32_t head) const {
     return states + slot * shape.state_floats() + std::size_t{head} * shape.size * shape.size;
+  }
+  NTX_HOST_DEVICE bool is_log(std::uint32_t save) const { return save >= slots && save != no_slot; }
+  /// `index` counts from the first log.
+  NTX_HOST_DEVICE float* log(std::uint32_t index, std::uint32_t head) const {
+    return logs + (std::size_t{index} * shape.value_heads + head) * shape.log_floats();
   }
   NTX_HOST_DEVICE float beta(std::uint32_t row, std::uint32_t head) const { return sigmoid(betas.row(row)[head]); }
   NTX_HOST_DEVICE float log_decay(std::uint32_t row, std::uint32_t head) const {

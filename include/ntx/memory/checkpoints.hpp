@@ -1,4 +1,4 @@
-// After which rows of a pass the state is saved, and into which slots.
+// After which rows of a pass the state is saved, and into which slots or logs.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "ntx/memory/pass_forest.hpp"
-#include "ntx/memory/state_slots.hpp"
+#include "ntx/memory/state_logs.hpp"
 
 namespace ntx::detail {
 
@@ -19,9 +19,11 @@ namespace ntx::detail {
 class Checkpoints {
  public:
   /// Sliding windows can go back a little by themselves, so only `recurrent` states are saved for that.
-  Checkpoints(std::span<const Cell> cells, StateSlots& slots, bool recurrent, std::function<bool(Token)> starts_message)
+  Checkpoints(std::span<const Cell> cells, StateSlots& slots, StateLogs& logs, bool recurrent,
+              std::function<bool(Token)> starts_message)
       : cells_{cells},
         slots_{slots},
+        logs_{logs},
         recurrent_{recurrent},
         starts_message_{std::move(starts_message)},
         last_message_end_(slots.size() > 0 ? cells.size() : 0) {}
@@ -48,6 +50,8 @@ class Checkpoints {
       wish_for_forks(forest, row);
     }
     if (recurrent_) wish_for_rollbacks(forest);
+    const std::vector<std::uint32_t> guesses = recurrent_ ? brief_guesses(forest) : std::vector<std::uint32_t>{};
+    if (!logs_.empty()) log_guesses(forest, guesses);
 
     // An end that could overwrite its own last state comes after the checkpoints.
     for (const std::uint32_t end : ends) {
@@ -59,9 +63,13 @@ class Checkpoints {
     for (const std::uint32_t end : ends) {
       if (forest[end].save == no_slot) save_end(forest, end);
     }
-    if (recurrent_) save_guesses(forest);
+    for (const std::uint32_t row : guesses) save(forest, row, Evicts::nothing);
     for (std::uint32_t row = rows; row-- > 0;) {
       if (wishes_[row] == Wish::spare) save(forest, row, Evicts::nothing);
+    }
+    for (std::uint32_t row = 0; row < rows; ++row) {
+      if (const std::uint32_t parent = forest[row].parent; parent != PassForest::none && forest[parent].save != no_slot)
+        forest[row].from = logs_.locate(forest.cell(row).previous);
     }
   }
 
@@ -78,8 +86,10 @@ class Checkpoints {
     for (std::uint32_t back = 0;
          !recurrent_ && back < most_past_slot && previous != no_cell && slots_.find(previous) == no_slot; ++back)
       previous = cells_[previous].previous;
-    const std::uint32_t slot = forest[root].from = slots_.find(previous);
+    forest[root].from = logs_.locate(previous);
+    const std::uint32_t slot = forest[root].from.base;
     if (slot == no_slot) return;
+    logs_.hold(forest[root].from);
     slots_.hold(slot);
     readers_[slot] += recurrent_ ? forest[root].leaves : 1;
     if (cells_[previous].holders > 1 && slots_.use(slot) == StateUse::spare) slots_.use(slot) = StateUse::checkpoint;
@@ -122,22 +132,55 @@ class Checkpoints {
   }
 
   /// Whichever guess turns out to be the last that is right, its state spares the next pass a replay, with all the
-  /// experts that this would fetch. In a brief run a GPU saves it for next to nothing. The earlier guesses are the
-  /// likelier.
-  void save_guesses(PassForest& forest) {
-    const auto rows = static_cast<std::uint32_t>(forest.rows().size());
-    for (std::uint32_t row = 0; row < rows; ++row) {
-      if (forest[row].depth > Recurrence::brief_steps) return;
+  /// experts that this would fetch. Only in brief runs is that worth saving. The earlier guesses are the likelier, and
+  /// come first.
+  static std::vector<std::uint32_t> brief_guesses(PassForest& forest) {
+    std::vector<std::uint32_t> guesses;
+    for (std::uint32_t row = 0; row < forest.rows().size(); ++row) {
+      if (forest[row].depth > Recurrence::brief_steps) return {};
+      if (forest[row].depth > 1 && forest.rows()[forest[row].parent].wants_logits) guesses.push_back(row);
     }
-    for (std::uint32_t depth = 2; depth <= Recurrence::brief_steps; ++depth) {
-      for (std::uint32_t row = 0; row < rows; ++row) {
-        if (forest[row].depth == depth && forest.rows()[forest[row].parent].wants_logits)
-          save(forest, row, Evicts::nothing);
+    std::ranges::stable_sort(guesses, {}, [&](std::uint32_t row) { return forest[row].depth; });
+    return guesses;
+  }
+
+  /// The row that they follow then stands for its sequence's end.
+  void log_guesses(PassForest& forest, std::span<const std::uint32_t> guesses) {
+    for (const std::uint32_t row : guesses) {
+      const std::uint32_t parent = forest[row].parent;
+      if (wishes_[parent] >= Wish::rollback && !is_saved(forest, parent)) {
+        forest[parent].save = slots_.take(forest.rows()[parent].cell, use_of_end(parent), Evicts::unneeded);
+        retire_start(forest, parent);
       }
+      if (forest[parent].save != no_slot && wishes_[row] != Wish::checkpoint)
+        forest[row].save = logs_.take(forest.rows()[row].cell);
     }
   }
 
-  static std::uint32_t from_of(PassForest& forest, std::uint32_t row) { return forest[forest[row].root].from; }
+  bool is_saved(PassForest& forest, std::uint32_t row) const {
+    return forest[row].save != no_slot || slots_.find(forest.rows()[row].cell) != no_slot;
+  }
+  StateUse use_of_end(std::uint32_t row) const {
+    return wishes_[row] == Wish::checkpoint ? StateUse::checkpoint : StateUse::end;
+  }
+  static std::uint32_t from_of(PassForest& forest, std::uint32_t row) { return forest[forest[row].root].from.base; }
+
+  /// Whether the row's tree grows from a slot that no other sequence can go on from.
+  bool owns_start(PassForest& forest, std::uint32_t row) const {
+    const std::uint32_t root = forest[row].root;
+    const SavedState& from = forest[root].from;
+    CellId cell = forest.cell(root).previous;
+    for (std::uint32_t step = 0; from.has_log(step); ++step) cell = cells_[cell].previous;
+    return from.base != no_slot && cells_[cell].holders == 1;
+  }
+
+  /// Once a sequence has a later end, the slot that it came from is spare.
+  void retire_start(PassForest& forest, std::uint32_t end) {
+    const std::uint32_t from = from_of(forest, end);
+    const std::uint32_t save = forest[end].save;
+    if (owns_start(forest, end) && save != from && save != no_slot && slots_.use(from) == StateUse::end)
+      slots_.use(from) = StateUse::spare;
+  }
 
   /// A window's slot only marks a place, so no run reads it.
   bool can_overwrite(PassForest& forest, std::uint32_t end) const {
@@ -148,33 +191,32 @@ class Checkpoints {
   void save_end(PassForest& forest, std::uint32_t end) {
     PassForest::Node& node = forest[end];
     const CellId cell = forest.rows()[end].cell;
-    if (slots_.find(cell) != no_slot) return;
-    const StateUse use = wishes_[end] == Wish::checkpoint ? StateUse::checkpoint : StateUse::end;
+    if (is_saved(forest, end)) return;
+    const StateUse use = use_of_end(end);
     const std::uint32_t from = from_of(forest, end);
-    const bool is_own = from != no_slot && cells_[forest.cell(node.root).previous].holders == 1;
     if (!can_overwrite(forest, end)) {
       node.save = slots_.take(cell, use, Evicts::anything);
     } else if (slots_.needs(from) > 1 || slots_.use(from) == StateUse::checkpoint ||
-               (!is_own && slots_.use(from) == StateUse::end)) {
+               (!owns_start(forest, end) && slots_.use(from) == StateUse::end)) {
       node.save = slots_.take(cell, use, Evicts::unneeded);
     } else if ((recurrent_ && node.depth > 1) || slots_.use(from) == StateUse::spare) {
       // Decoding stays in its slot. Before a longer step the old state is worth keeping, in case the pass fails.
       node.save = slots_.take(cell, use, Evicts::nothing);
     }
     if (node.save == no_slot && can_overwrite(forest, end)) node.save = slots_.assign(from, cell, use);
-    if (is_own && node.save != from && node.save != no_slot && slots_.use(from) == StateUse::end)
-      slots_.use(from) = StateUse::spare;
+    retire_start(forest, end);
   }
 
   void save(PassForest& forest, std::uint32_t row, Evicts evicts) {
     const CellId cell = forest.rows()[row].cell;
-    if (slots_.find(cell) != no_slot) return;
+    if (is_saved(forest, row)) return;
     forest[row].save =
         slots_.take(cell, wishes_[row] == Wish::checkpoint ? StateUse::checkpoint : StateUse::spare, evicts);
   }
 
   std::span<const Cell> cells_;
   StateSlots& slots_;
+  StateLogs& logs_;
   bool recurrent_;
   std::function<bool(Token)> starts_message_;
   std::vector<CellId> last_message_end_;  // By cell: the last before it that a message's start follows.

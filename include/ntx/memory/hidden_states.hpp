@@ -14,18 +14,18 @@
 namespace ntx::detail {
 
 /// The store has the rows of the last batch that wanted logits, for drafts to start from. With an MTP block, those of
-/// the draft follow, and all come after an entry for each slot: the state before a pass's first row is one more piece
-/// of recurrent state.
+/// the draft follow, and all come after an entry for each slot and log: the state before a pass's first row is one more
+/// piece of recurrent state.
 class HiddenStates {
  public:
   static constexpr std::uint32_t draft_entries = 128;
 
   static std::uint32_t entries(const Capacity& capacity) {
-    return capacity.hidden_rows + (capacity.mtp ? capacity.slots + draft_entries : 0);
+    return capacity.hidden_rows + (capacity.mtp ? capacity.slots_and_logs() + draft_entries : 0);
   }
 
   HiddenStates(std::span<const Cell> cells, const Capacity& capacity)
-      : cells_{cells}, first_entry_{capacity.mtp ? capacity.slots : 0}, most_rows_{capacity.hidden_rows} {}
+      : cells_{cells}, first_entry_{capacity.mtp ? capacity.slots_and_logs() : 0}, most_rows_{capacity.hidden_rows} {}
 
   std::uint32_t find(CellId cell) const {
     for (auto index = static_cast<std::uint32_t>(claims_.size()); index-- > 0;) {
@@ -52,7 +52,8 @@ class HiddenStates {
     const std::vector<StateStep>& steps = schedule.steps;
     for (std::uint32_t step = 0; step < steps.size(); ++step) {
       const StateRun& run = schedule.runs[steps[step].run];
-      links[steps[step].row].previous = step == run.first_step ? run.from : HiddenLink::in_pass + steps[step - 1].row;
+      links[steps[step].row].previous =
+          step == run.first_step ? run.from.slot : HiddenLink::in_pass + steps[step - 1].row;
     }
     for (const StatePiece& piece : schedule.pieces) {
       if (piece.save != no_slot) links[steps[piece.first_step + piece.steps - 1].row].entries[1] = piece.save;

@@ -36,8 +36,9 @@ class HybridMemory final : public KvCache {
         sequence_slots_{capacity.sequences},
         guess_slots_{capacity.guess_slots},
         slots_{cells(), capacity.slots},
+        logs_{cells(), slots_, capacity.logs},
         ring_{cells(), kinds.window, capacity.window_cells},
-        checkpoints_{cells(), slots_, kinds.recurrent, std::move(starts_message)},
+        checkpoints_{cells(), slots_, logs_, kinds.recurrent, std::move(starts_message)},
         forest_{kinds.any() ? cells() : std::span<const Cell>{}} {}
   HybridMemory(const HybridMemory&) = delete;
   HybridMemory& operator=(const HybridMemory&) = delete;
@@ -109,15 +110,15 @@ class HybridMemory final : public KvCache {
     std::vector<std::uint32_t> window;  ///< The ring's entries, by position.
   };
 
-  /// The sequence's end and its checkpoints, as far as they can be restored. If its end cannot, as after guesses, spare
-  /// states count too.
+  /// The sequence's end and its checkpoints, as far as slots have them. Logs count as the slot that they start from. If
+  /// its end is lost, as after a large tree of guesses, spare states count too.
   std::vector<std::uint32_t> kept_lengths(SequenceId sequence) const {
     std::vector<std::uint32_t> lengths;
     for (const CellId cell : slots_.by_worth()) {
       const std::uint32_t end = cells()[cell].position + 1;
       if (end > length(sequence) || trunk(sequence)[end - 1] != cell || restorable(sequence, end) < end) continue;
       if (end == length(sequence) || slots_.use(slots_.find(cell)) != StateUse::spare ||
-          slots_.find(trunk(sequence).back()) == no_slot)
+          logs_.locate(trunk(sequence).back()).slot == no_slot)
         lengths.push_back(end);
     }
     return lengths;
@@ -150,7 +151,7 @@ class HybridMemory final : public KvCache {
   const StateSchedule& schedule() const { return schedule_; }
 
   /// Writes the runs for the pass's first rows and for the rest, as two passes that go through each layer in that
-  /// order. Returns false if the rest would start from a state that has no slot, or has cells listed among the first
+  /// order. Returns false if the rest would start from a state that is not saved, or has cells listed among the first
   /// rows'.
   bool cut(std::uint32_t first_rows, std::array<StateSchedule, 2>& schedules) const {
     // A GPU also fetches the cells that are listed before a row's own, and they must have been written.
@@ -171,6 +172,7 @@ class HybridMemory final : public KvCache {
   /// Without this, one sequence's replay could drop the states of the others, and theirs its own, in every pass.
   void start_pass(std::span<const PassRow> rows) {
     slots_.start_pass();
+    logs_.start_pass();
     ring_.start_pass();
     std::set<SequenceId> going_on{running_.begin(), running_.end()};
     for (const PassRow& row : rows) going_on.insert(row.sequence);
@@ -187,7 +189,7 @@ class HybridMemory final : public KvCache {
   CellId last_saved(CellId cell, bool or_in_pass) const {
     const auto in_pass = [&] { return or_in_pass && forest_.find(cell) != PassForest::none; };
     while (cell != no_cell && !in_pass()) {
-      const bool has_state = !kinds_.recurrent || slots_.find(cell) != no_slot;
+      const bool has_state = !kinds_.recurrent || logs_.locate(cell).slot != no_slot;
       const CellId whole = has_state ? ring_.last_whole(cell) : cells()[cell].previous;
       if (whole == cell) break;
       while (cell != whole && !in_pass()) cell = cells()[cell].previous;
@@ -242,6 +244,7 @@ class HybridMemory final : public KvCache {
   std::uint32_t sequence_slots_;
   std::uint32_t guess_slots_;
   StateSlots slots_;
+  StateLogs logs_;
   WindowRing ring_;
   Checkpoints checkpoints_;
   PassForest forest_;

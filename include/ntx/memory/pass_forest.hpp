@@ -20,7 +20,7 @@ struct StateSchedule {
       const StatePiece& last = pieces[run.first_piece + run.pieces - 1];
       const std::uint32_t length = last.first_step + last.steps - run.first_step;
       sent.is_brief &= length <= Recurrence::brief_steps;
-      sent.overwrites |= length > 1 && last.save != no_slot && last.save == run.from;
+      sent.overwrites |= length > 1 && last.save != no_slot && last.save == run.from.base;
     }
     return sent;
   }
@@ -39,8 +39,8 @@ class PassForest {
     std::uint32_t root = 0;
     std::uint32_t depth = 1;
     std::uint32_t children = 0;
-    std::uint32_t leaves = 1;      ///< Of a root's tree.
-    std::uint32_t from = no_slot;  ///< Of a root.
+    std::uint32_t leaves = 1;  ///< Of a root's tree.
+    SavedState from{};         ///< Of a root, and of a row whose parent saves its state.
     std::uint32_t save = no_slot;
   };
 
@@ -88,9 +88,8 @@ class PassForest {
 
   /// Whether the rows from `first` on could be a pass of their own, after the others.
   bool can_cut_at(std::uint32_t first) const {
-    return std::ranges::all_of(std::span{nodes_}.subspan(first), [&](const Node& node) {
-      return node.parent >= first || nodes_[node.parent].save != no_slot;
-    });
+    return std::ranges::all_of(std::span{nodes_}.subspan(first),
+                               [&](const Node& node) { return node.parent >= first || node.from.slot != no_slot; });
   }
 
   /// The runs of such a pass, whose rows count from `first`.
@@ -111,15 +110,17 @@ class PassForest {
  private:
   void write_run(std::uint32_t leaf, std::uint32_t first_row, std::vector<bool>& done, StateSchedule& to) const {
     const auto first = static_cast<std::uint32_t>(to.steps.size());
-    StateRun run{
-        .first_step = first, .first_new_step = first, .first_piece = static_cast<std::uint32_t>(to.pieces.size())};
+    StateRun run{.from = {},
+                 .first_step = first,
+                 .first_new_step = first,
+                 .first_piece = static_cast<std::uint32_t>(to.pieces.size())};
     for (std::uint32_t index = leaf; index != none && index >= first_row; index = nodes_[index].parent) {
       to.steps.push_back({index - first_row, static_cast<std::uint32_t>(to.runs.size())});
       run.first_new_step += done[index] ? 1 : 0;
       done[index] = true;
     }
     const std::uint32_t root = first_row + to.steps.back().row;
-    run.from = nodes_[root].parent == none ? nodes_[root].from : nodes_[nodes_[root].parent].save;
+    run.from = nodes_[root].from;
     run.position = cell(root).position;
     std::reverse(to.steps.begin() + first, to.steps.end());
     for (StatePiece piece{first}; piece.first_step < to.steps.size();) {

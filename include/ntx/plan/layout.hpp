@@ -22,9 +22,13 @@ struct Capacity {
   std::uint32_t slots = 0;  ///< States or windows that are kept: those of the sequences, and checkpoints.
   std::uint32_t window_cells = 0;
   std::uint32_t guess_slots = 0;  ///< Those of the slots that are there for speculation.
+  std::uint32_t logs = 0;         ///< For the recurrent states after guesses.
   std::uint32_t parallel = 0;     ///< Options::logit_rows.
   std::uint32_t hidden_rows = 0;  ///< How many rows' hidden states are kept for a drafter.
   bool mtp = false;
+
+  /// Of all but its matrices, a log has as much as a slot.
+  std::uint32_t slots_and_logs() const { return slots + logs; }
 };
 
 /// The buffers that weights pass through on their way to the device.

@@ -32,7 +32,7 @@ struct Convolution {
   /// The input `back` tokens before a step of the run. Null before the sequence's start.
   NTX_HOST_DEVICE const float* input(const StateRun& run, std::uint32_t step, std::uint32_t back) const {
     if (step - run.first_step >= back) return in.row(recurrence.steps[step - back].row);
-    return run.position_of(step) >= back ? remembered(run.from, run.position_of(step) - back) : nullptr;
+    return run.position_of(step) >= back ? remembered(run.from.slot, run.position_of(step) - back) : nullptr;
   }
 
   struct Inputs {
@@ -53,7 +53,7 @@ struct Convolution {
   NTX_HOST_DEVICE void save(const StateRun& run, const StatePiece& piece, std::uint32_t channel) const {
     const std::uint32_t step = piece.first_step + piece.steps - 1;
     const std::uint32_t position = run.position_of(step);
-    const std::uint32_t missing = piece.save == run.from ? step - run.first_step : position;
+    const std::uint32_t missing = piece.save == run.from.slot ? step - run.first_step : position;
     for (std::uint32_t back = 0; back < reach() && back <= missing; ++back)
       remembered(piece.save, position - back)[channel] = input(run, step, back)[channel];
   }
