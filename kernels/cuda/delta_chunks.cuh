@@ -9,7 +9,7 @@
 // as the tensor cores cut them off.
 #pragma once
 
-#include "delta_step.cuh"
+#include "delta_head.cuh"
 
 namespace ntx::detail::cuda {
 

@@ -1,22 +1,30 @@
 #include "delta_chunks.cuh"
+#include "delta_step.cuh"
 #include "launchers.hpp"
 #include "ntx/device/row_operation.hpp"
 
 namespace ntx::detail::cuda {
+namespace {
+
+template <unsigned Steps>
+void launch_steps(const Stream& stream, const dim3& blocks, const DeltaNet& net, const Operand& out) {
+  launch<delta_steps<Steps>>(stream, {blocks, step_warps * warp_size, sizeof(HeadSteps<Steps>)}, net, out);
+}
+
+}  // namespace
 
 void run_delta_net(const DeltaNet& net, const Operand& out, const Stream& stream) {
   const DeltaShape& shape = net.shape;
   if (shape.size != delta_size) throw DeviceError{concat("the GPU cannot take delta-net heads of ", shape.size)};
   const Recurrence& recurrence = net.convolution.recurrence;
   const unsigned most_steps = recurrence.step_count - recurrence.run_count + 1;
-  Grid heads{{shape.value_heads, recurrence.run_count}, step_warps * warp_size};
+  dim3 heads{shape.value_heads, recurrence.run_count};
   if (most_steps == 1) {
-    launch<delta_steps<1>>(stream, heads, net, out);
+    launch_steps<1>(stream, heads, net, out);
   } else if (recurrence.is_brief) {
-    if (!recurrence.overwrites && heads.blocks.x * heads.blocks.y * most_steps <= stream.multiprocessors)
-      heads.blocks.z = most_steps;
-    most_steps <= few_vectors ? launch<delta_steps<few_vectors>>(stream, heads, net, out)
-                              : launch<delta_steps<Recurrence::brief_steps>>(stream, heads, net, out);
+    if (!recurrence.overwrites && heads.x * heads.y * most_steps <= stream.multiprocessors) heads.z = most_steps;
+    most_steps <= few_vectors ? launch_steps<few_vectors>(stream, heads, net, out)
+                              : launch_steps<Recurrence::brief_steps>(stream, heads, net, out);
     if (recurrence.overwrites) apply({HistoryUpdate{net.convolution}}, stream);
   } else {
     apply({net.convolution}, stream);
