@@ -335,6 +335,54 @@ TEST_CASE("with logs, keeping any part of a brief tree replays nothing, and take
   CHECK(memory.replayed_tokens() == 0);
 }
 
+TEST_CASE("guesses drop no checkpoint, even if there are more of them than logs") {
+  for (const std::int32_t depth : {3, 5, 7, 9}) {
+    for (const std::int32_t others : {0, depth}) {
+      INFO(depth, " deep, with ", others, " other guesses");
+      Layers layers{all_kinds[0], room(all_kinds[0], 5, 32, 8)};
+      HybridMemory& memory = layers.memory;
+      for (const std::size_t length : {40, 60, 3}) layers.feed(message(length));
+      std::mt19937 random{1};
+      for (int round = 0; round < 100; ++round) {
+        const std::uint32_t at = memory.length(0);
+        std::vector<Row> rows{{1, at}};
+        for (std::int32_t parent = 0; parent < depth; ++parent) rows.push_back({2, at + parent + 1, 0, parent});
+        for (std::int32_t parent = 0; parent < others; ++parent) rows.push_back({3, at + parent + 1, 0, parent});
+        layers.forward(rows);
+        memory.keep(random() % rows.size());
+      }
+      CHECK(memory.restorable(0, 40) == 40);
+      CHECK(memory.restorable(0, 100) == 100);
+    }
+  }
+}
+
+TEST_CASE("a long chain that is always right is never replayed") {
+  Layers layers{all_kinds[0], room(all_kinds[0], 3, 32, 8)};
+  layers.feed(message(40));
+  for (int round = 0; round < 20; ++round) {
+    std::vector<Row> rows{{1, layers.memory.length(0)}};
+    for (std::int32_t parent = 0; parent < 7; ++parent) rows.push_back({2, rows.back().position + 1, 0, parent});
+    layers.forward(rows);
+  }
+  CHECK(layers.memory.replayed_tokens() == 0);
+}
+
+TEST_CASE("the slot that a text's logs start from outlasts a failed pass, and is the checkpoint for a message") {
+  Layers layers{all_kinds[0], room(all_kinds[0], 4, 32, 8)};
+  const auto guess = [&](int fails) {
+    const std::uint32_t at = layers.memory.length(0);
+    layers.forward(std::array<Row, 3>{{{1, at}, {2, at + 1, 0, 0}, {3, at + 2, 0, 1}}}, Branches::dropped, true, fails);
+  };
+  layers.feed(message(70));
+  guess(-1);
+  guess(0);
+  CHECK(layers.memory.kept_lengths(0) == std::vector{71U});
+  layers.feed(message(30));
+  for (int round = 0; round < 10; ++round) guess(-1);
+  CHECK(layers.memory.restorable(0, 73) == 71);
+}
+
 TEST_CASE("a sequence that goes on from logs spares the slot that another shares") {
   Layers layers{all_kinds[0], room(all_kinds[0], 3, 32, 8)};
   layers.feed(message(70));

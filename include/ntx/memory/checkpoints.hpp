@@ -41,7 +41,7 @@ class Checkpoints {
   void forget(SequenceId sequence) { forks_.erase(sequence); }
 
   /// `ends` are the rows that sequences go on from.
-  void choose(PassForest& forest, std::span<const std::uint32_t> ends) {
+  void choose(PassForest& forest, std::vector<std::uint32_t> ends) {
     const auto rows = static_cast<std::uint32_t>(forest.rows().size());
     wishes_.assign(rows, Wish::none);
     readers_.assign(slots_.size(), 0);
@@ -50,8 +50,8 @@ class Checkpoints {
       wish_for_forks(forest, row);
     }
     if (recurrent_) wish_for_rollbacks(forest);
-    const std::vector<std::uint32_t> guesses = recurrent_ ? brief_guesses(forest) : std::vector<std::uint32_t>{};
-    if (!logs_.empty()) log_guesses(forest, guesses);
+    std::vector<std::uint32_t> guesses = recurrent_ ? brief_guesses(forest) : std::vector<std::uint32_t>{};
+    if (!logs_.empty()) log_guesses(forest, guesses, ends);
 
     // An end that could overwrite its own last state comes after the checkpoints.
     for (const std::uint32_t end : ends) {
@@ -105,7 +105,7 @@ class Checkpoints {
     if (cell.previous == no_cell || last_message_end_[own.cell] != cell.previous) return;
     const auto mark = [&](CellId id, Wish wish, StateUse use) {
       if (const std::uint32_t index = forest.find(id); index != PassForest::none) wishes_[index] = wish;
-      if (const std::uint32_t slot = slots_.find(id); slot != no_slot) slots_.use(slot) = use;
+      if (const std::uint32_t slot = logs_.locate(id).base; slot != no_slot) slots_.use(slot) = use;
     };
     mark(cell.previous, Wish::checkpoint, StateUse::checkpoint);
     const CellId older = last_message_end_[cell.previous];
@@ -144,17 +144,23 @@ class Checkpoints {
     return guesses;
   }
 
-  /// The row that they follow then stands for its sequence's end.
-  void log_guesses(PassForest& forest, std::span<const std::uint32_t> guesses) {
+  /// The row that guesses follow is saved as its sequence's end, in place of a guess. If there are too few logs, that
+  /// guess has the first claim to a spare slot.
+  void log_guesses(PassForest& forest, std::vector<std::uint32_t>& guesses, std::vector<std::uint32_t>& ends) {
+    std::vector<bool> follows_end(forest.rows().size());
     for (const std::uint32_t row : guesses) {
       const std::uint32_t parent = forest[row].parent;
       if (wishes_[parent] >= Wish::rollback && !is_saved(forest, parent)) {
         forest[parent].save = slots_.take(forest.rows()[parent].cell, use_of_end(parent), Evicts::unneeded);
-        retire_start(forest, parent);
+        retire_earlier_ends(forest, parent);
       }
+      follows_end[row] = follows_end[parent] || forest[parent].save != no_slot;
       if (forest[parent].save != no_slot && wishes_[row] != Wish::checkpoint)
         forest[row].save = logs_.take(forest.rows()[row].cell);
     }
+    const auto replaced = std::ranges::stable_partition(ends, [&](std::uint32_t end) { return !follows_end[end]; });
+    guesses.insert(guesses.begin(), replaced.begin(), replaced.end());
+    ends.erase(replaced.begin(), replaced.end());
   }
 
   bool is_saved(PassForest& forest, std::uint32_t row) const {
@@ -165,21 +171,16 @@ class Checkpoints {
   }
   static std::uint32_t from_of(PassForest& forest, std::uint32_t row) { return forest[forest[row].root].from.base; }
 
-  /// Whether the row's tree grows from a slot that no other sequence can go on from.
-  bool owns_start(PassForest& forest, std::uint32_t row) const {
-    const std::uint32_t root = forest[row].root;
-    const SavedState& from = forest[root].from;
-    CellId cell = forest.cell(root).previous;
-    for (std::uint32_t step = 0; from.has_log(step); ++step) cell = cells_[cell].previous;
-    return from.base != no_slot && cells_[cell].holders == 1;
-  }
-
-  /// Once a sequence has a later end, the slot that it came from is spare.
-  void retire_start(PassForest& forest, std::uint32_t end) {
-    const std::uint32_t from = from_of(forest, end);
-    const std::uint32_t save = forest[end].save;
-    if (owns_start(forest, end) && save != from && save != no_slot && slots_.use(from) == StateUse::end)
-      slots_.use(from) = StateUse::spare;
+  /// Once a sequence has saved a later end, those that it does not share are spare. Guesses may lie between.
+  void retire_earlier_ends(PassForest& forest, std::uint32_t end) {
+    if (forest[end].save == no_slot) return;
+    const std::uint32_t furthest = recurrent_ ? SavedState::most_steps : most_past_slot;
+    CellId cell = forest.cell(forest[end].root).previous;
+    for (std::uint32_t back = 0; back <= furthest && cell != no_cell && cells_[cell].holders == 1; ++back) {
+      if (const std::uint32_t slot = slots_.find(cell); slot != no_slot && slots_.use(slot) == StateUse::end)
+        slots_.use(slot) = StateUse::spare;
+      cell = cells_[cell].previous;
+    }
   }
 
   /// A window's slot only marks a place, so no run reads it.
@@ -197,14 +198,14 @@ class Checkpoints {
     if (!can_overwrite(forest, end)) {
       node.save = slots_.take(cell, use, Evicts::anything);
     } else if (slots_.needs(from) > 1 || slots_.use(from) == StateUse::checkpoint ||
-               (!owns_start(forest, end) && slots_.use(from) == StateUse::end)) {
+               (cells_[slots_.cell(from)].holders > 1 && slots_.use(from) == StateUse::end)) {
       node.save = slots_.take(cell, use, Evicts::unneeded);
     } else if ((recurrent_ && node.depth > 1) || slots_.use(from) == StateUse::spare) {
       // Decoding stays in its slot. Before a longer step the old state is worth keeping, in case the pass fails.
       node.save = slots_.take(cell, use, Evicts::nothing);
     }
     if (node.save == no_slot && can_overwrite(forest, end)) node.save = slots_.assign(from, cell, use);
-    retire_start(forest, end);
+    retire_earlier_ends(forest, end);
   }
 
   void save(PassForest& forest, std::uint32_t row, Evicts evicts) {

@@ -117,9 +117,9 @@ class HybridMemory final : public KvCache {
     for (const CellId cell : slots_.by_worth()) {
       const std::uint32_t end = cells()[cell].position + 1;
       if (end > length(sequence) || trunk(sequence)[end - 1] != cell || restorable(sequence, end) < end) continue;
-      if (end == length(sequence) || slots_.use(slots_.find(cell)) != StateUse::spare ||
-          logs_.locate(trunk(sequence).back()).slot == no_slot)
-        lengths.push_back(end);
+      const std::uint32_t slot = slots_.find(cell);
+      const std::uint32_t last = logs_.locate(trunk(sequence).back()).base;
+      if (slot == last || slots_.use(slot) != StateUse::spare || last == no_slot) lengths.push_back(end);
     }
     return lengths;
   }

@@ -34,6 +34,7 @@ class StateSlots {
     const CellClaim& claim = slots_[slot_of_[cell]].claim;
     return claim.cell == cell && claim.holds(cells_) ? slot_of_[cell] : no_slot;
   }
+  CellId cell(std::uint32_t slot) const { return slots_[slot].claim.cell; }
   StateUse& use(std::uint32_t slot) { return slots_[slot].use; }
   StateUse use(std::uint32_t slot) const { return slots_[slot].use; }
 

@@ -16,11 +16,12 @@ inline std::uint64_t state_bytes(const Description& model, const Capacity& capac
   return bytes;
 }
 
-/// With room for just so many states or windows, and for the windows' keys and values of `rows` more.
-inline Capacity with_slots(const Description& model, Capacity capacity, std::uint32_t slots, std::uint32_t rows = 0) {
+/// With room for so many states or windows, for the windows' keys and values of `rows` more, and for `logs`.
+inline Capacity with_slots(const Description& model, Capacity capacity, std::uint32_t slots, std::uint32_t rows = 0,
+                           std::uint32_t logs = 0) {
   const std::uint64_t window = model.kinds.window;
   capacity.slots = slots;
-  capacity.logs = 0;
+  capacity.logs = logs;
   capacity.window_cells = window > 0 ? std::min<std::uint64_t>(slots * window + rows, capacity.context) : 0;
   return capacity;
 }
@@ -40,11 +41,9 @@ inline Capacity add_state_capacity(const Description& model, Capacity capacity, 
   const std::uint32_t checkpoints = options.checkpoints.value_or(std::clamp<std::uint64_t>(
       usual_checkpoint_bytes / bytes_of_slots(model, capacity, 1), recurrent ? 2 : 1, most_usual_checkpoints));
   capacity.guess_slots = recurrent && options.speculation.enabled() ? HybridMemory::slots_for_guesses : 0;
-  capacity = with_slots(model, capacity, capacity.sequences + checkpoints + capacity.guess_slots, capacity.batch);
   // A pass reads the last one's logs while it writes its own. About a third of the sequences can guess at once.
-  if (capacity.guess_slots > 0)
-    capacity.logs = std::min<std::uint64_t>(6 + 2 * std::uint64_t{capacity.sequences}, SavedState::most_logs);
-  return capacity;
+  const std::uint32_t logs = capacity.guess_slots > 0 ? std::min(6 + 2 * capacity.sequences, SavedState::most_logs) : 0;
+  return with_slots(model, capacity, capacity.sequences + checkpoints + capacity.guess_slots, capacity.batch, logs);
 }
 
 }  // namespace ntx::detail
