@@ -46,12 +46,8 @@ class StateTile {
     float4 sum{};
 #pragma unroll
     for (unsigned i = 0; i < keys; ++i) sum = add_times(sum, factors.each[i], own_[i]);
-    const auto trade = [](float lower, float upper, unsigned distance) {
-      const bool is_upper = (threadIdx.x & distance) != 0;
-      return (is_upper ? upper : lower) +
-             __shfl_xor_sync(whole_warp, is_upper ? lower : upper, static_cast<int>(distance));
-    };
-    product[key_ / warp_size][column_ + lane_index() / 8] = trade(trade(sum.x, sum.z, 16), trade(sum.y, sum.w, 16), 8);
+    product[key_ / warp_size][column_ + lane_index() / 8] =
+        trade_sums(trade_sums(sum.x, sum.z, 16), trade_sums(sum.y, sum.w, 16), 8);
   }
 
  private:

@@ -133,6 +133,12 @@ __device__ T sum_over_lanes(T value) {
   return value;
 }
 
+/// Of two lanes `distance` apart, the first gets their sum of `lower`, and the second that of `upper`, in one shuffle.
+inline __device__ float trade_sums(float lower, float upper, unsigned distance) {
+  const bool is_upper = (threadIdx.x & distance) != 0;
+  return (is_upper ? upper : lower) + __shfl_xor_sync(whole_warp, is_upper ? lower : upper, static_cast<int>(distance));
+}
+
 template <unsigned Lanes = warp_size, class T>
 __device__ T max_over_lanes(T value) {
 #pragma unroll

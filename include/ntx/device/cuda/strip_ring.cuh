@@ -70,13 +70,9 @@ struct Rounds {
     static_assert(Count <= least_lanes);
 #pragma unroll
     for (unsigned distance = 1; distance < Count; distance *= 2) {
-      const bool is_upper = (threadIdx.x & distance) != 0;
 #pragma unroll
-      for (unsigned i = 0; i < Count / distance / 2; ++i) {
-        const float lower = values[2 * i];
-        const float upper = values[2 * i + 1];
-        values[i] = (is_upper ? upper : lower) + __shfl_xor_sync(whole_warp, is_upper ? lower : upper, distance);
-      }
+      for (unsigned i = 0; i < Count / distance / 2; ++i)
+        values[i] = trade_sums(values[2 * i], values[2 * i + 1], distance);
     }
     float value = values[0];
 #pragma unroll
