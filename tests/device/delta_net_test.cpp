@@ -62,9 +62,10 @@ class Layer {
       if (steps[row].save != no_slot) slots_.at(steps[row].save) = after[row];
     }
     const Operand out = run(forest, projected, rows);
-    check_close(rig_.values_of(out), expected);
+    std::vector<float> results = rig_.values_of(out);
+    check_close(results, expected);
     check_quantized_form(rig_, out);
-    return rig_.values_of(out);
+    return results;
   }
 
  private:

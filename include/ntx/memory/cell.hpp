@@ -26,6 +26,7 @@ struct CellClaim {
   CellClaim(std::span<const Cell> cells, CellId id) : cell{id}, releases{cells[id].releases} {}
 
   bool holds(std::span<const Cell> cells) const { return cell != no_cell && cells[cell].releases == releases; }
+  bool holds(std::span<const Cell> cells, CellId id) const { return cell == id && holds(cells); }
 
   CellId cell = no_cell;
   std::uint32_t releases = 0;

@@ -29,7 +29,7 @@ class HiddenStates {
 
   std::uint32_t find(CellId cell) const {
     for (auto index = static_cast<std::uint32_t>(claims_.size()); index-- > 0;) {
-      if (claims_[index].cell == cell && claims_[index].holds(cells_)) return first_entry_ + index;
+      if (claims_[index].holds(cells_, cell)) return first_entry_ + index;
     }
     return HiddenLink::none;
   }

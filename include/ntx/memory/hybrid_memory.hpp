@@ -113,12 +113,13 @@ class HybridMemory final : public KvCache {
   /// The sequence's end and its checkpoints, as far as slots have them. Logs count as the slot that they start from. If
   /// its end is lost, as after a large tree of guesses, spare states count too.
   std::vector<std::uint32_t> kept_lengths(SequenceId sequence) const {
+    if (length(sequence) == 0 || !kinds_.any()) return {};
+    const std::uint32_t last = logs_.locate(trunk(sequence).back()).base;
     std::vector<std::uint32_t> lengths;
     for (const CellId cell : slots_.by_worth()) {
       const std::uint32_t end = cells()[cell].position + 1;
       if (end > length(sequence) || trunk(sequence)[end - 1] != cell || restorable(sequence, end) < end) continue;
       const std::uint32_t slot = slots_.find(cell);
-      const std::uint32_t last = logs_.locate(trunk(sequence).back()).base;
       if (slot == last || slots_.use(slot) != StateUse::spare || last == no_slot) lengths.push_back(end);
     }
     return lengths;

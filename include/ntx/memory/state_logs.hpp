@@ -57,11 +57,7 @@ class StateLogs {
     std::uint64_t written = 0;
   };
 
-  bool has(CellId cell) const {
-    if (cell == no_cell || empty()) return false;
-    const CellClaim& claim = logs_[log_of_[cell]].claim;
-    return claim.cell == cell && claim.holds(cells_);
-  }
+  bool has(CellId cell) const { return cell != no_cell && !empty() && logs_[log_of_[cell]].claim.holds(cells_, cell); }
 
   std::span<const Cell> cells_;
   const StateSlots& slots_;

@@ -30,9 +30,7 @@ class StateSlots {
   std::uint32_t size() const { return static_cast<std::uint32_t>(slots_.size()); }
 
   std::uint32_t find(CellId cell) const {
-    if (cell == no_cell) return no_slot;
-    const CellClaim& claim = slots_[slot_of_[cell]].claim;
-    return claim.cell == cell && claim.holds(cells_) ? slot_of_[cell] : no_slot;
+    return cell != no_cell && slots_[slot_of_[cell]].claim.holds(cells_, cell) ? slot_of_[cell] : no_slot;
   }
   CellId cell(std::uint32_t slot) const { return slots_[slot].claim.cell; }
   StateUse& use(std::uint32_t slot) { return slots_[slot].use; }

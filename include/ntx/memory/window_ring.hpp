@@ -17,10 +17,7 @@ class WindowRing {
   WindowRing(std::span<const Cell> cells, std::uint32_t window, std::uint32_t size)
       : cells_{cells}, window_{window}, entries_(size), entry_of_(size > 0 ? cells.size() : 0) {}
 
-  bool has(CellId cell) const {
-    const CellClaim& claim = entries_[entry_of_[cell]].claim;
-    return claim.cell == cell && claim.holds(cells_);
-  }
+  bool has(CellId cell) const { return entries_[entry_of_[cell]].claim.holds(cells_, cell); }
   std::uint32_t entry_of(CellId cell) const { return entry_of_[cell]; }
 
   /// The last cell up to `cell` whose successor finds all its window, or no_cell.
