@@ -17,6 +17,7 @@
 #include "ntx/device/cpu/threads.hpp"
 #include "ntx/device/format_kernels.hpp"
 #include "ntx/device/row_operation.hpp"
+#include "shortlisting.hpp"
 #include "strip.hpp"
 
 namespace ntx::detail {
@@ -157,6 +158,7 @@ class CpuDevice final : public HostDevice {
   }
 
   void rank(const Ranking& ranking) override { rank_on_host(ranking); }
+  void shortlist(const Shortlisting& shortlisting) override { cpu::shortlist(set_, pool_, shortlisting); }
   void route(const Routing& routing) override {
     pool_.for_each(routing.logits.rows, [&](std::size_t row, unsigned /*thread*/) { route_on_host(routing, row); });
   }

@@ -9,6 +9,7 @@
 
 #include "ntx/core/half.hpp"
 #include "ntx/device/cpu_kernel.hpp"
+#include "ntx/device/shortlisting.hpp"
 #include "strip.hpp"
 
 namespace ntx::detail::cpu {
@@ -66,6 +67,8 @@ struct InstructionSet {
   /// A head's result does not depend on the other heads.
   void (*attend)(const Window& window, std::span<HeadState> heads);
   void (*delta_step)(const DeltaStep& step);
+  /// The one to pick from a group. `rounded` is the vector, chunk by chunk.
+  std::uint32_t (*nearest_member)(const Shortlisting& op, const BitPlanes* rounded, std::uint32_t group);
   /// Reads `memory`, which is whole pages, as fast as it can. The result only keeps the loads alive.
   std::uint64_t (*read)(std::span<const std::byte> memory);
 

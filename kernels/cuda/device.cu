@@ -131,6 +131,7 @@ DeviceInfo open_gpu(unsigned wanted, bool shrinks_stacks) {
   load_delta_net_kernels();
   load_row_operation_kernels();
   load_ranking_kernels();
+  load_shortlisting_kernels();
   load_routing_kernels();
   load_exchange_kernels();
   std::size_t free = 0;
@@ -277,6 +278,7 @@ class CudaDevice final : public Device {
   void apply(const RowOperation& operation) override { cuda::apply(operation, stream_); }
   void apply_glu(const Gating& gating, const Operand& out) override { cuda::apply_glu(gating, out, stream_); }
   void rank(const Ranking& ranking) override { cuda::rank(ranking, stream_); }
+  void shortlist(const Shortlisting& shortlisting) override { cuda::shortlist(shortlisting, stream_); }
   void route(const Routing& routing) override { cuda::route(routing, stream_); }
   void mix(const Mixing& mixing) override { cuda::mix(mixing, stream_); }
   void exchange(const ExpertExchange& exchange) override { cuda::exchange(exchange, stream_); }

@@ -19,6 +19,7 @@ void attend(const Attention& attention, const Operand& out, const Stream& stream
 void run_delta_net(const DeltaNet& net, const Operand& out, const Stream& stream);
 void apply(const RowOperation& operation, const Stream& stream);
 void rank(const Ranking& ranking, const Stream& stream);
+void shortlist(const Shortlisting& op, const Stream& stream);
 void route(const Routing& routing, const Stream& stream);
 bool multiply_routed(std::span<const RouterWork> works, const Stream& stream);
 void mix(const Mixing& mixing, const Stream& stream);
@@ -37,6 +38,7 @@ void load_attention_kernels();
 void load_delta_net_kernels();
 void load_row_operation_kernels();
 void load_ranking_kernels();
+void load_shortlisting_kernels();
 void load_routing_kernels();
 void load_exchange_kernels();
 void load_half_row_kernels();

@@ -13,7 +13,7 @@ nvcc_command = (ccache.found() ? [ccache] : []) + [nvcc, nvcc_flags]
 nvcc_command += ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
 
 cuda_units = files('device.cu', 'rows.cu', 'half_rows.cu', 'attention.cu', 'ranking.cu', 'routing.cu')
-cuda_units += files('delta_net.cu', 'exchange.cu', 'row_operation.cu')
+cuda_units += files('delta_net.cu', 'exchange.cu', 'row_operation.cu', 'shortlisting.cu')
 if with_nvme
   cuda_units += files('nvme_queue.cu')
 endif

@@ -22,6 +22,10 @@ __device__ float logit_of(const Ranking& op, Token token) {
   return (word >> (token % 32)) % 2 != 0 ? logit : -INFINITY;
 }
 
+__device__ void store_best(const Ranking& op, unsigned rank, Token token) {
+  op.best[std::size_t{blockIdx.x} * op.count + rank] = {logit_of(op, token), op.name_of(blockIdx.x, token)};
+}
+
 /// Thread t holds the items from t * `items` on.
 struct Contest {
   unsigned keys[items];
@@ -71,7 +75,7 @@ __global__ void __launch_bounds__(ranking_threads) rank_winners(const __grid_con
 #pragma unroll
   for (unsigned item = 0; item < items; ++item) {
     if (const unsigned place = threadIdx.x * items + item; place < op.count)
-      op.best[std::size_t{blockIdx.x} * op.count + place] = {logit_of(op, contest.tokens[item]), contest.tokens[item]};
+      store_best(op, place, contest.tokens[item]);
   }
 }
 
@@ -135,9 +139,7 @@ __global__ void __launch_bounds__(ranking_threads)
   const Token* const winners = op.scratch + std::size_t{blockIdx.x} * total;
   pick_best(
       op, [&](unsigned place) { return place < total ? winners[place] : no_token; },
-      [&](unsigned rank, Token token) {
-        op.best[std::size_t{blockIdx.x} * op.count + rank] = {logit_of(op, token), token};
-      });
+      [&](unsigned rank, Token token) { store_best(op, rank, token); });
 }
 
 }  // namespace

@@ -6,7 +6,8 @@ namespace ntx::test {
 namespace {
 
 std::vector<ScoredToken> best_of(Rig& rig, const std::vector<float>& logits, std::uint32_t rows, std::uint32_t width,
-                                 std::uint32_t count, const std::uint32_t* allowed = nullptr) {
+                                 std::uint32_t count, const std::uint32_t* allowed = nullptr,
+                                 const Token* names = nullptr) {
   const std::size_t scratch_bytes = rows * detail::Ranking::scratch_size(width, count) * sizeof(Token);
   auto* const best = reinterpret_cast<ScoredToken*>(rig.poisoned(sizeof(ScoredToken) * rows * count));
   const auto stride = static_cast<std::uint32_t>(logits.size() / rows);
@@ -14,7 +15,8 @@ std::vector<ScoredToken> best_of(Rig& rig, const std::vector<float>& logits, std
              count,
              best,
              reinterpret_cast<Token*>(rig.poisoned(scratch_bytes)),
-             allowed});
+             allowed,
+             names});
   return rig.download(best, std::size_t{rows} * count);
 }
 
@@ -65,6 +67,20 @@ DEVICE_TEST(masks_apply, "a token that its row's mask leaves out ranks as -infin
       INFO("the best ", count, " of ", width);
       CHECK(best_of(rig, logits, rows, width, count, rig.upload(allowed)) == best_of(rig, masked, rows, width, count));
     }
+  }
+}
+
+DEVICE_TEST(names_apply, "logits that are only some tokens' rank under those tokens' names") {
+  constexpr std::uint32_t rows = 2;
+  constexpr std::uint32_t width = 9000;
+  Random random{3};
+  const std::vector logits = random_floats(random, std::size_t{rows} * (width + 3), 20);
+  std::vector<Token> names(std::size_t{rows} * width);
+  std::ranges::generate(names, [&] { return static_cast<Token>(random() % 250000); });
+  for (const std::uint32_t count : {12, 200}) {
+    std::vector expected = best_of(rig, logits, rows, width, count);
+    for (std::size_t i = 0; i < expected.size(); ++i) expected[i].token = names[i / count * width + expected[i].token];
+    CHECK(best_of(rig, logits, rows, width, count, nullptr, rig.upload(names)) == expected);
   }
 }
 

@@ -152,6 +152,11 @@ class LateDevice final : public detail::Device {
     if (overlapping_pin(best) == pinned_->end()) require_own(best.data(), best.size());
     push(Queue::compute, [=, this] { cpu_->rank(ranking); });
   }
+  void shortlist(const detail::Shortlisting& op) override {
+    require_own(op.matrix, std::size_t{op.end} * op.row_bytes);
+    require_own(op.copies, std::size_t{op.signs.groups} * op.row_bytes);
+    push(Queue::compute, [=, this] { cpu_->shortlist(op); });
+  }
   void multiply(const Operand& operand, std::span<const detail::Product> products) override {
     if (first_format_.empty() && !products.empty()) first_format_ = products.front().format->layout.name;
     push(Queue::compute, [=, this, kept = std::vector(products.begin(), products.end())] {

@@ -2,6 +2,7 @@
 #include <map>
 #include <random>
 
+#include "drafts.hpp"
 #include "late_device.hpp"
 #include "ntx/convert/named_shapes.hpp"
 #include "ntx/speculate/model_drafters.hpp"
@@ -16,7 +17,6 @@ namespace {
 
 constexpr std::array with_mtp{"tiny-qwen35", "tiny-qwen35moe", "tiny-qwen4exp"};
 constexpr std::uint32_t vocabulary = 512;
-constexpr std::array all_tokens{TokenRange{0, vocabulary}};
 
 const std::filesystem::path& file(const std::string& name) {
   static std::map<std::string, std::filesystem::path> files;
@@ -40,7 +40,7 @@ std::vector<float> drafts(Engine<>& engine, SequenceId sequence) {
   for (const std::int32_t depth : {0, 1}) {
     const Row row{7 + depth, length + depth, sequence, depth - 1};
     const auto branches = depth == 0 ? detail::Branches::dropped : detail::Branches::kept;
-    engine.model().start_draft({&row, 1}, 16, all_tokens, branches);
+    engine.model().start_draft({&row, 1}, 16, vocabulary, branches);
     for (const ScoredToken& one : engine.model().finish_draft()) logits.push_back(one.logit);
   }
   engine.truncate(sequence, length);
@@ -50,35 +50,6 @@ std::vector<float> drafts(Engine<>& engine, SequenceId sequence) {
 std::vector<float> drafts_after(Engine<>& engine, std::span<const Token> tokens, SequenceId sequence = 0) {
   engine.feed(tokens, sequence);
   return drafts(engine, sequence);
-}
-
-/// The device goes through three levels by itself, and must give what it gives when the host names the same tokens.
-void check_chain(Engine<>& engine) {
-  const std::array scored{TokenRange{3, 100}, TokenRange{200, vocabulary}};
-  detail::Model& model = engine.model();
-  engine.feed(some_tokens(20));
-  for (const double weight : {0.0, 5.0}) {
-    std::vector<Row> rows{{7, 20, 0}};
-    std::vector<std::vector<ScoredToken>> levels;
-    model.start_draft(rows, 12, scored, detail::Branches::dropped);
-    for (std::int32_t parent = 0; parent < 2; ++parent) {
-      Row& next = rows.emplace_back(Row{0, rows.back().position + 1, 0, parent});
-      const detail::DrawNoise noise{{1, next.position}, weight};
-      const auto continued = model.continue_draft(next, noise).value_or(detail::ContinuedDraft{});
-      REQUIRE(continued.best.size() == 12);
-      next.token = continued.token;
-      const auto noisy = [&](const ScoredToken& one) { return one.logit + noise.of(one.token); };
-      CHECK(next.token == std::ranges::max(continued.best, {}, noisy).token);
-      levels.push_back(continued.best);
-    }
-    levels.push_back(model.finish_draft());
-    engine.truncate(0, 20);
-    for (std::size_t level = 0; level < rows.size(); ++level) {
-      model.start_draft({&rows[level], 1}, 12, scored, level == 0 ? detail::Branches::dropped : detail::Branches::kept);
-      CHECK(model.finish_draft() == levels[level]);
-    }
-    engine.truncate(0, 20);
-  }
 }
 
 /// Copies a sequence's start as the prompt cache does.
@@ -377,41 +348,19 @@ TEST_CASE("the output matrix stays resident for the MTP block when a mixture's m
   CHECK(same_bits(drafts_after(engine, some_tokens(30)), drafts_after(resident, some_tokens(30))));
 }
 
-TEST_CASE("a draft scores the part of the vocabulary that the text comes from") {
-  using Ranges = std::vector<TokenRange>;
-  const auto scored = [](std::uint32_t tokens, const auto&... texts) {
-    detail::FrequentTokens frequent{tokens};
-    (frequent.add(texts), ...);
-    return frequent.ranges();
-  };
-  std::vector<Token> text(600, 500);
-  text[0] = text[1] = text[590] = 248000;
-  CHECK(scored(248320, text) == Ranges{{0, 32768}});
-  text[591] = 248100;
-  std::fill_n(text.end() - 40, 20, 100000);
-  CHECK(scored(248320, text) == Ranges{{0, 32768}, {98304, 114688}, {245760, 248320}});
-  CHECK(scored(512, text) == Ranges{{0, 512}});
-  CHECK(scored(248320, text, std::vector<Token>{120000, 130000, 140000}) ==
-        Ranges{{0, 32768}, {98304, 131072}, {245760, 248320}});
-}
-
-TEST_CASE("a draft's best tokens are those of the whole vocabulary that lie in the ranges") {
+TEST_CASE("a draft's best tokens are those of the whole vocabulary that lie below its limit") {
   Engine<> engine{file("tiny-qwen35"), on_cpu({})};
   engine.feed(some_tokens(5));
-  const auto best = [&](std::uint32_t count, const std::vector<TokenRange>& ranges) {
+  const auto best = [&](std::uint32_t count, std::uint32_t tokens) {
     const Row row{7, 5};
-    engine.model().start_draft({&row, 1}, count, ranges, detail::Branches::dropped);
+    engine.model().start_draft({&row, 1}, count, tokens, detail::Branches::dropped);
     const auto scored = engine.model().finish_draft();
     engine.truncate(0, 5);
     return scored;
   };
-  const std::vector<TokenRange> ranges{{0, 40}, {50, 90}, {128, 160}, {200, 233}, {250, 251}, {300, vocabulary}};
-  std::vector<ScoredToken> expected = best(64, {{0, vocabulary}});
-  std::erase_if(expected, [&](const ScoredToken& one) {
-    const auto token = static_cast<std::uint32_t>(one.token);
-    return std::ranges::none_of(ranges, [&](TokenRange range) { return token >= range.first && token < range.end; });
-  });
+  std::vector<ScoredToken> expected = best(64, vocabulary);
+  std::erase_if(expected, [](const ScoredToken& one) { return one.token >= 300; });
   REQUIRE(expected.size() > 8);
   REQUIRE(expected.size() < 64);
-  CHECK(best(expected.size(), ranges) == expected);
+  CHECK(best(expected.size(), 300) == expected);
 }

@@ -71,7 +71,7 @@ void drafts(const std::string& model, const std::string& device, std::size_t bat
   Options options{.device = device == "cuda" ? DeviceChoice::cuda : DeviceChoice::cpu,
                   .speculation = {.draft_model = block, .mtp = true}};
   Engine<> engine{model, options};
-  const std::array vocabulary{TokenRange{0, engine.placement().model.vocabulary}};
+  const std::uint32_t vocabulary = engine.placement().model.vocabulary;
   for (std::uint32_t done = batch; done + 2 <= tokens.size(); done += batch) {
     engine.feed(std::span{tokens}.subspan(done - batch, batch));
     const Row first{tokens[done], done};

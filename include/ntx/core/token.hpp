@@ -14,12 +14,4 @@ struct ScoredToken {
   bool operator==(const ScoredToken&) const = default;
 };
 
-/// Consecutive tokens of a vocabulary.
-struct TokenRange {
-  std::uint32_t first = 0;
-  std::uint32_t end = 0;
-
-  bool operator==(const TokenRange&) const = default;
-};
-
 }  // namespace ntx

@@ -17,6 +17,7 @@ namespace ntx::detail {
 struct DeltaNet;
 struct ExpertExchange;
 struct RowOperation;
+struct Shortlisting;
 
 /// Memory of a device, aligned to 256 bytes.
 using DeviceMemory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
@@ -128,6 +129,7 @@ class Device {
   virtual bool multiply_routed(std::span<const RouterWork> /*works*/) { return false; }
   /// The count is at most Ranking::most_on_device.
   virtual void rank(const Ranking& ranking) = 0;
+  virtual void shortlist(const Shortlisting& shortlisting) = 0;
   virtual void route(const Routing& routing) = 0;
   virtual void mix(const Mixing& mixing) = 0;
   /// Only for a device with memory of its own that reaches pinned memory.

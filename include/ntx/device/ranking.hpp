@@ -31,6 +31,12 @@ struct Ranking {
   /// [row][mask_size()], or null for all. The logit of token t counts as -infinity unless bit t % 32 of word t / 32 is
   /// set.
   const std::uint32_t* allowed = nullptr;
+  /// [row][width], or null. If the logits are only some tokens', `best` gets these in place of the logits' indices.
+  const Token* names = nullptr;
+
+  NTX_HOST_DEVICE Token name_of(std::size_t row, Token index) const {
+    return names != nullptr ? names[row * logits.width + index] : index;
+  }
 };
 
 /// `allowed` is one row of Ranking::allowed.
@@ -65,9 +71,10 @@ inline void rank_row(std::span<const float> logits, const std::uint32_t* allowed
 inline void rank_on_host(const Ranking& ranking) {
   const Activations& logits = ranking.logits;
   for (std::size_t row = 0; row < logits.rows; ++row) {
+    const std::span best{ranking.best + row * ranking.count, ranking.count};
     rank_row({logits.data + row * logits.stride, logits.width},
-             ranking.allowed != nullptr ? ranking.allowed + row * Ranking::mask_size(logits.width) : nullptr,
-             {ranking.best + row * ranking.count, ranking.count});
+             ranking.allowed != nullptr ? ranking.allowed + row * Ranking::mask_size(logits.width) : nullptr, best);
+    for (ScoredToken& one : best) one.token = ranking.name_of(row, one.token);
   }
 }
 

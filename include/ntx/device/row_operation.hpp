@@ -8,6 +8,7 @@
 #include "ntx/device/rowwise/draft_choice.hpp"
 #include "ntx/device/rowwise/hidden.hpp"
 #include "ntx/device/rowwise/joining.hpp"
+#include "ntx/device/rowwise/keep_signs.hpp"
 #include "ntx/device/rowwise/packing.hpp"
 #include "ntx/device/rowwise/streams.hpp"
 #include "ntx/device/rowwise/widening.hpp"
@@ -18,7 +19,7 @@ namespace ntx::detail {
 struct RowOperation {
   std::variant<Capping, Joining, StreamNorm, StreamMean, StreamInjection, StreamLookup, Convolution, HistoryUpdate,
                IndexTokens, IndexBlocks, ScoreBlocks, ChooseBlocks, Packing, Widening, KeepHidden, JoinHidden,
-               DraftChoice>
+               DraftChoice, KeepSigns>
       which;
 };
 

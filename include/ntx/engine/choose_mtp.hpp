@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ntx/engine/setup.hpp"
+#include "ntx/model/shortlist.hpp"
 
 namespace ntx::detail {
 
@@ -37,6 +38,10 @@ inline std::unique_ptr<MtpPlan> plan_mtp(const Setup& setup, ModelFile& file, co
       .context = context_of(options, setup.model.shape), .cache_type = options.cache_type, .cpu_share = 0};
   Placement placement = place_resident(block, own, Speculation::usual_level,
                                        &file == &setup.file ? 0 : file.header.header_bytes, hardware);
+  if (const std::optional<ShortlistLayout> shortlist = ShortlistLayout::of(setup.model)) {
+    MemoryUse& near = hardware.device.own_memory ? placement.vram : placement.ram;
+    near.scratch += round_up(shortlist->bytes, hardware.device.granule);
+  }
   placement.fingerprint = file.fingerprint;
   return std::make_unique<MtpPlan>(MtpPlan{&file, std::move(block), std::move(placement)});
 }

@@ -59,9 +59,9 @@ class Model {
   virtual std::span<const float> recall_logits(std::size_t /*row*/) { return {}; }
   /// Starts a forward_best() through the MTP block alone. Every row wants logits, and follows a token whose hidden
   /// state is known: from the last batch, or from a draft whose branches are kept. The rows must leave their sequence
-  /// again, and `scored` must last until then. One of the next two must follow.
-  virtual void start_draft(std::span<const Row> /*rows*/, std::uint32_t /*count*/,
-                           std::span<const TokenRange> /*scored*/, Branches /*branches*/) {
+  /// again, and one of the next two must follow. It may overlook some of the best tokens.
+  virtual void start_draft(std::span<const Row> /*rows*/, std::uint32_t /*count*/, std::uint32_t /*tokens*/,
+                           Branches /*branches*/) {
     throw UsageError{"the model has no MTP block"};
   }
   virtual std::vector<ScoredToken> finish_draft() { return {}; }

@@ -15,6 +15,7 @@
 #include "ntx/device/row_operation.hpp"
 #include "ntx/model/pass_outputs.hpp"
 #include "ntx/model/recordings.hpp"
+#include "ntx/model/shortlist.hpp"
 
 namespace ntx::detail {
 
@@ -49,6 +50,14 @@ class MtpHead {
   const Placement& placement() const { return placement_; }
   const PassMemory& memory() const { return memory_; }
 
+  /// Follows the loading of the model's output matrix, which the device has at `output`.
+  void make_shortlist(const Description& model, const std::byte* output) {
+    const WorkspaceLayout& workspace = memory_.layout();
+    if (const std::optional<ShortlistLayout> layout = ShortlistLayout::of(model))
+      shortlist_.emplace(*layout, model, output,
+                         std::span{memory_.on_device<float>(workspace.results), workspace.result_floats}, device_);
+  }
+
   /// Stores the keys and values for the rows of the model's pass.
   void follow(const Pass& model, const HiddenRows& hidden) {
     for (std::uint32_t first = 0; first < model.rows(); first += placement_.batch) {
@@ -58,10 +67,10 @@ class MtpHead {
     }
   }
 
-  /// Starts a level of a draft. `model` has only sent its rows, and the `scored` tokens ascend.
-  void start(const Pass& model, const HiddenRows& hidden, std::span<const TokenRange> scored, std::uint32_t count) {
+  /// Starts a level of a draft, among the vocabulary's first `tokens`. `model` has only sent its rows.
+  void start(const Pass& model, const HiddenRows& hidden, std::uint32_t count, std::uint32_t tokens) {
     started_->record(Queue::compute);
-    scored_ = scored;
+    tokens_ = tokens;
     best_.resize(std::size_t{model.rows()} * count);
     weights_.start_pass(model.rows(), {.resident_only = true});
     const auto work = [this, hidden](const Pass& own) { run_whole(own, hidden); };
@@ -70,25 +79,29 @@ class MtpHead {
     } else {
       work(model);
     }
-    std::uint32_t tokens = 0;
-    for (const TokenRange& range : scored) tokens += range.end - range.first;
     const Pass pass = own_pass(model, 0, model.rows());
-    ranking_.emplace(memory_, pass.results(pass.rows(), tokens), tokens, best_);
-    model.weights.matrices().multiply_rows(pass.normed(block_.output_norm),
-                                           model.into(ranking().logits(), model.model.output), scored);
-    ranking().start(device_);
+    const bool is_short = shortlist_ && shortlist_->serves(pass.rows(), tokens);
+    const Activations logits = pass.results(pass.rows(), is_short ? shortlist_->size() : model.model.shape.vocabulary);
+    if (is_short) {
+      for (std::uint32_t row = 0; row < pass.rows(); ++row)
+        shortlist_->score(pass.of_rows(row, 1).normed(block_.output_norm), tokens, logits, row);
+    } else {
+      model.weights.matrices().multiply(pass.normed(block_.output_norm),
+                                        std::array{model.into(logits, model.model.output)});
+    }
+    ranking_.emplace(memory_, logits, std::min(tokens, logits.width), best_);
+    ranking().start(device_, is_short ? shortlist_->tokens() : nullptr);
   }
   /// Returns each row's best tokens.
   std::vector<ScoredToken> finish() {
     ranking().finish(device_);
-    for (ScoredToken& one : best_) one.token = token_at(scored_.data(), one.token);
     return best_;
   }
 
   /// Whether go_on() can follow the last start().
   bool can_go_on(const EmbeddingTable& table) const {
     return device_.info().own_memory && memory_.host().reachable() && table.data != nullptr &&
-           table.row_bytes % sizeof(std::uint32_t) == 0 && scored_.size() <= DraftChoice::most_ranges &&
+           table.row_bytes % sizeof(std::uint32_t) == 0 &&
            (2 * best_.size() + 1) * sizeof(ScoredToken) <= WorkspaceLayout::ranked_bytes;
   }
   /// Returns once the device has taken the last level's inputs.
@@ -101,18 +114,17 @@ class MtpHead {
     const auto count = static_cast<std::uint32_t>(best_.size());
     // The next level may write over the ranked tokens before the host looks.
     ScoredToken* const kept = memory_.on_host<ScoredToken>(memory_.layout().ranked) + count;
-    DraftChoice choice{.ranked = ranking().ranked(device_),
-                       .count = count,
-                       .scored = {},
-                       .noise = noise,
-                       .noisy = memory_.on_device<ScoredToken>(memory_.layout().results),
-                       .best = reinterpret_cast<ScoredToken*>(device_.reach(reinterpret_cast<std::byte*>(kept))),
-                       .table = reinterpret_cast<const std::uint32_t*>(table.data),
-                       .row_words = static_cast<std::uint32_t>(table.row_bytes / sizeof(std::uint32_t)),
-                       .embedding = reinterpret_cast<std::uint32_t*>(const_cast<std::byte*>(model.inputs.embeddings))};
-    std::ranges::copy(scored_, choice.scored);
+    const DraftChoice choice{
+        .ranked = ranking().ranked(device_),
+        .count = count,
+        .noise = noise,
+        .noisy = memory_.on_device<ScoredToken>(memory_.layout().results),
+        .best = reinterpret_cast<ScoredToken*>(device_.reach(reinterpret_cast<std::byte*>(kept))),
+        .table = reinterpret_cast<const std::uint32_t*>(table.data),
+        .row_words = static_cast<std::uint32_t>(table.row_bytes / sizeof(std::uint32_t)),
+        .embedding = reinterpret_cast<std::uint32_t*>(const_cast<std::byte*>(model.inputs.embeddings))};
     device_.apply({choice});
-    start(model, hidden, scored_, count);
+    start(model, hidden, count, tokens_);
     await_inputs();
     return {{kept, kept + count}, kept[count].token};
   }
@@ -167,9 +179,10 @@ class MtpHead {
   PassMemory memory_;
   Recordings recordings_;  // Of a chain's levels, which have one row each.
   Weights weights_;
+  std::optional<Shortlist> shortlist_;
   // Of the level under way.
   std::unique_ptr<Event> started_;
-  std::span<const TokenRange> scored_;
+  std::uint32_t tokens_ = 0;
   std::vector<ScoredToken> best_;
   std::optional<DeviceRanking> ranking_;
 };

@@ -52,8 +52,10 @@ class DeviceRanking {
     return is_direct() ? reinterpret_cast<ScoredToken*>(device.reach(pinned())) : ranking_.best;
   }
 
-  void start(Device& device) const {
+  /// `names` are as in a Ranking.
+  void start(Device& device, const Token* names = nullptr) const {
     Ranking own = ranking_;
+    own.names = names;
     own.best = ranked(device);
     device.rank(own);
   }

@@ -38,6 +38,7 @@ class Transformer final : public Model {
         weights_{
             model.matrices,    model.used_matrices(), model.experts, placement, memory_.for_experts(placement.batch),
             std::move(sources)} {
+    if (mtp_) mtp_->make_shortlist(model, weights_.matrices().on_device(model.output.matrix));
     files_.check();
   }
 
@@ -83,14 +84,13 @@ class Transformer final : public Model {
 
   std::span<const float> recall_logits(std::size_t row) override { return ranked_.recall(row, device_, memory_); }
 
-  void start_draft(std::span<const Row> rows, std::uint32_t count, std::span<const TokenRange> scored,
-                   Branches branches) override {
-    if (!mtp_) return Model::start_draft(rows, count, scored, branches);
+  void start_draft(std::span<const Row> rows, std::uint32_t count, std::uint32_t tokens, Branches branches) override {
+    if (!mtp_) return Model::start_draft(rows, count, tokens, branches);
     check(rows);
     if (branches == Branches::dropped) hidden_.forget_drafts();
     run_admitted(rows, branches, [&] {
       const Pass pass = send_draft(InputUse::draft);
-      mtp_->start(pass, hidden_rows(pass), scored, count);
+      mtp_->start(pass, hidden_rows(pass), count, tokens);
     });
   }
   std::vector<ScoredToken> finish_draft() override { return mtp_->finish(); }

@@ -10,7 +10,6 @@
 
 #include "ntx/memory/hidden_states.hpp"
 #include "ntx/model/model.hpp"
-#include "ntx/speculate/frequent_tokens.hpp"
 #include "ntx/speculate/text_drafter.hpp"
 #include "ntx/speculate/tree_grower.hpp"
 
@@ -20,10 +19,10 @@ namespace ntx::detail {
 /// on to it by itself.
 class MtpLevels {
  public:
-  explicit MtpLevels(Model& model) : model_{model} { chain_odds_.fill(least_odds); }
+  /// Guesses are below `tokens`.
+  MtpLevels(Model& model, std::uint32_t tokens) : model_{model}, tokens_{tokens} { chain_odds_.fill(least_odds); }
 
-  void start_round(std::vector<TokenRange> scored, std::span<const Draft> drafts) {
-    scored_ = std::move(scored);
+  void start_round(std::span<const Draft> drafts) {
     drafts_ = drafts;
     levels_ = rows_ = 0;
     is_ahead_ = false;
@@ -36,7 +35,7 @@ class MtpLevels {
     const bool goes_on = rows.size() == 1 && rows[0].parent == rows_ - 1 && rows[0].token == likeliest_;
     observe(goes_on);
     if (is_ahead_ && !goes_on) wasted_row_ = rows_;
-    if (!is_ahead_ || !goes_on) model_.start_draft(as_admitted(rows), count, scored_, branches);
+    if (!is_ahead_ || !goes_on) model_.start_draft(as_admitted(rows), count, tokens_, branches);
     is_ahead_ = false;
     likeliest_.reset();
     rows_ += static_cast<std::int32_t>(rows.size());
@@ -82,9 +81,9 @@ class MtpLevels {
   }
 
   Model& model_;
+  std::uint32_t tokens_;
   std::array<float, Speculation::most_depth> chain_odds_{};  // That the device would go on rightly, by level.
   // Of the round.
-  std::vector<TokenRange> scored_;
   std::span<const Draft> drafts_;
   std::uint32_t levels_ = 0;
   std::int32_t rows_ = 0;
@@ -93,20 +92,19 @@ class MtpLevels {
   std::optional<std::int32_t> wasted_row_;
 };
 
-/// The output matrix is far larger than what a draft reads of the block, so only a part of it is read.
 class MtpDrafter final : public TextDrafter {
  public:
   /// One hidden state is left for a row in vain.
   MtpDrafter(Model& model, std::size_t tokens)
-      : model_{model}, grower_{model.cache(), tokens, HiddenStates::draft_entries - 1}, levels_{model} {}
+      : model_{model},
+        grower_{model.cache(), tokens, HiddenStates::draft_entries - 1},
+        levels_{model, grower_.tokens()} {}
 
   bool can_draft(SequenceId sequence) const override { return model_.knows_hidden_state(sequence); }
   std::size_t most_together() const override { return together(most_rows()); }
 
   void propose(std::span<Draft> drafts) override {
-    FrequentTokens frequent{grower_.tokens()};
-    for (const Draft& draft : drafts) frequent.add(draft.history);
-    levels_.start_round(frequent.ranges(), drafts);
+    levels_.start_round(drafts);
     grower_.grow_in_passing(drafts, [&](std::span<const Row> rows, std::uint32_t count, Branches branches) {
       return levels_.score(rows, count, branches);
     });

@@ -120,26 +120,6 @@ class Matrices {
     stream();
   }
 
-  /// Projects through some rows of a resident matrix. The results lie side by side.
-  void multiply_rows(const Operand& input, const Projection& projection, std::span<const TokenRange> ranges) {
-    const Operand operand = device_.prepare(input);
-    std::array<Product, 4> products;
-    std::size_t count = 0;
-    std::uint32_t done = 0;
-    for (const TokenRange& range : ranges) {
-      for (const Segment& segment : store_.segments(projection.matrix)) {
-        const std::uint32_t first = std::max(range.first, segment.first_row);
-        const auto rows =
-            static_cast<std::uint32_t>(left_after(std::min(range.end, segment.first_row + segment.rows), first));
-        if (rows == 0) continue;
-        if (count == products.size()) device_.multiply(operand, {products.data(), std::exchange(count, 0)});
-        products[count] = product_of(projection, segment.part(first - segment.first_row, rows));
-        products[count++].out = projection.out.columns(std::exchange(done, done + rows), rows);
-      }
-    }
-    device_.multiply(operand, {products.data(), count});
-  }
-
   /// There are at most RouterWork::most_at_once.
   void multiply_routed(std::span<const RouterStep> steps) {
     const auto whole = [&](const Projection& one) { return product_of(one, store_.segments(one.matrix).front()); };

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "../instruction_set.hpp"
+#include "../shortlisting.hpp"
 
 namespace ntx::detail::cpu {
 namespace portable {
@@ -110,6 +111,10 @@ std::uint64_t read(std::span<const std::byte> memory) {
   return seen;
 }
 
+std::uint32_t nearest_member(const Shortlisting& op, const BitPlanes* rounded, std::uint32_t group) {
+  return find_nearest_member(op, rounded, group);
+}
+
 }  // namespace
 }  // namespace portable
 
@@ -125,6 +130,7 @@ constinit const InstructionSet portable_set{
     .widen = portable::widen,
     .attend = portable::attend,
     .delta_step = portable::delta_step,
+    .nearest_member = portable::nearest_member,
     .read = portable::read,
 };
 

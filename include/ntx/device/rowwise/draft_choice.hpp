@@ -8,20 +8,11 @@
 
 namespace ntx::detail {
 
-/// The token whose logit has that place among those of some ranges.
-NTX_HOST_DEVICE inline Token token_at(const TokenRange* range, std::uint32_t place) {
-  for (; place >= range->end - range->first; ++range) place -= range->end - range->first;
-  return static_cast<Token>(range->first + place);
-}
-
 /// Chooses the token that a chain of drafts goes on with, and fetches its embedding, so that the next level need not
 /// wait for the host.
 struct DraftChoice {
-  static constexpr std::uint32_t most_ranges = 16;
-
-  const ScoredToken* ranked = nullptr;  ///< With places for tokens.
+  const ScoredToken* ranked = nullptr;
   std::uint32_t count = 0;
-  TokenRange scored[most_ranges];
   DrawNoise noise;
   ScoredToken* noisy = nullptr;  ///< Scratch, as long as `ranked`.
   ScoredToken* best = nullptr;   ///< Gets the ranked tokens, and then the chosen one.
@@ -35,8 +26,7 @@ struct DraftChoice {
   template <class Team>
   NTX_HOST_DEVICE void run(Team& team, std::uint32_t /*row*/, std::uint32_t /*part*/) const {
     team.for_each(0, count, [&](std::uint32_t i) {
-      const auto [logit, place] = ranked[i];
-      const Token token = token_at(scored, place);
+      const auto [logit, token] = ranked[i];
       best[i] = {logit, token};
       noisy[i] = {logit + noise.of(token), token};
     });
