@@ -61,7 +61,7 @@ void check_cache_sizes(const std::filesystem::path& path, const MakeDevice& devi
 /// Long prompts, which take back the scratch that the cache has borrowed, and decoding after each.
 std::vector<float> long_and_short(Engine<>& engine) {
   std::vector<float> logits;
-  for (const std::size_t length : {40, 700, 600, 512, 1024}) {
+  for (const std::size_t length : {40, 700, 64, 65, 600, 129, 256, 512, 1024}) {
     engine.truncate(0, 0);
     std::ranges::copy(engine.feed(some_tokens(length, length)), std::back_inserter(logits));
     for (const Token token : some_tokens(12, length))

@@ -75,7 +75,7 @@ inline Needs needs_of(const Description& model, const Capacity& capacity, const 
   near.states = bytes_of_slots(model, capacity, capacity.sequences);
   near.checkpoints = workspace.state_bytes() - near.kv_cache - near.states;
   near.scratch += workspace.scratch_bytes;
-  for (const Stretch& idle : workspace.idle) needs.idle_scratch += idle.bytes;
+  needs.idle_scratch = workspace.idle_bytes(usual_batch);
   if (needs.gpu()) {
     // The workspace, the matrices, the rings and any experts are each rounded up to a granule.
     needs.vram.runtime = device.context_bytes + (needs.banks.empty() ? 3 : 4) * device.granule + page_bytes +

@@ -111,11 +111,11 @@ class PassMemory {
               on_device<float>(at.results),
               host_,
               at.host_expert_scratch,
-              {WorkspaceLayout::busy_rows}};
+              {}};
     };
     std::vector all{memory(layout_, batch)};
-    for (const auto& [offset, bytes] : layout_.idle)
-      all[0].idle.stretches.emplace_back(on_device<std::byte>(offset), bytes);
+    for (const auto& [offset, bytes, needs] : layout_.idle)
+      all[0].idle.push_back({{on_device<std::byte>(offset), bytes}, needs});
     if (layout_.second) all.push_back(memory(*layout_.second, most_micro_batch_rows));
     return all;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "ntx/memory/hidden_states.hpp"
 #include "ntx/memory/kv_cache.hpp"
 #include "ntx/memory/sequence_transfer.hpp"
+#include "ntx/model/check_options.hpp"
 
 namespace ntx::detail {
 
@@ -55,9 +57,11 @@ inline Scratch most_scratch(const Description& model, const DeviceInfo& device, 
   return most;
 }
 
-struct Stretch {
+/// An IdleScratch, as an offset.
+struct IdleArray {
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
+  std::vector<ScratchNeed> needs;
 };
 
 /// What the second micro-batch of a pass has to itself. The offsets are as in a WorkspaceLayout.
@@ -73,9 +77,6 @@ struct WorkspaceLayout {
 
   /// A device writes the best tokens straight to the host if they take no more.
   static constexpr std::uint64_t ranked_bytes = kib(8);
-
-  /// The scratch for so many rows is never lent to the expert cache.
-  static constexpr std::uint64_t busy_rows = 512;
 
   WorkspaceLayout(const Description& model, const DeviceInfo& info, const DeviceInfo& cpu, const Capacity& capacity)
       : experts{model.experts.shape, capacity.batch, capacity.shared_rows} {
@@ -103,17 +104,12 @@ struct WorkspaceLayout {
     transfer = inputs;
     device.take(left_after(transfer_end(), device.end()));
     expert_scratch = device.take(experts.device_bytes);
-    if (info.own_memory && !model.routers.empty() && capacity.batch > busy_rows) {
-      const Scratch busy = most_scratch(model, info, capacity, busy_rows);
+    if (info.own_memory && !model.routers.empty()) {
+      // Any pass may slice its logits through all of these, so the cache gets none of them.
       const std::uint64_t logit_room = std::max(capacity.logit_rows, capacity.ranked_rows) * ranking;
-      result_floats = std::min(result_floats, std::max(busy.result_floats, logit_room));
-      note_idle(residual + busy_rows * residual_row, operand);
-      note_idle(operand + busy.operand_bytes, results);
-      note_idle(results + result_floats * sizeof(float), block_scratch);
-      note_idle(block_scratch + busy.scratch_bytes, held);
-      note_idle(held + busy.held_floats * sizeof(float), expert_scratch);
-      note_idle(expert_scratch + experts.results + busy_rows * model.experts.shape.used * shape.width * sizeof(float),
-                device.end());
+      result_floats =
+          std::min(result_floats, std::max(most_scratch(model, info, capacity, usual_batch).result_floats, logit_room));
+      list_idle(model, info, capacity, device.end());
     }
     if (!model.routers.empty() && !model.is_mtp && capacity.shared_rows > 1)
       add_micro_batch(model, info, capacity, device);
@@ -163,6 +159,15 @@ struct WorkspaceLayout {
   }
 
   std::uint64_t state_bytes() const { return inputs; }
+  /// What the expert cache can borrow during a pass of so many rows.
+  std::uint64_t idle_bytes(std::uint32_t rows) const {
+    std::uint64_t sum = 0;
+    for (const IdleArray& array : idle) {
+      const auto need = std::ranges::lower_bound(array.needs, rows, {}, &ScratchNeed::rows);
+      if (need != array.needs.end()) sum += left_after(array.bytes, need->bytes);
+    }
+    return sum;
+  }
   std::uint64_t vector_bytes() const { return device_bytes - state_bytes() - scratch_bytes; }
 
   std::vector<std::vector<std::uint64_t>> states;  ///< [layer][block]
@@ -179,7 +184,7 @@ struct WorkspaceLayout {
   CpuPartner::Sizes partner;
   ExpertScratch experts;
   std::optional<MicroBatchLayout> second;
-  std::vector<Stretch> idle;  ///< What a pass of up to `busy_rows` leaves alone.
+  std::vector<IdleArray> idle;
 
  private:
   std::uint64_t transfer_end() const {
@@ -198,9 +203,27 @@ struct WorkspaceLayout {
               device.take(own.device_bytes)};
   }
 
-  void note_idle(std::uint64_t start, std::uint64_t end) {
-    start = round_up(std::max(start, transfer_end()), segment_alignment);
-    if (start < end) idle.push_back({start, end - start});
+  /// `end` is that of the experts' scratch.
+  void list_idle(const Description& model, const DeviceInfo& info, const Capacity& capacity, std::uint64_t end) {
+    constexpr std::uint32_t least_rows = 64;  // Passes that decode come and go, and each would drive experts out.
+    if (capacity.batch <= least_rows) return;
+    const std::array starts{residual, operand, results, block_scratch, held, expert_scratch, end};
+    for (std::size_t i = 0; i + 1 < starts.size(); ++i) idle.push_back({starts[i], starts[i + 1] - starts[i]});
+    for (std::uint32_t rows = least_rows; rows < capacity.batch; rows *= 2) {
+      const Scratch busy = most_scratch(model, info, capacity, rows);
+      const std::uint64_t plane = std::uint64_t{rows} * model.shape.width * sizeof(float);
+      const std::array bytes{model.streams * plane,
+                             busy.operand_bytes,
+                             std::max(busy.result_floats, result_floats) * sizeof(float),
+                             busy.scratch_bytes,
+                             busy.held_floats * sizeof(float),
+                             experts.results + model.experts.shape.used * plane};
+      for (std::size_t i = 0; i < idle.size(); ++i) {
+        const std::uint64_t smaller =
+            idle[i].needs.empty() ? left_after(transfer_end(), starts[i]) : idle[i].needs.back().bytes;
+        idle[i].needs.push_back({rows, round_up(std::max(bytes[i], smaller), segment_alignment)});
+      }
+    }
   }
 };
 

@@ -46,7 +46,7 @@ struct Needs {
   std::optional<tier::Tensor> table;  ///< An embedding table that is not tied. It follows the matrices.
   std::uint64_t vector_bytes = 0;     ///< Norms and biases, at their size in the file.
 
-  std::uint64_t idle_scratch = 0;  ///< What the expert cache can borrow of `vram`, between long passes.
+  std::uint64_t idle_scratch = 0;  ///< What the expert cache can borrow of `vram` during a pass of the usual batch.
   std::uint64_t least_ring = 0;    ///< For the matrices.
   // What a range can take beyond its bytes: alignment, or the pages that enclose it in a mapping. The memory above has
   // that for one range of each matrix.

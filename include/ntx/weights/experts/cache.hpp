@@ -37,28 +37,22 @@ class ExpertCache {
     }
   }
 
-  /// Adds slots of VRAM, in the sizes of all layers alike. `stretches` are in the order of their addresses.
-  void borrow(std::span<const std::span<std::byte>> stretches) {
-    borrowed_ = {stretches.front().data(), stretches.back().data() + stretches.back().size()};
-    std::uint32_t layer = 0;
-    for (std::span<std::byte> rest : stretches) {
-      for (std::uint64_t size = 0; (size = slot_size(experts_.of_layer(layer)).vram) <= rest.size();
-           layer = (layer + 1) % experts_.shape.layers) {
-        vram_.add_slot(layer, rest.data());
-        rest = rest.subspan(size);
-      }
-    }
+  /// Adds a slot of VRAM for experts of that layer's size. All such slots lie in one allocation, apart from the others.
+  void borrow(std::uint32_t layer, std::byte* slot) {
+    vram_.add_slot(layer, slot);
+    first_borrowed_ = first_borrowed_ != nullptr ? std::min(first_borrowed_, slot, std::less{}) : slot;
+    last_borrowed_ = std::max(last_borrowed_, slot, std::less{});
   }
-  bool has_borrowed() const { return !borrowed_.empty(); }
-  /// Their holders fall back to RAM, or to the disk if the plan has that tier.
-  void give_back() {
-    vram_.drop_free_slots([&](const std::byte* slot) { return is_borrowed(slot); });
+  /// Those of them that are `due`. Their holders fall back to RAM, or to the disk if the plan has that tier.
+  template <class Condition>
+  void give_back(const Condition& due) {
+    const auto goes = [&](const std::byte* slot) { return is_borrowed(slot) && due(slot); };
+    vram_.drop_free_slots(goes);
     for (ExpertId id = 0; id < entries_.size(); ++id) {
-      if (!is_borrowed(slots(id).vram)) continue;
+      if (!goes(slots(id).vram)) continue;
       entries_[id].slots.vram = nullptr;
       notice(id);
     }
-    borrowed_ = {};
   }
 
   /// A long prompt says much about what comes next, but should not drown out the tokens that follow it.
@@ -180,7 +174,7 @@ class ExpertCache {
   }
 
   bool is_borrowed(const std::byte* slot) const {
-    return !std::less{}(slot, borrowed_.data()) && std::less{}(slot, borrowed_.data() + borrowed_.size());
+    return slot != nullptr && !std::less{}(slot, first_borrowed_) && !std::less{}(last_borrowed_, slot);
   }
 
   const ExpertSet& experts_;
@@ -188,7 +182,8 @@ class ExpertCache {
   std::vector<CacheEntry> entries_;
   CacheLevel vram_;
   CacheLevel ram_;
-  std::span<const std::byte> borrowed_;  // All borrowed slots lie within it, and no others.
+  std::byte* first_borrowed_ = nullptr;
+  std::byte* last_borrowed_ = nullptr;
   std::vector<CacheLevel::Offer> offers_;
   std::vector<ExpertId> on_trial_;  // The oldest first.
   bool uses_disk_ = false;          // If the plan left nothing on disk, no expert is ever dropped there.

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "ntx/weights/experts/loan.hpp"
 #include "ntx/weights/experts/overlap.hpp"
 #include "ntx/weights/experts/wave_runner.hpp"
 
@@ -42,9 +43,7 @@ class Mixture {
         directory_{experts_, cache_, memory_, device},
         waves_{{experts_, cache_, jobs_, traffic_}, rings, memory_, {shape_, at_, partner}, io, device},
         whole_{{experts_, store, cache_, traffic_, directory_, partner, io, device}, memory_, rings, TurnPart::all},
-        // A policy that leaves VRAM no expert wants no cache there.
-        borrows_{!directory_.is_complete() && !memory_.idle.stretches.empty() &&
-                 std::ranges::any_of(store.slots(), [](const ExpertSlots& slots) { return slots.vram != nullptr; })} {
+        loan_{experts_, borrows(store) ? memory_.idle : std::span<const IdleScratch>{}} {
     for (std::uint32_t layer = 0; layer < shape_.layers; ++layer)
       token_bytes_ += shape_.used * file_bytes(experts_.of_layer(layer).front());
     const auto is_in_ram = [](const ExpertSlots& slots) { return slots.ram != nullptr; };
@@ -70,10 +69,7 @@ class Mixture {
     pass_ = pass;
     missed_before_ = traffic_.found.ram;
     cache_.start_pass(pass.rows);
-    if (borrows_ && cache_.has_borrowed() == (pass.rows > memory_.idle.rows)) {
-      cache_.has_borrowed() ? cache_.give_back() : cache_.borrow(memory_.idle.stretches);
-      directory_.invalidate();
-    }
+    if (loan_.settle(pass.rows, cache_)) directory_.invalidate();
     lead_ = lead_of(pass);
     current_ = &whole_;
     if (lead_ == Lead::device) traffic_.found[nearest_] += pass.rows * token_bytes_;
@@ -194,6 +190,12 @@ class Mixture {
 
   bool may_miss() const { return lead_ == Lead::exchange || lead_ == Lead::overlap; }
 
+  /// A policy that leaves VRAM no expert wants no cache there.
+  bool borrows(const ExpertStore& store) const {
+    return !directory_.is_complete() &&
+           std::ranges::any_of(store.slots(), [](const ExpertSlots& slots) { return slots.vram != nullptr; });
+  }
+
   void serve_until(std::uint32_t end) {
     current_->server().note_launch();
     current_->server().serve_until(end);
@@ -224,7 +226,7 @@ class Mixture {
   WaveRunner waves_;
   DeviceLead whole_;
   std::unique_ptr<Overlap> overlap_;  // Null if no pass can be cut.
-  bool borrows_;
+  ScratchLoan loan_;
   std::uint64_t token_bytes_ = 0;
   double missed_by_a_row_ = 0;  // Lately, in bytes.
   // After a stall the host leads so many passes, each time more: under a debugger or a profiler, all would stall.

@@ -10,10 +10,16 @@
 
 namespace ntx::detail {
 
-/// Scratch on the device that only passes of more than `rows` use. In between, it holds experts.
-struct IdleScratch {
+/// Passes of up to so many rows use only an array's first `bytes`.
+struct ScratchNeed {
   std::uint32_t rows = 0;
-  std::vector<std::span<std::byte>> stretches;  ///< In the order of their addresses.
+  std::uint64_t bytes = 0;
+};
+
+/// An array on the device that only long passes fill. In between, its end holds experts.
+struct IdleScratch {
+  std::span<std::byte> bytes;
+  std::vector<ScratchNeed> needs;  ///< They ascend, and there is at least one.
 };
 
 struct MixtureMemory {
@@ -33,7 +39,7 @@ struct MixtureMemory {
   float* gate_up;
   const HostBuffer& host;
   std::uint64_t host_start;
-  IdleScratch idle;
+  std::vector<IdleScratch> idle;  ///< In the order of their addresses.
 };
 
 }  // namespace ntx::detail
