@@ -6,6 +6,7 @@
 //                               32-bit token ids to each one's logits, in passes of ROWS. A RAM of 0 is no budget
 //   probe drafts MODEL DEVICE ROWS [MTP_FILE]
 //                               likewise to the MTP block's 32 best scores for the two tokens after each pass
+//   probe shortlists MODEL      final hidden states to the tokens that an MTP draft would score for each
 #include <cstring>
 #include <iostream>
 #include <iterator>
@@ -13,7 +14,10 @@
 #include <vector>
 
 #include "ntx/engine.hpp"
+#include "ntx/engine/setup.hpp"
+#include "ntx/io/read_range.hpp"
 #include "ntx/model/model.hpp"
+#include "ntx/model/shortlist.hpp"
 #include "ntx/quant/f8_e4m3.hpp"
 #include "ntx/quant/sets.hpp"
 
@@ -84,6 +88,28 @@ void drafts(const std::string& model, const std::string& device, std::size_t bat
   }
 }
 
+void shortlists(const std::string& path) {
+  std::vector<float> states = read_input<float>();
+  const detail::Setup setup{path, detail::Policies::owning<quant::All>(tier::Auto{}, io::Auto{})};
+  const detail::Description& model = setup.file.description;
+  const std::optional layout = detail::ShortlistLayout::of(model);
+  if (!layout) throw UsageError{"the model gets no shortlist"};
+  const gguf::TensorInfo& tensor = model.matrices[model.output.matrix].tensor;
+  std::vector<std::byte> matrix(tensor.bytes());
+  io::read_range(*setup.file.backend, tensor.file, tensor.offset, matrix);
+  const auto cpu = detail::make_cpu_device(1);
+  const std::uint32_t width = model.shape.width;
+  const detail::DeviceMemory operand = cpu->allocate(cpu->info().operand_bytes(1, width));
+  std::vector<float> results(model.shape.vocabulary);
+  detail::Shortlist shortlist{*layout, model, matrix.data(), results, *cpu};
+  for (std::size_t first = 0; first < states.size(); first += width) {
+    const auto recipe = detail::Recipe::of(detail::Normalization{{&states[first], 1, width, width}});
+    shortlist.score({operand.get(), 1, width, recipe}, model.shape.vocabulary, {results.data(), 1, shortlist.size()},
+                    0);
+    write_output(std::vector(shortlist.tokens(), shortlist.tokens() + shortlist.size()));
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -92,6 +118,8 @@ int main(int argc, char** argv) try {
     logits(words.at(1), words.at(2), std::stoull(words.at(3)), std::stoull(words.at(4)));
   } else if (words[0] == "drafts") {
     drafts(words.at(1), words.at(2), std::stoull(words.at(3)), words.size() > 4 ? words[4] : "");
+  } else if (words[0] == "shortlists") {
+    shortlists(words.at(1));
   } else {
     quant::Formats<quant::All, quant::F8_E4M3>::for_each([&]<quant::Format F>(F) {
       if (F::name == words.at(1)) words[0] == "decode" ? decode<F>() : encode<F>();

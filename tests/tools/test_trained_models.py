@@ -7,6 +7,7 @@ import functools
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 from programs import folder_from
@@ -18,6 +19,16 @@ GRANITE = "granite-3.1-1b-a400m-instruct"
 MODELS = [GRANITE, "SmolLM3-3B"]
 TOLERANCES = {"F16": 0.002, "Q8_0": 0.015, "Q4_0": 0.015}
 PROMPTS = ["The capital of France is", "def fibonacci(n):"]
+QUESTIONS = [
+    "Tell the history of the Roman Empire at length.",
+    "Write a long story about a lighthouse keeper.",
+    "Write a Python module that parses and evaluates arithmetic expressions.",
+    "Write a C++ class for an LRU cache, with tests.",
+    "Work out step by step how long 240 km at 80 km/h and 90 km at 60 km/h take. Then solve two similar problems.",
+    "Erkläre ausführlich, wie die Photosynthese funktioniert.",
+    "请详细介绍中国古代的四大发明。",
+    "Расскажи подробно об истории Москвы.",
+]
 MIB = 1 << 20
 
 
@@ -72,3 +83,34 @@ def test_granite_gives_the_same_bits_under_every_budget(ntx, converted):
         streamed.append(ntx.json("plan", *flags, "--ram", f"{least + more}M")["experts"]["streamed_matrix_bytes"])
         assert (ntx.logits(model, tokens, device="cpu", rows=4, ram=(least + more) * MIB) == resident).all()
     assert streamed[0] > streamed[1] > streamed[2] == 0
+
+
+@pytest.fixture(scope="module")
+def answers():
+    """SmolLM3's final hidden states while it answers the questions, as [question][token], and its output matrix."""
+    folder = folder_from("NTX_TEST_TRAINED") / "SmolLM3-3B"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+    chats = [[{"role": "user", "content": question}] for question in QUESTIONS]
+    prompts = tokenizer.apply_chat_template(
+        chats, add_generation_prompt=True, enable_thinking=False, padding=True, return_tensors="pt", return_dict=True
+    )
+    states = []
+    model.lm_head.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0][:, -1].float()))
+    torch.manual_seed(0)
+    model.generate(**prompts, min_new_tokens=256, max_new_tokens=256, do_sample=True, temperature=0.7, top_k=20)
+    return torch.stack(states, 1), model.lm_head.weight.detach().float()
+
+
+@pytest.mark.parametrize("kind", TOLERANCES)
+def test_a_drafts_shortlist_has_nearly_all_the_probability(ntx, converted, answers, kind):
+    states, output = answers
+    model = converted("SmolLM3-3B", kind)
+    kept = []
+    for own in states:
+        listed = np.frombuffer(ntx.probe("shortlists", model, data=own.numpy()), np.int32).reshape(len(own), -1)
+        probabilities = (own @ output.T / 0.7).softmax(-1)
+        kept.append(probabilities.gather(1, torch.tensor(listed, dtype=torch.int64)).sum(1).mean().item())
+    print(f"{kind}: {listed.shape[1]} tokens have {np.mean(kept):.2%}:", *(f"{part:.2%}" for part in kept))
+    assert min(kept) > 0.97
+    assert np.mean(kept) > 0.99
