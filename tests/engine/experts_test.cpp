@@ -83,6 +83,16 @@ void check_long_prompts(const std::filesystem::path& path, const MakeDevice& dev
   }
 }
 
+void check_long_prompts(const MakeDevice& device) {
+  check_long_prompts(model_file("Q4_K_M", qwen), device);
+  for (const char* name : {"tiny-qwen35moe", "tiny-qwen4exp", "tiny-gpt-oss", "tiny-gemma4moe"}) {
+    INFO(std::string{name});
+    convert::Shape shape = convert::find_shape(name).shape;
+    shape.experts = 64;
+    check_long_prompts(model_file("Q8_0", shape), device);
+  }
+}
+
 /// From the least budgets, where every matrix but the routers is on disk, up to those that hold them all.
 void check_streamed_matrices(const std::filesystem::path& path, const MakeDevice& device, double cpu_share = 0) {
   Options options = roomy();
@@ -165,40 +175,36 @@ TEST_CASE("cuda: a mixture's logits are bit-identical for every size of cache") 
 }
 
 TEST_CASE("long prompts look ahead and lend their scratch to the cache, and no bit changes") {
-  check_long_prompts(model_file("Q4_K_M", qwen), late());
+  check_long_prompts(late());
 }
 
-TEST_CASE("the scratch of a large batch holds experts, until a long prompt needs it") {
+TEST_CASE("a batch's scratch holds experts, until a long prompt needs it") {
   const auto path = model_file("Q4_K_M", qwen);
-  Options options = roomy(2048);
-  options.context = 2048;
-  // The plan has room for fewer experts than a token uses.
-  Engine<> engine{path, with_caches(path, late(), options, 0.3, 2), {}, {}, late()()};
-  REQUIRE(engine.placement().plan.ranges.front().rows < qwen.experts_used);
-  const auto hit_rate = [&] {
-    const ExpertTraffic before = engine.expert_traffic();
-    engine.truncate(0, 0);
-    engine.feed(std::vector{5});
-    return (engine.expert_traffic() - before).hit_rate(Tier::vram);
-  };
-  hit_rate();
-  CHECK(hit_rate() == 1);
-  engine.feed(some_tokens(512));
-  CHECK(hit_rate() == 1);
-  engine.feed(some_tokens(513));
-  CHECK(hit_rate() < 1);
-  CHECK(hit_rate() == 1);
+  for (const std::uint32_t batch : {512, 2048}) {
+    CAPTURE(batch);
+    Options options = roomy(batch);
+    options.context = 2048;
+    // The plan has room for fewer experts than a token uses.
+    Engine<> engine{path, with_caches(path, late(), options, 0.3, 2), {}, {}, late()()};
+    REQUIRE(engine.placement().plan.ranges.front().rows < qwen.experts_used);
+    const auto hit_rate = [&] {
+      const ExpertTraffic before = engine.expert_traffic();
+      engine.truncate(0, 0);
+      engine.feed(std::vector{5});
+      return (engine.expert_traffic() - before).hit_rate(Tier::vram);
+    };
+    hit_rate();
+    CHECK(hit_rate() == 1);
+    engine.feed(std::vector(batch / 8, 5));
+    CHECK(hit_rate() == 1);
+    engine.feed(std::vector(batch / 2 + 1, 5));
+    CHECK(hit_rate() < 1);
+    CHECK(hit_rate() == 1);
+  }
 }
 
 TEST_CASE("cuda: long prompts look ahead and lend their scratch to the cache, and no bit changes") {
-  if (!has_gpu()) return;
-  check_long_prompts(model_file("Q4_K_M", qwen), cuda);
-  for (const char* name : {"tiny-qwen4exp", "tiny-gpt-oss", "tiny-gemma4moe"}) {
-    INFO(std::string{name});
-    convert::Shape shape = convert::find_shape(name).shape;
-    shape.experts = 64;
-    check_long_prompts(model_file("Q8_0", shape), cuda);
-  }
+  if (has_gpu()) check_long_prompts(cuda);
 }
 
 TEST_CASE("a mixture's logits are bit-identical with its other matrices streamed too") {

@@ -27,8 +27,8 @@ inline void check(cudaError_t status, const char* action) {
   throw DeviceError{std::string{"CUDA failed to "} + action + ": " + cudaGetErrorString(status)};
 }
 
-/// Every kernel calls this before it touches anything but weights. From sm_90 on, a kernel starts while the one before
-/// it still runs: this waits for that one, and lets the next one start.
+/// Every kernel calls this before it touches anything but a batch's weights; one row's may be fresh copies. From sm_90
+/// on, a kernel starts while the one before it still runs: this waits for that one, and lets the next one start.
 inline __device__ void await_turn() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
