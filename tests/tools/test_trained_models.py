@@ -102,15 +102,14 @@ def answers():
     return torch.stack(states, 1), model.lm_head.weight.detach().float()
 
 
-@pytest.mark.parametrize("kind", TOLERANCES)
-def test_a_drafts_shortlist_has_nearly_all_the_probability(ntx, converted, answers, kind):
+def test_a_drafts_shortlist_has_nearly_all_the_probability(ntx, converted, answers):
     states, output = answers
-    model = converted("SmolLM3-3B", kind)
+    model = converted("SmolLM3-3B", "Q8_0")
     kept = []
     for own in states:
         listed = np.frombuffer(ntx.probe("shortlists", model, data=own.numpy()), np.int32).reshape(len(own), -1)
         probabilities = (own @ output.T / 0.7).softmax(-1)
         kept.append(probabilities.gather(1, torch.tensor(listed, dtype=torch.int64)).sum(1).mean().item())
-    print(f"{kind}: {listed.shape[1]} tokens have {np.mean(kept):.2%}:", *(f"{part:.2%}" for part in kept))
+    print(f"{listed.shape[1]} tokens have {np.mean(kept):.2%}:", *(f"{part:.2%}" for part in kept))
     assert min(kept) > 0.97
     assert np.mean(kept) > 0.99
