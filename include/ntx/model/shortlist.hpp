@@ -20,7 +20,7 @@ namespace ntx::detail {
 
 /// Offsets into one allocation on the device, which starts with the signs.
 struct ShortlistLayout {
-  /// A vocabulary starts with those, and their signs say least about their logits.
+  /// Every list has the vocabulary's first tokens, which are its commonest.
   static constexpr std::uint32_t frequent = 8192;
   /// Each row has a list of its own, so for more it is as quick to read the whole matrix once.
   static constexpr std::uint32_t most_rows = 3;

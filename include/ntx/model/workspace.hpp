@@ -205,7 +205,7 @@ struct WorkspaceLayout {
 
   /// `end` is that of the experts' scratch.
   void list_idle(const Description& model, const DeviceInfo& info, const Capacity& capacity, std::uint64_t end) {
-    constexpr std::uint32_t least_rows = 64;  // Passes that decode come and go, and each would drive experts out.
+    constexpr std::uint32_t least_rows = 64;  // Or most draft trees and a server's steps would drive experts out.
     if (capacity.batch <= least_rows) return;
     const std::array starts{residual, operand, results, block_scratch, held, expert_scratch, end};
     for (std::size_t i = 0; i + 1 < starts.size(); ++i) idle.push_back({starts[i], starts[i + 1] - starts[i]});
