@@ -171,6 +171,34 @@ TEST_CASE("neither a bad start nor a size that does not pay keeps the controller
   }
 }
 
+TEST_CASE("with a forecast the first pass has guesses, and a wrong forecast costs little") {
+  CHECK(simulate(shared, 0.85, 1).usual_rows > 1);
+  CHECK(simulate(streaming, 0.85, 1).usual_rows == 1);
+  for (const double scale : {0.1, 0.5, 2.0, 10.0}) {
+    CAPTURE(scale);
+    Machine misjudged = shared;
+    misjudged.forecast = [scale](std::size_t rows) { return scale * shared.forecast(rows); };
+    CHECK(simulate(misjudged, 0, 128).speed_up > 0.95);
+    CHECK(simulate(misjudged, 0.85, 1000).speed_up > 0.92 * simulate(shared, 0.85, 1000).speed_up);
+  }
+  Machine dearer{[](double rows) { return 0.9 + 0.1 * rows; }, 0.02, [](std::size_t) { return 1.0; }};
+  CHECK(simulate(dearer, 0.7, 256).speed_up > 1.2);
+}
+
+TEST_CASE("a level is as wide as the power of two whose time it is charged") {
+  for (Token likely = 1; likely <= 16; ++likely) {
+    detail::Controller controller{{}, [](std::size_t) { return 1.0; }};
+    controller.time_level(16, 1e-4);
+    controller.start_round(1, 255, 1);
+    Guesses guesses;
+    guesses.start(0);
+    controller.start(guesses, 255, 100);
+    for (Token token = 0; token < 16; ++token)
+      guesses.add(Guesses::root, token, token < likely ? 0.06F : 1e-3F, detail::Guesser::drafter, 0);
+    CHECK(controller.level(guesses, 1, 0).size() == std::bit_ceil<std::size_t>(likely));
+  }
+}
+
 TEST_CASE("texts that share a pass gain where rows are cheap, and lose little where they are not") {
   for (const std::size_t texts : {2, 4, 16, 40}) {
     for (const Machine& machine : {streaming, resident, shared, offloaded_experts}) {

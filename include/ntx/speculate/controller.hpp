@@ -255,7 +255,8 @@ class Controller {
         best = width;
       }
     }
-    return best;
+    // It is priced as a power of two, and a GPU then has few widths to record.
+    return best > 0 ? std::bit_ceil(best) : 0;
   }
 
   /// A depth that is fixed is reached by the chain of first choices.

@@ -24,9 +24,9 @@ inline PassTimes::Forecast forecast_for(const Placement& placement) {
                     for_every_row / placement.speeds.gpu * (1 + rows / rows_a_read));
   };
   // The controller asks for the same few sizes at every level of a draft.
-  return [seconds, one_row = seconds(1), known = std::map<std::size_t, double>{}](std::size_t rows) mutable {
+  return [seconds, known = std::map<std::size_t, double>{}](std::size_t rows) mutable {
     const auto [entry, is_new] = known.try_emplace(rows);
-    if (is_new) entry->second = seconds(rows) / one_row;
+    if (is_new) entry->second = seconds(rows);
     return entry->second;
   };
 }

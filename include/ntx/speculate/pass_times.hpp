@@ -18,24 +18,27 @@ namespace ntx::detail {
 /// which bounds what that can lose.
 class PassTimes {
  public:
-  /// How many passes of one row a pass is predicted to cost. It stands in for the sizes that have not been timed, so
-  /// that any may be tried at once.
+  /// The seconds that a pass is predicted to take. It stands in for the sizes that have not been timed, so that any may
+  /// be tried at once. After the first pass, the times are scaled to those that were measured.
   using Forecast = std::function<double(std::size_t rows)>;
 
-  explicit PassTimes(Forecast forecast = {}) : forecast_{std::move(forecast)} {}
+  explicit PassTimes(Forecast forecast = {}) : forecast_{std::move(forecast)}, trusts_forecast_{forecast_ != nullptr} {}
 
-  /// Whether a pass of about that size has been timed lately.
+  /// Whether a pass of about that size has been timed lately. At first a forecast will do, which spares a short text
+  /// one pass without guesses.
   bool knows(std::size_t rows) const {
+    if (trusts_forecast_) return true;
     const auto near = sizes_.lower_bound(rows - rows / 3);
     return near != sizes_.end() && near->first <= rows + rows / 2;
   }
   std::size_t most_rows() const { return forecast_ ? largest_pass : reach(); }
 
-  /// Zero until a pass has been timed.
+  /// Zero until a pass has been timed, unless there is a forecast.
   double seconds(std::size_t rows) const {
-    if (sizes_.empty()) return 0;
+    if (sizes_.empty()) return forecast_ ? forecast_(rows) : 0;
     const auto& [least_rows, least] = *sizes_.begin();
-    // A smaller pass may be faster in proportion, as far as it counts as known.
+    if (rows < least_rows && forecast_) return measured(rows) * forecast_(rows) / forecast_(least_rows);
+    // Without a forecast, a smaller pass may be faster in proportion, as far as it counts as known.
     if (rows < least_rows) return measured(rows) * std::max(static_cast<double>(rows) / least_rows, 2.0 / 3);
     if (!forecast_ || sizes_.contains(rows)) return measured(rows);
     const double predicted = least.seconds * forecast_(rows) / forecast_(least_rows);
@@ -48,6 +51,8 @@ class PassTimes {
     // Disturbances only ever add time.
     const double weight = is_new ? 1 : seconds < timing.seconds ? 0.5 : 0.2;
     timing = {timing.seconds + weight * (seconds - timing.seconds), ++passes_};
+    // If rows cost more than was forecast, a smaller pass may be far quicker.
+    trusts_forecast_ = trusts_forecast_ && passes_ < lifetime && seconds < 1.25 * forecast_(rows);
     std::erase_if(sizes_, [&](const auto& size) { return passes_ - size.second.pass >= lifetime; });
   }
 
@@ -83,6 +88,7 @@ class PassTimes {
   }
 
   Forecast forecast_;
+  bool trusts_forecast_;
   Sizes sizes_;
   std::uint64_t passes_ = 0;
 };
