@@ -50,6 +50,8 @@ struct DeltaStep {
   float* result;
 };
 
+using SignDistances = std::array<std::uint32_t, Signs::members>;
+
 struct InstructionSet {
   std::string_view option;  ///< Its value of NTX_CPU_ISA.
   std::string_view name;
@@ -67,8 +69,8 @@ struct InstructionSet {
   /// A head's result does not depend on the other heads.
   void (*attend)(const Window& window, std::span<HeadState> heads);
   void (*delta_step)(const DeltaStep& step);
-  /// The one to pick from a group. `rounded` is the vector, chunk by chunk.
-  std::uint32_t (*nearest_member)(const Shortlisting& op, const BitPlanes* rounded, std::uint32_t group);
+  /// From each of a group's members to a vector, which is `rounded` chunk by chunk.
+  SignDistances (*sign_distances)(const Signs& signs, const BitPlanes* rounded, std::uint32_t group);
   /// Reads `memory`, which is whole pages, as fast as it can. The result only keeps the loads alive.
   std::uint64_t (*read)(std::span<const std::byte> memory);
 

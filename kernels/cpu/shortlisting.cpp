@@ -1,5 +1,9 @@
 #include "shortlisting.hpp"
 
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
 #include "ntx/core/bytes.hpp"
 
 namespace ntx::detail::cpu {
@@ -21,7 +25,11 @@ void shortlist(const InstructionSet& set, ThreadPool& pool, const Shortlisting& 
   pool.for_each(ceil_div(op.signs.groups, groups_a_task), [&](std::size_t task, unsigned /*thread*/) {
     const auto first = static_cast<std::uint32_t>(task * groups_a_task);
     for (std::uint32_t group = first; group < std::min(first + groups_a_task, op.signs.groups); ++group) {
-      const std::size_t row = op.signs.row_of(group, set.nearest_member(op, rounded.data(), group));
+      const SignDistances distances = set.sign_distances(op.signs, rounded.data(), group);
+      std::uint32_t nearest = 0;
+      for (std::uint32_t member = 1; member < Signs::members && op.signs.row_of(group, member) < op.end; ++member)
+        nearest = distances[member] < distances[nearest] ? member : nearest;
+      const std::size_t row = op.signs.row_of(group, nearest);
       op.picks[group] = static_cast<Token>(row);
       std::copy_n(op.matrix + row * op.row_bytes, op.row_bytes, op.copies + std::size_t{group} * op.row_bytes);
     }

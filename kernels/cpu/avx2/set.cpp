@@ -7,10 +7,10 @@
 #include <cstring>
 
 #include "../instruction_set.hpp"
-#include "../shortlisting.hpp"
 #include "attention.hpp"
 #include "delta_step.hpp"
 #include "float_math.hpp"
+#include "sign_distances.hpp"
 #include "streams.hpp"
 
 namespace ntx::detail::cpu {
@@ -148,10 +148,6 @@ NTX_AVX2 std::uint64_t read(std::span<const std::byte> memory) {
   return static_cast<std::uint32_t>(_mm256_movemask_epi8(seen));
 }
 
-NTX_AVX2 std::uint32_t nearest_member(const Shortlisting& op, const BitPlanes* rounded, std::uint32_t group) {
-  return find_nearest_member(op, rounded, group);
-}
-
 }  // namespace
 }  // namespace avx2
 
@@ -167,7 +163,7 @@ constinit const InstructionSet avx2_set{
     .widen = avx2::widen,
     .attend = avx2::attend,
     .delta_step = avx2::delta_step,
-    .nearest_member = avx2::nearest_member,
+    .sign_distances = avx2::sign_distances,
     .read = avx2::read,
 };
 

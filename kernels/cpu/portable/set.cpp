@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "../instruction_set.hpp"
-#include "../shortlisting.hpp"
 
 namespace ntx::detail::cpu {
 namespace portable {
@@ -111,8 +110,18 @@ std::uint64_t read(std::span<const std::byte> memory) {
   return seen;
 }
 
-std::uint32_t nearest_member(const Shortlisting& op, const BitPlanes* rounded, std::uint32_t group) {
-  return find_nearest_member(op, rounded, group);
+SignDistances sign_distances(const Signs& signs, const BitPlanes* rounded, std::uint32_t group) {
+  SignDistances distances{};
+  for (std::uint32_t chunk = 0; chunk < signs.chunks; ++chunk) {
+    for (std::uint32_t member = 0; member < Signs::members; ++member) {
+      const auto& words = signs.at(group, chunk, member).words;
+      for (std::uint32_t plane = 0; plane < BitPlanes::count; ++plane) {
+        for (std::size_t i = 0; i < std::size(words); ++i)
+          distances[member] += std::popcount(words[i] ^ rounded[chunk].planes[plane].words[i]) << plane;
+      }
+    }
+  }
+  return distances;
 }
 
 }  // namespace
@@ -130,7 +139,7 @@ constinit const InstructionSet portable_set{
     .widen = portable::widen,
     .attend = portable::attend,
     .delta_step = portable::delta_step,
-    .nearest_member = portable::nearest_member,
+    .sign_distances = portable::sign_distances,
     .read = portable::read,
 };
 
