@@ -2,6 +2,7 @@
 // time than a launch for that.
 #include "ntx/device/shortlisting.hpp"
 
+#include "block_team.cuh"
 #include "launchers.hpp"
 #include "ntx/device/cuda/launch.cuh"
 
@@ -20,15 +21,9 @@ static_assert(Signs::members == warp_size);
 
 /// The whole block calls it.
 __device__ void round_vector(const Shortlisting& op, BitPlanes* rounded) {
-  __shared__ float squares[warps];
-  float own = 0;
-#pragma unroll 4
-  for (unsigned column = threadIdx.x; column < op.width(); column += shortlisting_threads)
-    own += op.value(column) * op.value(column);
-  own = sum_over_lanes(own);
-  if (lane_index() == 0) squares[threadIdx.x / warp_size] = own;
-  __syncthreads();
-  const float unit = BitPlanes::levels_a_unit(sum_over_lanes<warps>(squares[threadIdx.x % warps]), op.width());
+  const float squares = BlockTeam<shortlisting_threads>::sum(
+      op.width(), [&](unsigned column) { return op.value(column) * op.value(column); });
+  const float unit = BitPlanes::levels_a_unit(squares, op.width());
 #pragma unroll 4
   for (unsigned column = threadIdx.x; column < op.width(); column += shortlisting_threads) {
     const unsigned level = BitPlanes::level_of(op.value(column) * unit);
