@@ -323,6 +323,7 @@ TEST_CASE("the MTP block is used by default only where there is room, and no oth
   const Placement plain = plan({.mtp = false});
   CHECK((!plain.mtp && plain.ram.draft == 0 && plain.tree_rows == 1));
   CHECK(!plan({.draft_model = path}).mtp);
+  CHECK(plan({.depth = 0, .nodes = 3}).ram.draft == 0);
   CHECK(notes.empty());
 
   CHECK(!plan({}, plain.ram.total()).mtp);

@@ -84,7 +84,8 @@ inline Options choose_mtp(Setup& setup, Hardware& hardware, Options options) {
                               ": has no MTP block; a separate mtp- file goes in --draft-model")};
     }
     setup.mtp = plan_mtp(setup, setup.file, hardware, options);
-  } else if (!speculation.mtp && has_block && !speculation.has_other_drafter() && setup.found_tokenizer) {
+  } else if (!speculation.mtp && has_block && !speculation.has_other_drafter() && speculation.depth != 0U &&
+             setup.found_tokenizer) {
     if (const std::string cause = try_own_mtp(setup, hardware, options); !cause.empty())
       options.on_note("the MTP block is not used: " + cause);
   }

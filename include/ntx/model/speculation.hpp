@@ -102,7 +102,7 @@ inline void check(const Speculation& speculation, std::uint32_t batch) {
   if (int{!draft_model.empty() || mtp == true} + int{self} + int{static_cast<bool>(drafter)} > 1)
     throw UsageError{"choose one drafter: a draft model, the MTP block, the model's own layers, or one of your own"};
   // Until the file has been read, it may have an MTP block.
-  if ((depth > 0U || nodes || acceptance) && !speculation.enabled() && mtp == false) {
+  if (depth != 0U && (depth || nodes || acceptance) && !speculation.enabled() && mtp == false) {
     throw UsageError{concat(acceptance ? "acceptance is to be simulated" : "the tree has a depth or a size",
                             ", but no drafter: give --draft-model, --lookup or --self-spec")};
   }
