@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "support/support.hpp"
 
@@ -355,6 +356,38 @@ TEST_CASE("guesses drop no checkpoint, even if there are more of them than logs"
       CHECK(memory.restorable(0, 100) == 100);
     }
   }
+}
+
+TEST_CASE("rounds of guesses keep to a few slots, and leave the state before a prompt's last token") {
+  for (const std::int32_t depth : {3, 12}) {
+    CAPTURE(depth);
+    Layers layers{all_kinds[0], room(all_kinds[0], 7, 32, 8)};
+    HybridMemory& memory = layers.memory;
+    layers.feed(message(20));
+    std::mt19937 random{1};
+    std::set<std::uint32_t> written;
+    for (int round = 0; round < 100; ++round) {
+      std::vector<Row> rows{{1, memory.length(0)}};
+      for (std::int32_t parent = 0; round % 3 != 0 && parent < depth; ++parent)
+        rows.push_back({2, rows.back().position + 1, 0, parent});
+      layers.forward(rows);
+      for (const StatePiece& piece : memory.schedule().pieces) {
+        if (piece.save < 7) written.insert(piece.save);
+      }
+      memory.keep(random() % rows.size());
+    }
+    CHECK(written.size() == (depth == 3 ? 2 : 3));
+    CHECK(memory.restorable(0, 19) == 19);
+  }
+}
+
+TEST_CASE("a tree that grows over several batches can still go back to its root") {
+  Layers layers{all_kinds[0], room(all_kinds[0], 5, 32)};
+  layers.feed(message(20));
+  layers.forward(std::array<Row, 2>{{{1, 20}, {2, 21, 0, 0}}});
+  layers.forward(std::array<Row, 1>{{{3, 22, 0, 1}}}, Branches::kept);
+  layers.memory.keep(0);
+  CHECK(layers.memory.restorable(0, 21) == 21);
 }
 
 TEST_CASE("a long chain that is always right is never replayed") {

@@ -92,7 +92,7 @@ class Checkpoints {
     logs_.hold(forest[root].from);
     slots_.hold(slot);
     readers_[slot] += recurrent_ ? forest[root].leaves : 1;
-    if (cells_[previous].holders > 1 && slots_.use(slot) == StateUse::spare) slots_.use(slot) = StateUse::checkpoint;
+    if (cells_[previous].holders > 1 && slots_.use(slot) <= StateUse::spare) slots_.use(slot) = StateUse::checkpoint;
   }
 
   void wish_for_forks(PassForest& forest, std::uint32_t row) {
@@ -125,7 +125,7 @@ class Checkpoints {
       if (!forest.rows()[row].wants_logits || std::exchange(first_wanted[node.root], row) != PassForest::none) continue;
       if (node.children > 0) {
         raise(row, Wish::rollback);
-      } else if (node.parent != PassForest::none) {
+      } else if (node.parent != PassForest::none && !is_replayed_guess(forest, node.parent)) {
         raise(node.parent, Wish::spare);
       }
     }
@@ -134,11 +134,11 @@ class Checkpoints {
   /// Whichever guess turns out to be the last that is right, its state spares the next pass a replay, with all the
   /// experts that this would fetch. Only in brief runs is that worth saving. The earlier guesses are the likelier, and
   /// come first.
-  static std::vector<std::uint32_t> brief_guesses(PassForest& forest) {
+  std::vector<std::uint32_t> brief_guesses(PassForest& forest) const {
     std::vector<std::uint32_t> guesses;
     for (std::uint32_t row = 0; row < forest.rows().size(); ++row) {
       if (forest[row].depth > Recurrence::brief_steps) return {};
-      if (forest[row].depth > 1 && forest.rows()[forest[row].parent].wants_logits) guesses.push_back(row);
+      if (is_guess(forest, row)) guesses.push_back(row);
     }
     std::ranges::stable_sort(guesses, {}, [&](std::uint32_t row) { return forest[row].depth; });
     return guesses;
@@ -163,6 +163,13 @@ class Checkpoints {
     ends.erase(replaced.begin(), replaced.end());
   }
 
+  bool is_guess(PassForest& forest, std::uint32_t row) const {
+    return recurrent_ && forest[row].depth > 1 && forest.rows()[forest[row].parent].wants_logits;
+  }
+  bool is_replayed_guess(PassForest& forest, std::uint32_t row) const {
+    const std::uint32_t from = from_of(forest, row);
+    return forest[row].is_replayed && from != no_slot && slots_.use(from) == StateUse::passing;
+  }
   bool is_saved(PassForest& forest, std::uint32_t row) const {
     return forest[row].save != no_slot || slots_.find(forest.rows()[row].cell) != no_slot;
   }
@@ -175,10 +182,11 @@ class Checkpoints {
   void retire_earlier_ends(PassForest& forest, std::uint32_t end) {
     if (forest[end].save == no_slot) return;
     const std::uint32_t furthest = recurrent_ ? SavedState::most_steps : most_past_slot;
+    const bool guesses = wishes_[end] == Wish::rollback || is_guess(forest, end);
     CellId cell = forest.cell(forest[end].root).previous;
     for (std::uint32_t back = 0; back <= furthest && cell != no_cell && cells_[cell].holders == 1; ++back) {
       if (const std::uint32_t slot = slots_.find(cell); slot != no_slot && slots_.use(slot) == StateUse::end)
-        slots_.use(slot) = StateUse::spare;
+        slots_.use(slot) = guesses ? StateUse::passing : StateUse::spare;
       cell = cells_[cell].previous;
     }
   }
@@ -200,7 +208,7 @@ class Checkpoints {
     } else if (slots_.needs(from) > 1 || slots_.use(from) == StateUse::checkpoint ||
                (cells_[slots_.cell(from)].holders > 1 && slots_.use(from) == StateUse::end)) {
       node.save = slots_.take(cell, use, Evicts::unneeded);
-    } else if ((recurrent_ && node.depth > 1) || slots_.use(from) == StateUse::spare) {
+    } else if ((recurrent_ && node.depth > 1) || slots_.use(from) <= StateUse::spare) {
       // Decoding stays in its slot. Before a longer step the old state is worth keeping, in case the pass fails.
       node.save = slots_.take(cell, use, Evicts::nothing);
     }
@@ -211,8 +219,10 @@ class Checkpoints {
   void save(PassForest& forest, std::uint32_t row, Evicts evicts) {
     const CellId cell = forest.rows()[row].cell;
     if (is_saved(forest, row)) return;
-    forest[row].save =
-        slots_.take(cell, wishes_[row] == Wish::checkpoint ? StateUse::checkpoint : StateUse::spare, evicts);
+    const StateUse use = wishes_[row] == Wish::checkpoint ? StateUse::checkpoint
+                         : wishes_[row] == Wish::spare    ? StateUse::spare
+                                                          : StateUse::passing;
+    forest[row].save = slots_.take(cell, use, evicts);
   }
 
   std::span<const Cell> cells_;

@@ -70,6 +70,9 @@ class HybridMemory final : public KvCache {
     relisted_ = false;
     if (!kinds_.any()) return;
     for (const PassRow& row : admitted()) checkpoints_.note(row.cell);
+    // While branches are open, a sequence may yet go back to where they start.
+    if (branches == Branches::kept) return;
+    for (const SequenceId sequence : sequences_of(admitted())) slots_.free_passed(trunk(sequence));
   }
 
   /// A pass that needs no recurrent state can take them as they are.
@@ -120,7 +123,7 @@ class HybridMemory final : public KvCache {
       const std::uint32_t end = cells()[cell].position + 1;
       if (end > length(sequence) || trunk(sequence)[end - 1] != cell || restorable(sequence, end) < end) continue;
       const std::uint32_t slot = slots_.find(cell);
-      if (slot == last || slots_.use(slot) != StateUse::spare || last == no_slot) lengths.push_back(end);
+      if (slot == last || slots_.use(slot) > StateUse::spare || last == no_slot) lengths.push_back(end);
     }
     return lengths;
   }
@@ -145,6 +148,7 @@ class HybridMemory final : public KvCache {
     return added;
   }
 
+  bool is_free(std::uint32_t slot) const { return slots_.is_free(slot); }
   bool only_replays() const { return only_replays_; }
   std::uint64_t replayed_tokens() const { return replayed_; }
   /// Like views(), but of the ring's entries.
@@ -170,13 +174,19 @@ class HybridMemory final : public KvCache {
   }
 
  private:
+  static std::set<SequenceId> sequences_of(std::span<const PassRow> rows) {
+    std::set<SequenceId> sequences;
+    for (const PassRow& row : rows) sequences.insert(row.sequence);
+    return sequences;
+  }
+
   /// Without this, one sequence's replay could drop the states of the others, and theirs its own, in every pass.
   void start_pass(std::span<const PassRow> rows) {
     slots_.start_pass();
     logs_.start_pass();
     ring_.start_pass();
-    std::set<SequenceId> going_on{running_.begin(), running_.end()};
-    for (const PassRow& row : rows) going_on.insert(row.sequence);
+    std::set<SequenceId> going_on = sequences_of(rows);
+    going_on.insert(running_.begin(), running_.end());
     for (const SequenceId sequence : going_on) {
       if (length(sequence) > 0) slots_.note_running(trunk(sequence));
     }
@@ -212,7 +222,7 @@ class HybridMemory final : public KvCache {
     if (!fits && !forest_.rows().empty()) return false;
     if (new_tree) ring_.hold_window(start);
     for (std::size_t left = chain_.size(); left-- > (fits ? 0 : 1) && forest_.rows().size() < batch_;) {
-      forest_.add({chain_[left], row.sequence, left == 0 && row.wants_logits});
+      forest_.add({chain_[left], row.sequence, left == 0 && row.wants_logits}, left > 0);
       if (kinds_.window > 0) ring_.reserve(chain_[left]);
     }
     return fits;

@@ -42,6 +42,7 @@ class PassForest {
     std::uint32_t leaves = 1;  ///< Of a root's tree.
     SavedState from{};         ///< Of a root, and of a row whose parent saves its state.
     std::uint32_t save = no_slot;
+    bool is_replayed = false;
   };
 
   /// `cells` is empty if it is never used.
@@ -69,9 +70,10 @@ class PassForest {
     return steps_ + count + (parent != none && nodes_[parent].children > 0 ? nodes_[parent].depth : 0);
   }
 
-  void add(const PassRow& row) {
+  void add(const PassRow& row, bool is_replayed = false) {
     const auto index = static_cast<std::uint32_t>(rows_.size());
     Node node{.parent = find(cells_[row.cell].previous), .root = index};
+    node.is_replayed = is_replayed;
     steps_ = steps_with(cells_[row.cell].previous, 1);
     if (node.parent != none) {
       Node& parent = nodes_[node.parent];

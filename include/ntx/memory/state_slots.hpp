@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "ntx/device/recurrence.hpp"
@@ -14,6 +15,7 @@
 namespace ntx::detail {
 
 enum class StateUse : std::uint8_t {
+  passing,     ///< Of a round of guesses. Spare, and freed once its sequence goes on from a later one.
   spare,       ///< It may serve, but goes first.
   end,         ///< Of a sequence.
   checkpoint,  ///< Where texts are likely to fork. Its own sequence goes on in another slot.
@@ -32,6 +34,7 @@ class StateSlots {
   std::uint32_t find(CellId cell) const {
     return cell != no_cell && slots_[slot_of_[cell]].claim.holds(cells_, cell) ? slot_of_[cell] : no_slot;
   }
+  bool is_free(std::uint32_t slot) const { return !slots_[slot].claim.holds(cells_); }
   CellId cell(std::uint32_t slot) const { return slots_[slot].claim.cell; }
   StateUse& use(std::uint32_t slot) { return slots_[slot].use; }
   StateUse use(std::uint32_t slot) const { return slots_[slot].use; }
@@ -42,18 +45,18 @@ class StateSlots {
   }
   /// A sequence that is to go on needs its last state. Its first, after the system prompt, stays young meanwhile.
   void note_running(std::span<const CellId> trunk) {
-    Slot* first = nullptr;
-    Slot* last = nullptr;
-    const auto position = [&](const Slot* slot) { return cells_[slot->claim.cell].position; };
-    for (Slot& slot : slots_) {
-      if (!slot.claim.holds(cells_) || position(&slot) >= trunk.size() || trunk[position(&slot)] != slot.claim.cell)
-        continue;
-      if (first == nullptr || position(&slot) < position(first)) first = &slot;
-      if (last == nullptr || position(&slot) > position(last)) last = &slot;
-    }
+    const auto [first, last] = outermost_of(trunk);
     if (last == nullptr) return;
     ++last->needs;
     first->used = now_ - 1;
+  }
+  /// Otherwise a sequence that guesses would go round all slots, and leave no spare state of an earlier text.
+  void free_passed(std::span<const CellId> trunk) {
+    const Slot* const last = outermost_of(trunk).second;
+    for (Slot& slot : slots_) {
+      if (slot.use == StateUse::passing && &slot != last && is_in(trunk, slot) && cells_[slot.claim.cell].holders == 1)
+        slot.claim = {};
+    }
   }
   /// By how many sequences.
   std::uint32_t needs(std::uint32_t slot) const { return slots_[slot].needs; }
@@ -100,9 +103,26 @@ class StateSlots {
     std::uint32_t needs = 0;
   };
 
+  std::uint32_t position(const Slot& slot) const { return cells_[slot.claim.cell].position; }
+  bool is_in(std::span<const CellId> trunk, const Slot& slot) const {
+    return slot.claim.holds(cells_) && position(slot) < trunk.size() && trunk[position(slot)] == slot.claim.cell;
+  }
+  /// Its first state and its last, or nulls.
+  std::pair<Slot*, Slot*> outermost_of(std::span<const CellId> trunk) {
+    Slot* first = nullptr;
+    Slot* last = nullptr;
+    for (Slot& slot : slots_) {
+      if (!is_in(trunk, slot)) continue;
+      if (first == nullptr || position(slot) < position(*first)) first = &slot;
+      if (last == nullptr || position(slot) > position(*last)) last = &slot;
+    }
+    return {first, last};
+  }
+
+  /// Of the free slots the last that was used goes first, since the expert cache may have borrowed the others.
   std::tuple<bool, bool, bool, bool, std::uint64_t> rank(const Slot& slot) const {
     const bool live = slot.claim.holds(cells_);
-    return {slot.used == now_, slot.needs > 0, live, live && slot.use != StateUse::spare, slot.used};
+    return {slot.used == now_, slot.needs > 0, live, live && slot.use > StateUse::spare, live ? slot.used : ~slot.used};
   }
 
   std::span<const Cell> cells_;
