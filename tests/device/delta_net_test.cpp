@@ -150,6 +150,7 @@ class Layer {
          .epsilon = epsilon,
          .silu_gate = silu_,
          .states = states_,
+         .slot_stride = slot_stride_,
          .records = blank(schedule.steps.size() * heads * DeltaNet::record_floats),
          .slots = first_log,
          .logs = logs_},
@@ -169,7 +170,8 @@ class Layer {
   std::vector<float> norm_ = random_floats(random_, shape_.size);
   std::array<Reference, first_log + 8> slots_;
   std::array<std::uint32_t, first_log + 8> before_{};  // For each log, where the state before its step is.
-  float* states_ = blank(first_log * shape_.state_floats());
+  std::size_t slot_stride_ = 2 * shape_.state_floats();
+  float* states_ = blank(first_log * slot_stride_);
   float* histories_ = blank(slots_.size() * Convolution::ring_length(1) * shape_.channels());
   float* logs_ = blank((slots_.size() - first_log) * shape_.value_heads * shape_.log_floats());
 };

@@ -101,7 +101,7 @@ class AttentionBlock final : public Block {
   /// A large head takes as long as one more.
   std::uint32_t launches() const override { return (spec_.head_size > 128 ? 4 : 3) + (indexer_ ? 3 : 0); }
 
-  void run(const Pass& pass, std::byte* state) const override {
+  void run(const Pass& pass, const BlockState& state) const override {
     const Activations all = pass.results(pass.rows(), projected_width());
     const Projection queries = pass.into(all.columns(0, projected_query_width()), query_);
     const Projection keys = pass.into(all.columns(queries.out.width, kv_width()), key_);
@@ -120,8 +120,8 @@ class AttentionBlock final : public Block {
                         .views = windowed ? pass.inputs.window_views : pass.inputs.views,
                         .cell_list = pass.inputs.cell_list,
                         .most_visible = windowed ? std::min(pass.most_visible, spec_.window) : pass.most_visible,
-                        .keys = {state},
-                        .values = {state + plane},
+                        .keys = {state.own},
+                        .values = {state.own + plane},
                         .scratch = pass.scratch,
                         .norms = {pass.vector(query_norm_), pass.vector(key_norm_), spec_.epsilon, spec_.value_norm},
                         .scale = spec_.score_scale,
@@ -130,8 +130,8 @@ class AttentionBlock final : public Block {
                         .keys_are_values = !value_,
                         .only_stores = pass.only_stores};
     if (indexer_) {
-      indexer_->run(pass, pass.normed(norm_), all.columns(qkv_width(), indexer_->projected_width()), state + 2 * plane,
-                    attention);
+      indexer_->run(pass, pass.normed(norm_), all.columns(qkv_width(), indexer_->projected_width()),
+                    state.own + 2 * plane, attention);
     }
     const Operand attended = pass.operand_of_heads(spec_.heads, spec_.head_size, output_);
     pass.device.attend(attention, attended);

@@ -159,6 +159,14 @@ struct StateArray {
   std::uint64_t entry_bytes;
 };
 
+/// Where a block has what it keeps, on the device.
+struct BlockState {
+  std::byte* own = nullptr;
+  /// The first slot's. All the matrices of a slot lie together, so that experts fit there while it is idle.
+  std::byte* matrices = nullptr;
+  std::uint64_t slot_stride = 0;
+};
+
 /// Its constructor takes a Tensors and a spec, and declares its tensors.
 class Block {
  public:
@@ -170,6 +178,8 @@ class Block {
   virtual std::uint64_t state_bytes(const Capacity& /*capacity*/) const { return 0; }
   /// All of that state, so that a sequence's part can be copied.
   virtual std::vector<StateArray> state_arrays(const Capacity& /*capacity*/) const { return {}; }
+  /// What it keeps in each slot besides: the matrices of a recurrent state. A multiple of `segment_alignment`.
+  virtual std::uint64_t matrix_bytes() const { return 0; }
   /// About how many kernels follow each other for a token, from which its time is predicted.
   virtual std::uint32_t launches() const { return 3; }
   /// Whether it keeps nothing, and takes nothing of a pass but each row's residual, so that rows can be left out.
@@ -178,7 +188,7 @@ class Block {
   virtual std::string gpu_obstacle() const { return {}; }
 
   /// It only queues work on the device, so that a pass can be recorded.
-  virtual void run(const Pass& pass, std::byte* state) const = 0;
+  virtual void run(const Pass& pass, const BlockState& state) const = 0;
 };
 
 }  // namespace ntx::detail

@@ -50,17 +50,17 @@ class DeltaNetBlock final : public Block {
   std::uint64_t state_bytes(const Capacity& capacity) const override {
     return logs_offset(capacity) + sizeof(float) * capacity.logs * spec_.shape.value_heads * spec_.shape.log_floats();
   }
-  std::vector<StateArray> state_arrays(const Capacity& capacity) const override {
-    return {{StateArray::By::slot, 0, matrix_bytes()},
-            {StateArray::By::slot, capacity.slots * matrix_bytes(), history_bytes()}};
+  std::vector<StateArray> state_arrays(const Capacity& /*capacity*/) const override {
+    return {{StateArray::By::slot, 0, history_bytes()}};
   }
+  std::uint64_t matrix_bytes() const override { return spec_.shape.state_floats() * sizeof(float); }
 
   std::string gpu_obstacle() const override {
     const std::uint32_t size = spec_.shape.size;
     return size == DeltaShape::gpu_size ? "" : concat("its kernels do not take delta-net heads of ", size);
   }
 
-  void run(const Pass& pass, std::byte* state) const override {
+  void run(const Pass& pass, const BlockState& state) const override {
     const DeltaShape& shape = spec_.shape;
     const std::uint32_t channels = shape.channels();
     const Activations all = pass.results(pass.rows(), projected_width());
@@ -72,14 +72,13 @@ class DeltaNetBlock final : public Block {
     matrices.multiply(pass.normed(norm_), std::array{pass.into(qkv, inputs_[0]), pass.into(gates, inputs_[1]),
                                                      pass.into(betas, inputs_[2]), pass.into(alphas, inputs_[3])});
 
-    auto* const states = reinterpret_cast<float*>(state);
     const Activations mixed{reinterpret_cast<float*>(pass.scratch), pass.rows(), channels, channels};
     const Operand results = pass.operand_of_heads(shape.value_heads, shape.size, output_);
     pass.device.run_delta_net({.shape = shape,
                                .convolution = {.recurrence = pass.inputs.recurrence,
                                                .in = qkv,
                                                .weights = pass.vector(taps_),
-                                               .histories = states + pass.capacity.slots * shape.state_floats(),
+                                               .histories = reinterpret_cast<float*>(state.own),
                                                .out = mixed},
                                .gates = gates,
                                .betas = betas,
@@ -89,20 +88,18 @@ class DeltaNetBlock final : public Block {
                                .norm_weight = pass.vector(head_norm_),
                                .epsilon = spec_.epsilon,
                                .silu_gate = spec_.silu_gate,
-                               .states = states,
+                               .states = reinterpret_cast<float*>(state.matrices),
+                               .slot_stride = state.slot_stride / sizeof(float),
                                .records = mixed.row(mixed.rows),
                                .slots = pass.capacity.slots,
-                               .logs = reinterpret_cast<float*>(state + logs_offset(pass.capacity))},
+                               .logs = reinterpret_cast<float*>(state.own + logs_offset(pass.capacity))},
                               results);
     matrices.multiply(results, std::array{pass.into_output(output_)});
   }
 
  private:
-  std::uint64_t matrix_bytes() const { return spec_.shape.state_floats() * sizeof(float); }
   std::uint64_t history_bytes() const { return sizeof(float) * Convolution::ring_length(1) * spec_.shape.channels(); }
-  std::uint64_t logs_offset(const Capacity& capacity) const {
-    return capacity.slots * matrix_bytes() + capacity.slots_and_logs() * history_bytes();
-  }
+  std::uint64_t logs_offset(const Capacity& capacity) const { return capacity.slots_and_logs() * history_bytes(); }
   std::uint32_t projected_width() const {
     const DeltaShape& shape = spec_.shape;
     return round_up(shape.channels() + shape.value_width() + 2 * shape.value_heads, Operand::group);

@@ -40,7 +40,7 @@ class DenseFfnBlock final : public Block {
   std::uint32_t launches() const override { return 2; }
   bool needs_only_residual() const override { return true; }
 
-  void run(const Pass& pass, std::byte* /*state*/) const override {
+  void run(const Pass& pass, const BlockState& /*state*/) const override {
     const std::uint32_t hidden = spec_.hidden;
     const Activations both = pass.results(pass.rows(), 2 * hidden);
     Matrices& matrices = pass.weights.matrices();

@@ -67,7 +67,7 @@ class ExpertsBlock final : public Block {
   /// A shared expert's run beside the others.
   std::uint32_t launches() const override { return 4; }
 
-  void run(const Pass& pass, std::byte* /*state*/) const override {
+  void run(const Pass& pass, const BlockState& /*state*/) const override {
     Mixture& experts = pass.weights.experts();
     Pass inner = pass;
     const MixtureSpec spec = arithmetic(pass, shared_ ? inner.hold(shape_.width + 1) : Activations{});
@@ -79,7 +79,7 @@ class ExpertsBlock final : public Block {
     if (shared_ && experts.is_recording()) {
       const DenseFfnBlock& shared = *shared_;
       std::optional<ExpandedExperts> pending;
-      pass.device.beside([&] { shared.run(in_own_memory(shared, for_shared), nullptr); },
+      pass.device.beside([&] { shared.run(in_own_memory(shared, for_shared), {}); },
                          [&] {
                            route(pass, routing, spec);
                            pending.emplace(experts.expand(bank_, routing, spec));
@@ -90,7 +90,7 @@ class ExpertsBlock final : public Block {
     }
     route(pass, routing, spec);
     experts.add(bank_, routing, spec, [&] {
-      if (shared_) shared_->run(for_shared, nullptr);
+      if (shared_) shared_->run(for_shared, {});
     });
   }
 

@@ -48,7 +48,7 @@ class NgramEmbeddingBlock final : public Block {
     return {{StateArray::By::slot, 0, history_bytes()}};
   }
 
-  void run(const Pass& pass, std::byte* state) const override {
+  void run(const Pass& pass, const BlockState& state) const override {
     const std::uint32_t joined = heads_ * row_size_;
     const Activations found{reinterpret_cast<float*>(pass.scratch), pass.rows(), joined, joined};
     if (const FormatKernels* const format = pass.model.ngrams.weight.format) {
@@ -67,7 +67,7 @@ class NgramEmbeddingBlock final : public Block {
                                   .in = keys,
                                   .weights = pass.vector(taps_),
                                   .dilation = dilation_,
-                                  .histories = reinterpret_cast<float*>(state),
+                                  .histories = reinterpret_cast<float*>(state.own),
                                   .out = pass.residual,
                                   .store = Store::add};
     pass.device.apply({convolution});

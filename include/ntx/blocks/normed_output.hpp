@@ -48,11 +48,12 @@ class NormedOutput final : public Block {
   std::vector<StateArray> state_arrays(const Capacity& capacity) const override {
     return inner_.state_arrays(capacity);
   }
+  std::uint64_t matrix_bytes() const override { return inner_.matrix_bytes(); }
   std::uint32_t launches() const override { return inner_.launches() + 1; }
   bool needs_only_residual() const override { return inner_.needs_only_residual(); }
   std::string gpu_obstacle() const override { return inner_.gpu_obstacle(); }
 
-  void run(const Pass& pass, std::byte* state) const override {
+  void run(const Pass& pass, const BlockState& state) const override {
     Pass inner = pass;
     const Activations branch = inner.hold(width_);
     inner_.run(inner.writing(branch), state);
@@ -83,14 +84,14 @@ class ParallelFfnBlock final : public Block {
 
   std::uint32_t launches() const override { return dense_.launches() + experts_.launches() + 1; }
 
-  void run(const Pass& pass, std::byte* /*state*/) const override {
+  void run(const Pass& pass, const BlockState& /*state*/) const override {
     Pass inner = pass;
     Joining joining = norm_.joining(pass, inner.hold(width_));
     joining.second = inner.hold(width_);
     joining.first_weight = pass.vector(dense_norm_);
     joining.second_weight = pass.vector(experts_norm_);
-    dense_.run(inner.writing(joining.branch), nullptr);
-    experts_.run(inner.writing(joining.second), nullptr);
+    dense_.run(inner.writing(joining.branch), {});
+    experts_.run(inner.writing(joining.second), {});
     pass.device.apply({joining});
   }
 

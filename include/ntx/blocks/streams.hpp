@@ -94,10 +94,11 @@ class BetweenStreams final : public Block {
   std::vector<StateArray> state_arrays(const Capacity& capacity) const override {
     return inner_.state_arrays(capacity);
   }
+  std::uint64_t matrix_bytes() const override { return inner_.matrix_bytes(); }
   std::uint32_t launches() const override { return inner_.launches() + 4; }
   std::string gpu_obstacle() const override { return inner_.gpu_obstacle(); }
 
-  void run(const Pass& pass, std::byte* state) const override {
+  void run(const Pass& pass, const BlockState& state) const override {
     Pass inner = pass;
     const Activations low = inner.hold(mixer_.low_width());
     inner.input = inner.hold(width_);
@@ -124,7 +125,7 @@ class MergeStreamsBlock final : public Block {
     return mixer_.scratch(device, rows).holding(rows, mixer_.low_width());
   }
 
-  void run(const Pass& pass, std::byte* /*state*/) const override {
+  void run(const Pass& pass, const BlockState& /*state*/) const override {
     Pass inner = pass;
     mixer_.mix(pass, inner.hold(mixer_.low_width()), pass.input);
   }

@@ -43,14 +43,15 @@ struct DeltaNet {
   const float* rates = nullptr;        ///< Negative.
   const float* norm_weight = nullptr;  ///< A head long.
   float epsilon = 0;
-  bool silu_gate = true;     ///< Or else a sigmoid.
-  float* states = nullptr;   ///< [slot][head], in the device's own order within a head.
+  bool silu_gate = true;    ///< Or else a sigmoid.
+  float* states = nullptr;  ///< [slot][head], in the device's own order within a head.
+  std::size_t slot_stride = 0;
   float* records = nullptr;  ///< [step][head][record_floats], on a GPU.
   std::uint32_t slots = 0;
   float* logs = nullptr;  ///< [log][head], in the device's own form.
 
   NTX_HOST_DEVICE float* state(std::uint32_t slot, std::uint32_t head) const {
-    return states + slot * shape.state_floats() + std::size_t{head} * shape.size * shape.size;
+    return states + slot * slot_stride + std::size_t{head} * shape.size * shape.size;
   }
   NTX_HOST_DEVICE bool is_log(std::uint32_t save) const { return save >= slots && save != no_slot; }
   /// `index` counts from the first log.

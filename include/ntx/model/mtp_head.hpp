@@ -166,7 +166,7 @@ class MtpHead {
     const Norm& norm = block_.output_norm;
     pass.device.apply(
         {KeepHidden{{pass.residual, pass.vector(norm.weight), norm.epsilon, hidden.links, hidden.store}}});
-    if (block_.closing) block_.closing->run(pass, nullptr);
+    if (block_.closing) block_.closing->run(pass, {});
   }
 
   void run_block(const Pass& pass, std::size_t index) const {

@@ -76,6 +76,7 @@ inline Needs needs_of(const Description& model, const Capacity& capacity, const 
   near.checkpoints = workspace.state_bytes() - near.kv_cache - near.states;
   near.scratch += workspace.scratch_bytes;
   needs.idle_scratch = workspace.idle_bytes(usual_batch);
+  needs.state_slot = workspace.slot_stride;
   if (needs.gpu()) {
     // The workspace, the matrices, the rings and any experts are each rounded up to a granule.
     needs.vram.runtime = device.context_bytes + (needs.banks.empty() ? 3 : 4) * device.granule + page_bytes +

@@ -60,8 +60,13 @@ class PassMemory {
 
   const float* mean_change(std::size_t layer) const { return on_device<float>(layout_.mean_changes) + layer * width_; }
   Activations residual(std::uint32_t rows) const { return {on_device<float>(layout_.residual), rows, width_, width_}; }
-  std::byte* state(std::size_t layer, std::size_t block) const {
-    return on_device<std::byte>(layout_.states[layer][block]);
+  BlockState state(std::size_t layer, std::size_t block) const {
+    const auto [own, matrices] = layout_.states[layer][block];
+    return {on_device<std::byte>(own), on_device<std::byte>(layout_.state_matrices + matrices), layout_.slot_stride};
+  }
+  /// Those of all blocks.
+  std::span<std::byte> state_matrices(std::uint32_t slot) const {
+    return {on_device<std::byte>(layout_.state_matrices + slot * layout_.slot_stride), layout_.slot_stride};
   }
   Pass pass(const Description& model, const Capacity& capacity, Device& device, Weights& weights,
             const PassInputs& inputs, std::uint32_t most_visible) const {
@@ -110,12 +115,9 @@ class PassMemory {
               on_device<std::byte>(at.operand),
               on_device<float>(at.results),
               host_,
-              at.host_expert_scratch,
-              {}};
+              at.host_expert_scratch};
     };
     std::vector all{memory(layout_, batch)};
-    for (const auto& [offset, bytes, needs] : layout_.idle)
-      all[0].idle.push_back({{on_device<std::byte>(offset), bytes}, needs});
     if (layout_.second) all.push_back(memory(*layout_.second, most_micro_batch_rows));
     return all;
   }

@@ -12,7 +12,9 @@ namespace ntx::detail {
 
 inline std::uint64_t state_bytes(const Description& model, const Capacity& capacity) {
   std::uint64_t bytes = 0;
-  model.for_each_block([&](const Block& block) { bytes += round_up(block.state_bytes(capacity), segment_alignment); });
+  model.for_each_block([&](const Block& block) {
+    bytes += round_up(block.state_bytes(capacity), segment_alignment) + capacity.slots * block.matrix_bytes();
+  });
   return bytes;
 }
 

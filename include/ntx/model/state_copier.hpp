@@ -10,6 +10,7 @@
 #include "ntx/memory/hybrid_memory.hpp"
 #include "ntx/memory/sequence_transfer.hpp"
 #include "ntx/model/mtp_head.hpp"
+#include "ntx/model/state_lender.hpp"
 
 namespace ntx::detail {
 
@@ -17,8 +18,14 @@ class StateCopier final : public SequenceTransfer {
  public:
   /// Its arguments must outlive it. `mtp` may be null.
   StateCopier(const Description& model, const Placement& placement, const PassMemory& memory, const MtpHead* mtp,
-              HybridMemory& cache, Device& device)
-      : model_{model}, placement_{placement}, memory_{memory}, mtp_{mtp}, cache_{cache}, device_{device} {}
+              HybridMemory& cache, StateLender& lender, Device& device)
+      : model_{model},
+        placement_{placement},
+        memory_{memory},
+        mtp_{mtp},
+        cache_{cache},
+        lender_{lender},
+        device_{device} {}
 
   std::string identity() const override {
     std::string text = concat(placement_.fingerprint, device_.info().kernels == KernelFamily::cuda ? " cuda" : " cpu",
@@ -67,13 +74,17 @@ class StateCopier final : public SequenceTransfer {
   using By = StateArray::By;
   static_assert(no_slot == Packing::no_entry);
 
+  /// `visit` gets an array, the bytes of an entry, and those from one entry to the next. Only slots lie apart.
   template <class Visit>
   void for_each_array(By by, const Visit& visit) const {
     const auto visit_blocks = [&](const Description& model, const PassMemory& memory) {
       for (std::size_t layer = 0; layer < model.layers.size(); ++layer) {
         for (std::size_t block = 0; block < model.layers[layer].blocks.size(); ++block) {
-          for (const StateArray& array : model.layers[layer].blocks[block]->state_arrays(placement_.capacity)) {
-            if (array.by == by) visit(memory.state(layer, block) + array.offset, array.entry_bytes);
+          const Block& own = *model.layers[layer].blocks[block];
+          const BlockState state = memory.state(layer, block);
+          if (by == By::slot && own.matrix_bytes() > 0) visit(state.matrices, own.matrix_bytes(), state.slot_stride);
+          for (const StateArray& array : own.state_arrays(placement_.capacity)) {
+            if (array.by == by) visit(state.own + array.offset, array.entry_bytes, array.entry_bytes);
           }
         }
       }
@@ -81,13 +92,14 @@ class StateCopier final : public SequenceTransfer {
     visit_blocks(model_, memory_);
     if (mtp_ == nullptr) return;
     visit_blocks(mtp_->block(), mtp_->memory());
-    if (by == By::slot)
-      visit(memory_.on_device<std::byte>(memory_.layout().hidden), sizeof(float) * model_.streams * model_.shape.width);
+    const std::uint64_t hidden_bytes = sizeof(float) * model_.streams * model_.shape.width;
+    if (by == By::slot) visit(memory_.on_device<std::byte>(memory_.layout().hidden), hidden_bytes, hidden_bytes);
   }
 
   std::uint64_t entry_bytes(By by) const {
     std::uint64_t sum = 0;
-    for_each_array(by, [&](const std::byte* /*array*/, std::uint64_t bytes) { sum += bytes; });
+    for_each_array(by,
+                   [&](const std::byte* /*array*/, std::uint64_t bytes, std::uint64_t /*stride*/) { sum += bytes; });
     return sum;
   }
 
@@ -95,9 +107,10 @@ class StateCopier final : public SequenceTransfer {
 
   void copy(const HybridMemory::Checkpoint& checkpoint, const Sink& sink, const Source& source) {
     device_.attach();
-    for_each_array(By::slot, [&](std::byte* array, std::uint64_t bytes) {
+    sink ? lender_.before_reading(checkpoint.slot) : lender_.before_writing(checkpoint.slot);
+    for_each_array(By::slot, [&](std::byte* array, std::uint64_t bytes, std::uint64_t stride) {
       for (std::uint64_t done = 0; done < bytes; done += WorkspaceLayout::transfer_bytes)
-        move(array + checkpoint.slot * bytes + done, std::min(bytes - done, WorkspaceLayout::transfer_bytes), sink,
+        move(array + checkpoint.slot * stride + done, std::min(bytes - done, WorkspaceLayout::transfer_bytes), sink,
              source);
     });
     device_.finish(Queue::compute);
@@ -112,7 +125,7 @@ class StateCopier final : public SequenceTransfer {
     auto* const packed = memory_.on_device<std::byte>(memory_.layout().transfer);
     std::byte* const listed = packed + WorkspaceLayout::transfer_bytes;
     device_.upload(Queue::compute, listed, std::as_bytes(entries));
-    for_each_array(by, [&](std::byte* array, std::uint64_t bytes) {
+    for_each_array(by, [&](std::byte* array, std::uint64_t bytes, std::uint64_t /*stride*/) {
       const Packing packing{array,
                             static_cast<std::uint32_t>(bytes),
                             reinterpret_cast<const std::uint32_t*>(listed),
@@ -140,6 +153,7 @@ class StateCopier final : public SequenceTransfer {
   const PassMemory& memory_;
   const MtpHead* mtp_;
   HybridMemory& cache_;
+  StateLender& lender_;
   Device& device_;
 };
 

@@ -15,6 +15,7 @@
 #include "ntx/model/pass_inputs.hpp"
 #include "ntx/model/pass_outputs.hpp"
 #include "ntx/model/recordings.hpp"
+#include "ntx/model/scratch_lender.hpp"
 #include "ntx/model/speculation.hpp"
 #include "ntx/model/state_copier.hpp"
 
@@ -34,10 +35,12 @@ class Transformer final : public Model {
         cache_{model.kinds, placement.capacity, std::move(starts_message)},
         hidden_{cache_.cells(), placement.capacity},
         mtp_{mtp ? std::make_unique<MtpHead>(*mtp, device_, cpu, sources.report) : nullptr},
-        copier_{model, placement, memory_, mtp_.get(), cache_, device_},
         weights_{
             model.matrices,    model.used_matrices(), model.experts, placement, memory_.for_experts(placement.batch),
-            std::move(sources)} {
+            std::move(sources)},
+        scratch_lender_{memory_, weights_},
+        state_lender_{placement, memory_, cache_, weights_, device_},
+        copier_{model, placement, memory_, mtp_.get(), cache_, state_lender_, device_} {
     if (mtp_) mtp_->make_shortlist(model, weights_.matrices().on_device(model.output.matrix));
     files_.check();
   }
@@ -194,7 +197,10 @@ class Transformer final : public Model {
   /// All but the output matrix.
   Pass run_pass(std::span<const PassRow> rows, const PassOptions& options) {
     const PassTerms terms{options.selection.drafts, options.selection.layers.empty(), static_cast<bool>(options.tap)};
-    weights_.start_pass(static_cast<std::uint32_t>(rows.size()), terms);
+    const auto count = static_cast<std::uint32_t>(rows.size());
+    scratch_lender_.start_pass(count);
+    state_lender_.start_pass();
+    weights_.start_pass(count, terms);
     if (keeps_hidden()) hidden_.link_pass(rows, cache_.schedule(), links());
     Pass pass = send(rows, InputUse::model, weights_.micro_batches());
     pass.every_layer = terms.every_layer;
@@ -263,7 +269,7 @@ class Transformer final : public Model {
     // In this order, since a row may overwrite the slot that its run started from.
     if (mtp_) mtp_->follow(pass, hidden_rows(pass));
     if (keeps_hidden()) device_.apply({KeepHidden{hidden_rows(pass)}});
-    if (model_.closing) model_.closing->run(pass, nullptr);
+    if (model_.closing) model_.closing->run(pass, {});
   }
 
   void run_blocks(const Pass& pass, const Pass& read_at_end, const PassOptions& options) {
@@ -285,7 +291,7 @@ class Transformer final : public Model {
   }
 
   /// A second micro-batch needs nothing of the first but what the block has kept.
-  void run_block(const Block& block, const Pass& pass, std::byte* state) {
+  void run_block(const Block& block, const Pass& pass, const BlockState& state) {
     if (!pass.inputs.micro_batches) return block.run(pass, state);
     const bool keeps = block.state_bytes(placement_.capacity) > 0;
     for (const unsigned index : {0U, 1U}) {
@@ -332,12 +338,14 @@ class Transformer final : public Model {
   HybridMemory cache_;
   HiddenStates hidden_;
   std::unique_ptr<MtpHead> mtp_;
-  StateCopier copier_;
   RankedLogits ranked_;
   std::unique_ptr<Event> kept_ = device_.make_event();
   Recordings recordings_;
   WarmUp warm_up_;  // The last pass's.
   Weights weights_;
+  ScratchLender scratch_lender_;
+  StateLender state_lender_;
+  StateCopier copier_;
 };
 
 }  // namespace ntx::detail

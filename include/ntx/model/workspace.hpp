@@ -57,11 +57,27 @@ inline Scratch most_scratch(const Description& model, const DeviceInfo& device, 
   return most;
 }
 
-/// An IdleScratch, as an offset.
+/// An array on the device that only long passes fill.
 struct IdleArray {
+  /// Passes of up to so many rows use only its first `bytes`.
+  struct Need {
+    std::uint32_t rows = 0;
+    std::uint64_t bytes = 0;
+  };
+
+  std::uint64_t busy_bytes(std::uint32_t rows) const {
+    const auto need = std::ranges::lower_bound(needs, rows, {}, &Need::rows);
+    return need != needs.end() ? std::min(need->bytes, bytes) : bytes;
+  }
+
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
-  std::vector<ScratchNeed> needs;
+  std::vector<Need> needs;  ///< They ascend.
+};
+
+/// Offsets of a BlockState: into the workspace, and into each slot's matrices.
+struct StateOffsets {
+  std::uint64_t own = 0, matrices = 0;
 };
 
 /// What the second micro-batch of a pass has to itself. The offsets are as in a WorkspaceLayout.
@@ -91,9 +107,13 @@ struct WorkspaceLayout {
 
     Carver device{segment_alignment};
     for (const Layer& layer : model.layers) {
-      std::vector<std::uint64_t>& own = states.emplace_back();
-      for (const auto& block : layer.blocks) own.push_back(device.take(block->state_bytes(capacity)));
+      std::vector<StateOffsets>& own = states.emplace_back();
+      for (const auto& block : layer.blocks) {
+        own.push_back({device.take(block->state_bytes(capacity)), slot_stride});
+        slot_stride += block->matrix_bytes();
+      }
     }
+    state_matrices = device.take(capacity.slots * slot_stride);
     inputs = device.take(input_bytes);
     residual = device.take(capacity.batch * residual_row);
     operand = device.take(most.operand_bytes);
@@ -162,15 +182,13 @@ struct WorkspaceLayout {
   /// What the expert cache can borrow during a pass of so many rows.
   std::uint64_t idle_bytes(std::uint32_t rows) const {
     std::uint64_t sum = 0;
-    for (const IdleArray& array : idle) {
-      const auto need = std::ranges::lower_bound(array.needs, rows, {}, &ScratchNeed::rows);
-      if (need != array.needs.end()) sum += left_after(array.bytes, need->bytes);
-    }
+    for (const IdleArray& array : idle) sum += array.bytes - array.busy_bytes(rows);
     return sum;
   }
   std::uint64_t vector_bytes() const { return device_bytes - state_bytes() - scratch_bytes; }
 
-  std::vector<std::vector<std::uint64_t>> states;  ///< [layer][block]
+  std::vector<std::vector<StateOffsets>> states;  ///< [layer][block]
+  std::uint64_t state_matrices, slot_stride = 0;
   std::uint64_t inputs, residual, operand, block_scratch, held, expert_scratch, scratch_bytes;
   std::uint64_t results, result_floats;  ///< Each block's in turn, and then a slice of the logits of up to so many.
   std::vector<std::uint64_t> vectors;

@@ -48,6 +48,7 @@ struct WeightLayout {
   RingSizes matrix_rings;
   std::vector<ExpertHome> experts;  ///< Bank by bank.
   RingSizes expert_rings;
+  std::uint32_t parked_states = 0;  ///< So many recurrent states can wait in RAM, while experts have their VRAM.
 };
 
 }  // namespace ntx::detail

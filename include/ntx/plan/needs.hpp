@@ -47,6 +47,7 @@ struct Needs {
   std::uint64_t vector_bytes = 0;     ///< Norms and biases, at their size in the file.
 
   std::uint64_t idle_scratch = 0;  ///< What the expert cache can borrow of `vram` during a pass of the usual batch.
+  std::uint64_t state_slot = 0;    ///< Likewise, of each slot for a recurrent state that is idle.
   std::uint64_t least_ring = 0;    ///< For the matrices.
   // What a range can take beyond its bytes: alignment, or the pages that enclose it in a mapping. The memory above has
   // that for one range of each matrix.

@@ -96,6 +96,17 @@ inline void place_table(Placement& placement, const Needs& needs, const tier::Te
   placement.layout.matrices.ranges.push_back({static_cast<std::uint32_t>(needs.matrices.size()), 0, table.rows, tier});
 }
 
+/// Checkpoints wait in RAM that no weight needs, if an expert cache in VRAM can use their slots.
+inline void place_parked_states(Placement& placement, const Needs& needs) {
+  const tier::Bytes& experts = placement.pass_bytes;
+  const auto fits = [&](const BankNeeds& bank) { return bank.slot.vram <= needs.state_slot; };
+  if (experts.vram == 0 || experts.vram == experts.total() || std::ranges::none_of(needs.banks, fits)) return;
+  const std::uint64_t count = std::min<std::uint64_t>(placement.checkpoints - placement.capacity.guess_slots,
+                                                      spare_of(placement.ram) / needs.state_slot);
+  placement.layout.parked_states = static_cast<std::uint32_t>(count);
+  placement.ram.checkpoints += count * needs.state_slot;
+}
+
 inline void lay_out_mixture(Placement& placement, const Needs& needs, const OtherMatrices& others) {
   WeightLayout& layout = placement.layout;
   layout.matrices = others.plan;
@@ -139,6 +150,7 @@ inline Placement settle(Placement placement, const Needs& needs, const Room& roo
   placement.bytes[needs.nearest] += needs.vector_bytes;
   if (needs.table) place_table(placement, needs, *needs.table);
   placement.ram.weights += add_expert_copies(needs.banks, placement.layout.experts, spare_of(placement.ram));
+  place_parked_states(placement, needs);
   placement.ram.budget += kept;
   return placement;
 }

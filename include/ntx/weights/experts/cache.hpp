@@ -43,10 +43,11 @@ class ExpertCache {
     first_borrowed_ = first_borrowed_ != nullptr ? std::min(first_borrowed_, slot, std::less{}) : slot;
     last_borrowed_ = std::max(last_borrowed_, slot, std::less{});
   }
-  /// Those of them that are `due`. Their holders fall back to RAM, or to the disk if the plan has that tier.
-  template <class Condition>
-  void give_back(const Condition& due) {
-    const auto goes = [&](const std::byte* slot) { return is_borrowed(slot) && due(slot); };
+  /// Those of them that start in `due`. Their holders fall back to RAM, or to the disk if the plan has that tier.
+  void give_back(std::span<const std::byte> due) {
+    const auto goes = [&](const std::byte* slot) {
+      return !std::less{}(slot, due.data()) && std::less{}(slot, due.data() + due.size());
+    };
     vram_.drop_free_slots(goes);
     for (ExpertId id = 0; id < entries_.size(); ++id) {
       if (!goes(slots(id).vram)) continue;

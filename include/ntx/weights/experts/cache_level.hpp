@@ -19,7 +19,7 @@ struct CacheEntry {
   ExpertSlots slots;
   double worth = 0;
   std::uint64_t turn = 0;  ///< The last that holds it in place.
-  bool borrowed = false;   ///< Its slot in VRAM, if it has one, is scratch that a long pass will take back.
+  bool borrowed = false;   ///< Its slot in VRAM, if it has one, is on loan, and can be taken back before any pass.
 
   /// Whether it could do without a slot in RAM.
   bool is_safe_in_vram() const { return slots.vram != nullptr && !borrowed; }

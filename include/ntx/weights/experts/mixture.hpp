@@ -43,7 +43,7 @@ class Mixture {
         directory_{experts_, cache_, memory_, device},
         waves_{{experts_, cache_, jobs_, traffic_}, rings, memory_, {shape_, at_, partner}, io, device},
         whole_{{experts_, store, cache_, traffic_, directory_, partner, io, device}, memory_, rings, TurnPart::all},
-        loan_{experts_, borrows(store) ? memory_.idle : std::span<const IdleScratch>{}} {
+        borrows_{borrows(store)} {
     for (std::uint32_t layer = 0; layer < shape_.layers; ++layer)
       token_bytes_ += shape_.used * file_bytes(experts_.of_layer(layer).front());
     const auto is_in_ram = [](const ExpertSlots& slots) { return slots.ram != nullptr; };
@@ -64,12 +64,20 @@ class Mixture {
   }
   const ExpertTraffic& traffic() const { return traffic_; }
 
+  /// All such arrays lie in one allocation. The loan is empty if the cache has no use for it.
+  Loan offer(std::span<std::byte> array) {
+    return {experts_, borrows_ ? array : std::span<std::byte>{}, next_loaned_layer_};
+  }
+  /// As Loan::settle(), between passes.
+  void settle(Loan& loan, std::uint64_t busy) {
+    if (loan.settle(busy, cache_)) directory_.invalidate();
+  }
+
   /// The device is idle, unless every expert is resident.
   void start_pass(const MixturePass& pass) {
     pass_ = pass;
     missed_before_ = traffic_.found.ram;
     cache_.start_pass(pass.rows);
-    if (loan_.settle(pass.rows, cache_)) directory_.invalidate();
     lead_ = lead_of(pass);
     current_ = &whole_;
     if (lead_ == Lead::device) traffic_.found[nearest_] += pass.rows * token_bytes_;
@@ -226,7 +234,8 @@ class Mixture {
   WaveRunner waves_;
   DeviceLead whole_;
   std::unique_ptr<Overlap> overlap_;  // Null if no pass can be cut.
-  ScratchLoan loan_;
+  bool borrows_;
+  std::uint32_t next_loaned_layer_ = 0;
   std::uint64_t token_bytes_ = 0;
   double missed_by_a_row_ = 0;  // Lately, in bytes.
   // After a stall the host leads so many passes, each time more: under a debugger or a profiler, all would stall.
