@@ -130,13 +130,12 @@ class Weights {
   }
 
   /// Two micro-batches give the device twice the launches, and it reads the other matrices twice. That pays only if
-  /// each one's misses hide most of the other's work.
+  /// each one's misses hide all of the other's work, since a whole pass hides some of its own by prefetching.
   double bytes_worth_overlap(double cpu_share) const {
-    constexpr double hidden = 0.85;
     const tier::Speeds speeds = tier::complete(placement_.speeds, tier::typical_speeds);
     const double once = placement_.launches * tier::PassCost::launch_seconds +
                         static_cast<double>(placement_.resident_bytes) / speeds.gpu;
-    return hidden * once / std::max(cpu_share / speeds.host_shared, (1 - cpu_share) / speeds.link_shared);
+    return once / std::max(cpu_share / speeds.host_shared, (1 - cpu_share) / speeds.link_shared);
   }
 
   /// Of a row in a layer.

@@ -57,6 +57,8 @@ class HeadStart {
     for (std::uint32_t rank = 0; rank < shape.used; ++rank) {
       for (std::size_t choice = rank; choice < guesses_.size(); choice += shape.used) {
         const ExpertId id = layer * shape.experts + guesses_[choice].expert;
+        // The turn reads the sizes of hits too, and RAM is slow to answer while the threads fetch weights.
+        for (const Slice& slice : experts_[id]) __builtin_prefetch(&slice.extent.bytes);
         // One that the last turn has evicted may still be on its way to RAM.
         const auto [vram, ram] = cache_.slots(id);
         if (vram == nullptr && ram != nullptr && !cache_.is_held(id) && std::ranges::count(likely_, id) == 0)
