@@ -207,6 +207,24 @@ TEST_CASE("cpu: speculation and batches give a hybrid model's own tokens") {
   }
 }
 
+TEST_CASE("cpu: after speculation, the text before a long stop string is not computed again") {
+  Options options = roomy();
+  options.speculation = {.draft_model = model_file("Q4_0", {}), .depth = 1, .nodes = 1};
+  Engine<> engine{file("tiny-qwen35"), options};
+  const std::vector<Token> prompt = some_tokens(20);
+  GenerateOptions letters{.max_tokens = 60, .sampling = {.temperature = 1, .seed = 1}, .ignore_end = true};
+  for (char letter = 'a'; letter <= 'z'; ++letter)
+    letters.sampling.logit_bias.push_back({100, engine.tokenizer().encode(std::string{letter}).back()});
+  const Generation whole = engine.generate(prompt, letters);
+  REQUIRE(whole.text.size() == 60);
+  letters.stop = {whole.text.substr(40)};
+  REQUIRE(engine.generate(prompt, letters).text.size() == 40);
+  std::vector<Token> next = prompt;
+  next.insert(next.end(), whole.tokens.begin(), whole.tokens.begin() + 40);
+  std::ranges::copy(some_tokens(5, 1), std::back_inserter(next));
+  CHECK(engine.generate(next, {.max_tokens = 1, .reuse_prefix = true}).reused_tokens >= prompt.size() + 38);
+}
+
 TEST_CASE("a hybrid model refuses by name what it cannot do") {
   Options options = roomy();
   options.speculation.self = true;

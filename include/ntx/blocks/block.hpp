@@ -179,7 +179,7 @@ class Block {
   /// All of that state, so that a sequence's part can be copied.
   virtual std::vector<StateArray> state_arrays(const Capacity& /*capacity*/) const { return {}; }
   /// What it keeps in each slot besides: the matrices of a recurrent state. A multiple of `segment_alignment`.
-  virtual std::uint64_t matrix_bytes() const { return 0; }
+  virtual std::uint64_t state_matrix_bytes() const { return 0; }
   /// About how many kernels follow each other for a token, from which its time is predicted.
   virtual std::uint32_t launches() const { return 3; }
   /// Whether it keeps nothing, and takes nothing of a pass but each row's residual, so that rows can be left out.

@@ -53,7 +53,7 @@ class DeltaNetBlock final : public Block {
   std::vector<StateArray> state_arrays(const Capacity& /*capacity*/) const override {
     return {{StateArray::By::slot, 0, history_bytes()}};
   }
-  std::uint64_t matrix_bytes() const override { return spec_.shape.state_floats() * sizeof(float); }
+  std::uint64_t state_matrix_bytes() const override { return spec_.shape.state_floats() * sizeof(float); }
 
   std::string gpu_obstacle() const override {
     const std::uint32_t size = spec_.shape.size;

@@ -48,7 +48,7 @@ class NormedOutput final : public Block {
   std::vector<StateArray> state_arrays(const Capacity& capacity) const override {
     return inner_.state_arrays(capacity);
   }
-  std::uint64_t matrix_bytes() const override { return inner_.matrix_bytes(); }
+  std::uint64_t state_matrix_bytes() const override { return inner_.state_matrix_bytes(); }
   std::uint32_t launches() const override { return inner_.launches() + 1; }
   bool needs_only_residual() const override { return inner_.needs_only_residual(); }
   std::string gpu_obstacle() const override { return inner_.gpu_obstacle(); }

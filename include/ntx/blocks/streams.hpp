@@ -94,7 +94,7 @@ class BetweenStreams final : public Block {
   std::vector<StateArray> state_arrays(const Capacity& capacity) const override {
     return inner_.state_arrays(capacity);
   }
-  std::uint64_t matrix_bytes() const override { return inner_.matrix_bytes(); }
+  std::uint64_t state_matrix_bytes() const override { return inner_.state_matrix_bytes(); }
   std::uint32_t launches() const override { return inner_.launches() + 4; }
   std::string gpu_obstacle() const override { return inner_.gpu_obstacle(); }
 

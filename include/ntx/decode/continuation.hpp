@@ -97,6 +97,11 @@ class Continuation {
     return static_cast<std::size_t>(last - text_ends_.begin()) + (is_whole ? 1 : 0);
   }
 
+  /// The length of the history without what may turn out to be a stop string.
+  std::size_t settled_length() const {
+    return history_.size() - (stream_.may_stop() ? result_.tokens.size() - tokens_shown() : 0);
+  }
+
   /// The output so far then follows another prompt.
   void replace_prompt(std::span<const Token> prompt) {
     history_.assign(prompt.begin(), prompt.end());

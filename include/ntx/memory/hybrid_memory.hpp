@@ -56,11 +56,18 @@ class HybridMemory final : public KvCache {
   void expect_fork(SequenceId sequence, std::uint32_t length) override {
     if (kinds_.any()) checkpoints_.expect_fork(sequence, length);
   }
+  void expect_rollback(SequenceId sequence, std::uint32_t length) override {
+    rollbacks_.erase(sequence);
+    if (kinds_.recurrent && length < KvCache::length(sequence)) rollbacks_[sequence] = length;
+  }
   void set_running(std::span<const SequenceId> sequences) override {
     if (kinds_.any()) running_.assign(sequences.begin(), sequences.end());
   }
   void truncate(SequenceId sequence, std::uint32_t length) override {
-    if (length == 0) checkpoints_.forget(sequence);
+    if (length == 0) {
+      checkpoints_.forget(sequence);
+      rollbacks_.erase(sequence);
+    }
     KvCache::truncate(sequence, length);
   }
 
@@ -72,7 +79,10 @@ class HybridMemory final : public KvCache {
     for (const PassRow& row : admitted()) checkpoints_.note(row.cell);
     // While branches are open, a sequence may yet go back to where they start.
     if (branches == Branches::kept) return;
-    for (const SequenceId sequence : sequences_of(admitted())) slots_.free_passed(trunk(sequence));
+    for (const SequenceId sequence : sequences_of(admitted())) {
+      const auto rollback = rollbacks_.find(sequence);
+      slots_.free_passed(trunk(sequence), rollback != rollbacks_.end() ? rollback->second : length(sequence));
+    }
   }
 
   /// A pass that needs no recurrent state can take them as they are.
@@ -260,6 +270,7 @@ class HybridMemory final : public KvCache {
   Checkpoints checkpoints_;
   PassForest forest_;
   std::vector<SequenceId> running_;
+  std::map<SequenceId, std::uint32_t> rollbacks_;
   std::vector<CellId> chain_;  // Backwards.
   std::size_t computed_ = 0;   // Of the admitted rows.
   bool relisted_ = false;      // The list of cells is no longer that of just those.

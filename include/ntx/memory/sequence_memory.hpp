@@ -29,6 +29,8 @@ class SequenceMemory {
   virtual std::uint32_t restorable(SequenceId sequence, std::uint32_t most) const = 0;
   /// Says that others will want the sequence's first `length` tokens, which it is yet to compute.
   virtual void expect_fork(SequenceId /*sequence*/, std::uint32_t /*length*/) {}
+  /// Says that the sequence may yet be cut back to `length`, as to before a stop string. It holds until the next call.
+  virtual void expect_rollback(SequenceId /*sequence*/, std::uint32_t /*length*/) {}
   /// Says which sequences will go on, so that the states they go on from outlast all checkpoints.
   virtual void set_running(std::span<const SequenceId> /*sequences*/) {}
   /// More sequences than this take each other's room, and are computed again and again.

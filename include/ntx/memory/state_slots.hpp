@@ -14,6 +14,7 @@
 
 namespace ntx::detail {
 
+/// From the least worth to the most.
 enum class StateUse : std::uint8_t {
   passing,     ///< Of a round of guesses. Spare, and freed once its sequence goes on from a later one.
   spare,       ///< It may serve, but goes first.
@@ -50,12 +51,14 @@ class StateSlots {
     ++last->needs;
     first->used = now_ - 1;
   }
-  /// Otherwise a sequence that guesses would go round all slots, and leave no spare state of an earlier text.
-  void free_passed(std::span<const CellId> trunk) {
+  /// Otherwise a sequence that guesses would go round all slots, and leave no spare state of an earlier text. It
+  /// keeps the states that it would go on from now, and after a rollback to that length.
+  void free_passed(std::span<const CellId> trunk, std::size_t rollback) {
     const Slot* const last = outermost_of(trunk).second;
+    const Slot* const fallback = outermost_of(trunk.first(std::min(rollback, trunk.size()))).second;
     for (Slot& slot : slots_) {
-      if (slot.use == StateUse::passing && &slot != last && is_in(trunk, slot) && cells_[slot.claim.cell].holders == 1)
-        slot.claim = {};
+      if (slot.use != StateUse::passing || &slot == last || &slot == fallback) continue;
+      if (is_in(trunk, slot) && cells_[slot.claim.cell].holders == 1) slot.claim = {};
     }
   }
   /// By how many sequences.

@@ -19,11 +19,11 @@ struct WarmUp {
   /// What it would have taken as one of those.
   double usual_seconds(double seconds) const {
     constexpr double recorded = 0.75;  // An offloaded mixture gave 0.71 to 0.89. Too high a guess could bar a size.
-    return std::max(seconds - recording_seconds, 0.0) * (awaits_recording ? recorded : 1);
+    return std::max(seconds - one_off_seconds, 0.0) * (awaits_recording ? recorded : 1);
   }
 
   bool awaits_recording = false;
-  double recording_seconds = 0;
+  double one_off_seconds = 0;  ///< For recording it, and for moving states.
 };
 
 class Recordings {
@@ -50,7 +50,7 @@ class Recordings {
       if (!*replay) {
         const Stopwatch recording;
         *replay = weights.record(pass.device, [work, pass] { work(pass); });
-        warm_up.recording_seconds = recording.seconds();
+        warm_up.one_off_seconds = recording.seconds();
       }
       (*replay)();
     }

@@ -13,7 +13,7 @@ namespace ntx::detail {
 inline std::uint64_t state_bytes(const Description& model, const Capacity& capacity) {
   std::uint64_t bytes = 0;
   model.for_each_block([&](const Block& block) {
-    bytes += round_up(block.state_bytes(capacity), segment_alignment) + capacity.slots * block.matrix_bytes();
+    bytes += round_up(block.state_bytes(capacity), segment_alignment) + capacity.slots * block.state_matrix_bytes();
   });
   return bytes;
 }

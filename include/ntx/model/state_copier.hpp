@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -82,7 +84,8 @@ class StateCopier final : public SequenceTransfer {
         for (std::size_t block = 0; block < model.layers[layer].blocks.size(); ++block) {
           const Block& own = *model.layers[layer].blocks[block];
           const BlockState state = memory.state(layer, block);
-          if (by == By::slot && own.matrix_bytes() > 0) visit(state.matrices, own.matrix_bytes(), state.slot_stride);
+          if (by == By::slot && own.state_matrix_bytes() > 0)
+            visit(state.matrices, own.state_matrix_bytes(), state.slot_stride);
           for (const StateArray& array : own.state_arrays(placement_.capacity)) {
             if (array.by == by) visit(state.own + array.offset, array.entry_bytes, array.entry_bytes);
           }
@@ -107,11 +110,17 @@ class StateCopier final : public SequenceTransfer {
 
   void copy(const HybridMemory::Checkpoint& checkpoint, const Sink& sink, const Source& source) {
     device_.attach();
-    sink ? lender_.before_reading(checkpoint.slot) : lender_.before_writing(checkpoint.slot);
+    if (source) lender_.before_writing(checkpoint.slot);
+    const std::byte* const parked = lender_.parked(checkpoint.slot);
+    const std::span matrices = memory_.state_matrices(checkpoint.slot);
     for_each_array(By::slot, [&](std::byte* array, std::uint64_t bytes, std::uint64_t stride) {
-      for (std::uint64_t done = 0; done < bytes; done += WorkspaceLayout::transfer_bytes)
-        move(array + checkpoint.slot * stride + done, std::min(bytes - done, WorkspaceLayout::transfer_bytes), sink,
-             source);
+      std::byte* const entry = array + checkpoint.slot * stride;
+      const bool is_parked = parked != nullptr && !std::less{}(entry, matrices.data()) &&
+                             std::less{}(entry, std::to_address(matrices.end()));
+      for (std::uint64_t done = 0; done < bytes; done += WorkspaceLayout::transfer_bytes) {
+        const std::size_t size = std::min(bytes - done, WorkspaceLayout::transfer_bytes);
+        is_parked ? sink({parked + (entry - matrices.data()) + done, size}) : move(entry + done, size, sink, source);
+      }
     });
     device_.finish(Queue::compute);
     const std::span window = checkpoint.window;

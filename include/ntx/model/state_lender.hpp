@@ -48,17 +48,13 @@ class StateLender {
     }
   }
 
-  // These two take a slot back. They ignore logs and no_slot.
-
-  void before_reading(std::uint32_t index) {
-    if (index >= slots_.size() || take_back(index).parked == nullptr) return;
-    device_.upload(Queue::compute, memory_.state_matrices(index).data(), {slots_[index].parked, bytes_});
-    device_.finish(Queue::compute);
-    release_place(slots_[index]);
-  }
+  /// Takes the slot back. It ignores logs and no_slot.
   void before_writing(std::uint32_t index) {
     if (index < slots_.size()) release_place(take_back(index));
   }
+
+  /// Where RAM has the matrices of a slot's state. Null if the device has them.
+  const std::byte* parked(std::uint32_t index) const { return index < slots_.size() ? slots_[index].parked : nullptr; }
 
  private:
   struct Slot {
@@ -72,6 +68,13 @@ class StateLender {
     weights_.experts().settle(slot.loan, bytes_);
     slot.passes_left = patience;
     return slot;
+  }
+
+  void before_reading(std::uint32_t index) {
+    if (index >= slots_.size() || take_back(index).parked == nullptr) return;
+    device_.upload(Queue::compute, memory_.state_matrices(index).data(), {slots_[index].parked, bytes_});
+    device_.finish(Queue::compute);
+    release_place(slots_[index]);
   }
 
   void release_place(Slot& slot) {

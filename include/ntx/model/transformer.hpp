@@ -199,7 +199,9 @@ class Transformer final : public Model {
     const PassTerms terms{options.selection.drafts, options.selection.layers.empty(), static_cast<bool>(options.tap)};
     const auto count = static_cast<std::uint32_t>(rows.size());
     scratch_lender_.start_pass(count);
+    const Stopwatch moving;
     state_lender_.start_pass();
+    const double moving_seconds = moving.seconds();
     weights_.start_pass(count, terms);
     if (keeps_hidden()) hidden_.link_pass(rows, cache_.schedule(), links());
     Pass pass = send(rows, InputUse::model, weights_.micro_batches());
@@ -210,6 +212,7 @@ class Transformer final : public Model {
     const bool is_decoding = (pass.rows() <= Routing::few_rows || is_usual) && terms.every_layer && !terms.pauses;
     warm_up_ = {};
     is_decoding ? run_few_rows(pass) : run_layers(pass, rows_read_at_end(pass, rows, options), options);
+    warm_up_.one_off_seconds += moving_seconds;
     return pass;
   }
 
@@ -293,7 +296,7 @@ class Transformer final : public Model {
   /// A second micro-batch needs nothing of the first but what the block has kept.
   void run_block(const Block& block, const Pass& pass, const BlockState& state) {
     if (!pass.inputs.micro_batches) return block.run(pass, state);
-    const bool keeps = block.state_bytes(placement_.capacity) > 0;
+    const bool keeps = block.state_bytes(placement_.capacity) + block.state_matrix_bytes() > 0;
     for (const unsigned index : {0U, 1U}) {
       device_.switch_compute_queue(index);
       weights_.experts().switch_to(index);

@@ -110,7 +110,7 @@ struct WorkspaceLayout {
       std::vector<StateOffsets>& own = states.emplace_back();
       for (const auto& block : layer.blocks) {
         own.push_back({device.take(block->state_bytes(capacity)), slot_stride});
-        slot_stride += block->matrix_bytes();
+        slot_stride += block->state_matrix_bytes();
       }
     }
     state_matrices = device.take(capacity.slots * slot_stride);

@@ -74,6 +74,8 @@ class Speculator {
 
   /// The pass has room for all the texts' last tokens, and for `room` guesses.
   void round(std::span<const RoundText> texts, std::size_t room, PassScores& scores, const Advance& advance) {
+    for (const RoundText& one : texts)
+      model_.cache().expect_rollback(one.sequence, static_cast<std::uint32_t>(one.text.settled_length()));
     const Stopwatch clock;
     const std::vector<std::size_t> roots = lay_out(texts, guess(texts, room));
     std::size_t needed = 1;

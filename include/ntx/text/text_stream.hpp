@@ -51,6 +51,8 @@ class TextStream {
   }
 
   bool stopped() const { return stopped_; }
+  /// Whether it holds back what may be the start of a stop string.
+  bool may_stop() const { return !held_.empty() || !hidden_.empty(); }
 
  private:
   enum class Match { none, begun, whole };

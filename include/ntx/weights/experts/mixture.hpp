@@ -64,7 +64,8 @@ class Mixture {
   }
   const ExpertTraffic& traffic() const { return traffic_; }
 
-  /// All such arrays lie in one allocation. The loan is empty if the cache has no use for it.
+  /// The cache knows borrowed slots by their addresses, so all arrays that are offered must lie in one allocation. The
+  /// loan is empty if the cache has no use for it.
   Loan offer(std::span<std::byte> array) {
     return {experts_, borrows_ ? array : std::span<std::byte>{}, next_loaned_layer_};
   }
