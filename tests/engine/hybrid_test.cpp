@@ -214,7 +214,7 @@ TEST_CASE("cpu: after speculation, the text before a long stop string is not com
   const std::vector<Token> prompt = some_tokens(20);
   GenerateOptions letters{.max_tokens = 60, .sampling = {.temperature = 1, .seed = 1}, .ignore_end = true};
   for (char letter = 'a'; letter <= 'z'; ++letter)
-    letters.sampling.logit_bias.push_back({100, engine.tokenizer().encode(std::string{letter}).back()});
+    letters.sampling.logit_bias.push_back({100, engine.tokenizer().encode(std::string{"0"} + letter).back()});
   const Generation whole = engine.generate(prompt, letters);
   REQUIRE(whole.text.size() == 60);
   letters.stop = {whole.text.substr(40)};

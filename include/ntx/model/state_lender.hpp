@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "ntx/core/stopwatch.hpp"
 #include "ntx/memory/hybrid_memory.hpp"
 #include "ntx/model/pass_memory.hpp"
 
@@ -32,8 +33,9 @@ class StateLender {
       free_places_.push_back(ram_.data() + place * bytes_);
   }
 
-  /// Follows HybridMemory::next_pass().
-  void start_pass() {
+  /// Follows HybridMemory::next_pass(). Returns the seconds that it spent moving states.
+  double start_pass() {
+    moving_seconds_ = 0;
     for (const StateRun& run : cache_.schedule().runs) before_reading(run.from.base);
     for (const StatePiece& piece : cache_.schedule().pieces) before_writing(piece.save);
     for (std::uint32_t index = 0; index < slots_.size(); ++index) {
@@ -46,6 +48,7 @@ class StateLender {
         lend(index);
       }
     }
+    return moving_seconds_;
   }
 
   /// Takes the slot back. It ignores logs and no_slot.
@@ -72,8 +75,10 @@ class StateLender {
 
   void before_reading(std::uint32_t index) {
     if (index >= slots_.size() || take_back(index).parked == nullptr) return;
+    const Stopwatch moving;
     device_.upload(Queue::compute, memory_.state_matrices(index).data(), {slots_[index].parked, bytes_});
     device_.finish(Queue::compute);
+    moving_seconds_ += moving.seconds();
     release_place(slots_[index]);
   }
 
@@ -87,8 +92,10 @@ class StateLender {
     if (slot.loan.empty()) return;
     if (!cache_.is_free(index) && slot.parked == nullptr) {
       if (free_places_.empty()) return;
+      const Stopwatch moving;
       device_.download(free_places_.back(), bytes_, memory_.state_matrices(index).data(), bytes_, bytes_, 1);
       device_.finish(Queue::compute);
+      moving_seconds_ += moving.seconds();
       slot.parked = free_places_.back();
       free_places_.pop_back();
     }
@@ -103,6 +110,7 @@ class StateLender {
   HostBuffer ram_;
   std::vector<std::byte*> free_places_;
   std::vector<Slot> slots_;  // None unless the model has experts.
+  double moving_seconds_ = 0;
 };
 
 }  // namespace ntx::detail

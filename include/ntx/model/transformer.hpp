@@ -199,9 +199,7 @@ class Transformer final : public Model {
     const PassTerms terms{options.selection.drafts, options.selection.layers.empty(), static_cast<bool>(options.tap)};
     const auto count = static_cast<std::uint32_t>(rows.size());
     scratch_lender_.start_pass(count);
-    const Stopwatch moving;
-    state_lender_.start_pass();
-    const double moving_seconds = moving.seconds();
+    const double moving_seconds = state_lender_.start_pass();
     weights_.start_pass(count, terms);
     if (keeps_hidden()) hidden_.link_pass(rows, cache_.schedule(), links());
     Pass pass = send(rows, InputUse::model, weights_.micro_batches());
