@@ -138,9 +138,12 @@ class CpuDevice final : public HostDevice {
 
   void expect(const LoneWork& likely) override { lone_.expect(likely); }
 
-  void work_ahead(const Operand& operand, const std::function<void()>& meanwhile) override {
+  void work_ahead(const Operand& operand, const RowArrival& arrive, const std::function<void()>& meanwhile) override {
     pool_.use_only(threads_.decode);
-    const auto fill_row = [&](std::size_t row) { normalize_cold(operand, row); };
+    const auto fill_row = [&](std::size_t row) {
+      arrive(row);
+      normalize_cold(operand, row);
+    };
     lone_.work_ahead(operand.rows, std::cref(fill_row), meanwhile);
   }
 

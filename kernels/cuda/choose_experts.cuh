@@ -7,7 +7,8 @@
 
 namespace ntx::detail::cuda {
 
-/// The whole block calls it. What any of its threads writes afterwards reaches the host after the row does.
+/// The whole block calls it. Its fence waits behind any weights that are on the link, so the choices must not follow
+/// it.
 inline __device__ void post_input(const RoutingPost& post, unsigned row) {
   const auto* const from = reinterpret_cast<const float4*>(post.inputs.row(row));
   auto* const to = reinterpret_cast<float4*>(post.input_copies + std::size_t{row} * post.inputs.width);
@@ -21,8 +22,9 @@ inline __device__ void post_input(const RoutingPost& post, unsigned row) {
     }
   }
   __syncthreads();
-  if (threadIdx.x == 0) __threadfence_system();
-  __syncwarp();
+  if (threadIdx.x != 0) return;
+  __threadfence_system();
+  *static_cast<volatile std::uint32_t*>(post.copied + row) = 1;
 }
 
 /// A warp's, in shared memory.

@@ -18,8 +18,8 @@ constexpr unsigned usual_routers = 2;  // In a launch, whose parameters are then
 __global__ void __launch_bounds__(warp_size) route_rows(const __grid_constant__ Routing op) {
   __shared__ ChoosingRoom room;
   await_turn();
-  if (op.post.input_copies != nullptr) post_input(op.post, blockIdx.x);
   choose_experts(op, blockIdx.x, room);
+  if (op.post.input_copies != nullptr) post_input(op.post, blockIdx.x);
 }
 
 template <unsigned Most>
@@ -96,7 +96,7 @@ __device__ void score(const Normalization& input, const Product& product, unsign
 }
 
 // The grid is (parts, rows of the batch / Inputs, routers). The parts are the post of each input, the gate if there is
-// one, and the router's rows. Whichever of them ends last chooses the experts, so no block waits for another.
+// one, and the router's rows. Whichever but the posts ends last chooses the experts, so no block waits for another.
 template <unsigned Inputs, unsigned Most>
 __global__ void __launch_bounds__(router_threads) score_and_route(const __grid_constant__ Routers<Most> routers) {
   __shared__ ChoosingRoom rooms[Inputs];
@@ -105,27 +105,28 @@ __global__ void __launch_bounds__(router_threads) score_and_route(const __grid_c
   const Routing& op = work.routing;
   const unsigned first_input = blockIdx.y * Inputs;
   const unsigned inputs = Inputs == 1 ? 1 : min(Inputs, work.input.in.rows - first_input);
-  if (const unsigned first_scores = Inputs + work.gate.out.width; blockIdx.x < Inputs) {
+  if (blockIdx.x < Inputs) {
     // The choices will be looked up in a moment.
     for (unsigned expert = threadIdx.x; op.experts != nullptr && expert < op.logits.width; expert += router_threads)
       asm volatile("prefetch.global.L2 [%0];" ::"l"(op.experts + expert));
     if (op.post.input_copies != nullptr && blockIdx.x < inputs) post_input(op.post, first_input + blockIdx.x);
-  } else {
-    const bool is_gate = blockIdx.x < first_scores;
-    score<Inputs>(work.input, is_gate ? work.gate : work.scores,
-                  is_gate ? 0 : (blockIdx.x - first_scores) * router_rows);
+    return;
   }
+  const unsigned first_scores = Inputs + work.gate.out.width;
+  const bool is_gate = blockIdx.x < first_scores;
+  score<Inputs>(work.input, is_gate ? work.gate : work.scores, is_gate ? 0 : (blockIdx.x - first_scores) * router_rows);
   if (Inputs == 1 && threadIdx.x >= warp_size) return;
   const unsigned warp = Inputs == 1 ? 0 : threadIdx.x / warp_size;
   __syncwarp();
   bool is_last = false;
   if (threadIdx.x == 0) {
+    const unsigned others = gridDim.x - Inputs - 1;
     unsigned before = 0;
     asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
                  : "=r"(before)
-                 : "l"(op.counters + blockIdx.y), "r"(gridDim.x - 1)
+                 : "l"(op.counters + blockIdx.y), "r"(others)
                  : "memory");
-    is_last = before == gridDim.x - 1;
+    is_last = before == others;
   }
   __syncwarp();
   is_last = (Inputs == 1 ? __any_sync(whole_warp, is_last) : __syncthreads_or(is_last)) != 0;

@@ -187,10 +187,15 @@ TEST_CASE("lone products have the bits of plain ones, whatever was fetched and h
         std::ranges::fill(results, untouched);
         const auto sleep = [&] { std::this_thread::sleep_for(std::chrono::microseconds{wait}); };
         cpu->expect({width, products, likely});
-        cpu->work_ahead({}, sleep);
-        const detail::Operand inputs{storage.get(), 2, width, detail::Recipe::of({.in = in})};
+        cpu->work_ahead({}, {}, sleep);
+        std::vector sent = likely.empty() ? values : std::vector<float>(values.size());
+        const auto arrive = [&](std::uint32_t row) {
+          std::copy_n(in.row(row), width, &sent[std::size_t{row} * width]);
+        };
+        const detail::Operand inputs{storage.get(), 2, width,
+                                     detail::Recipe::of({.in = {sent.data(), 2, width, width}})};
         std::fill_n(storage.get(), plain->info().operand_bytes(2, width), std::byte{});
-        likely.empty() ? cpu->fill_alone(inputs) : cpu->work_ahead(inputs, sleep);
+        likely.empty() ? cpu->fill_alone(inputs) : cpu->work_ahead(inputs, arrive, sleep);
         int calls = 0;
         cpu->multiply_lone({storage.get(), 2, width}, {width, products, parts}, {}, [&] {
           sleep();
@@ -329,6 +334,8 @@ GPU_TEST(routers_are_fused, "a norm, a router, a shared gate and the choice in o
     detail::Routing routing{products[0].out, used};
     routing.counters = rig.upload(std::vector<std::uint32_t>(rows));
     const detail::Normalization input{{rig.upload(values), rows, width, width}, nullptr, rig.upload(norm), 0.01F};
+    routing.post = {rig.upload(std::vector<std::uint32_t>(rows * used)), input.in,
+                    rig.upload(std::vector<float>(values.size())), rig.upload(std::vector<std::uint32_t>(rows))};
     // More routers in the same launch, with the opposite preferences.
     std::vector<detail::RouterWork> works{{input, products[0], products[1], routing}};
     while (works.size() < (rows == 1 ? detail::RouterWork::most_at_once : 2)) {
@@ -343,6 +350,11 @@ GPU_TEST(routers_are_fused, "a norm, a router, a shared gate and the choice in o
       for (detail::RouterWork& work : works) work.routing.choices = rig.upload(std::vector<Choice>(rows * used));
       REQUIRE(rig->multiply_routed(std::span{works}.first(count)));
     }
+    CHECK(rig.download(routing.post.input_copies, values.size()) == values);
+    CHECK(rig.download(routing.post.copied, rows) == std::vector<std::uint32_t>(rows, 1));
+    CHECK(std::ranges::equal(rig.download(routing.post.experts, rows * used),
+                             rig.download(works[0].routing.choices, rows * used), {}, {},
+                             [](const Choice& choice) { return choice.expert + 1U; }));
     std::vector logits = rig.download(out.data, expected.size());
     check_close(logits, expected);
     for (std::size_t row = rows; row-- > 0;) logits.erase(logits.begin() + row * (experts + 1) + experts);

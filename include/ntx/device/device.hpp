@@ -210,9 +210,11 @@ class HostDevice : public Device {
   /// Says what work_ahead() is to fetch, in order, which must stay as it is until the next call. That speeds up a later
   /// multiply_lone() by the same parts, and changes no bit.
   virtual void expect(const LoneWork& likely) = 0;
+  /// Returns once another device has written a row's floats. Any thread may call it.
+  using RowArrival = std::function<void(std::uint32_t row)>;
   /// The calling thread runs `meanwhile`. The others fill the operand, which has a normalization or no rows, and then
   /// pull weights into their caches until `meanwhile` ends.
-  virtual void work_ahead(const Operand& operand, const std::function<void()>& meanwhile) = 0;
+  virtual void work_ahead(const Operand& operand, const RowArrival& arrive, const std::function<void()>& meanwhile) = 0;
   /// As the filling in that, but on the calling thread. It may be a chore of multiply_lone().
   virtual void fill_alone(const Operand& operand) = 0;
   /// The operand is filled. The calling thread calls `chore` first, and again between its pieces of the work, until it

@@ -21,7 +21,8 @@ struct Choice {
 struct RoutingPost {
   std::uint32_t* experts = nullptr;  ///< In pinned memory: each choice's expert plus 1. Null for no post.
   Activations inputs;
-  float* input_copies = nullptr;     ///< If not null, pinned memory that gets the inputs first.
+  float* input_copies = nullptr;     ///< If not null, pinned memory that gets the inputs.
+  std::uint32_t* copied = nullptr;   ///< Likewise, a 1 for each row once that is there. The choices may come sooner.
   std::uint32_t* verdict = nullptr;  ///< The exchange's, which starts afresh. Null if this is only a guess.
 };
 
@@ -104,8 +105,10 @@ inline void route_on_host(const Routing& routing, std::uint32_t row) {
   float total = 0;
   for (const ScoredToken& each : best) total += std::exp(each.logit - best.front().logit);
   const RoutingPost& post = routing.post;
-  if (post.input_copies != nullptr)
+  if (post.input_copies != nullptr) {
     std::copy_n(post.inputs.row(row), post.inputs.width, post.input_copies + std::size_t{row} * post.inputs.width);
+    post.copied[row] = 1;
+  }
   if (post.verdict != nullptr && row == 0) *post.verdict &= Verdict::stalled;
   std::uint32_t index = row * routing.used;
   for (const auto& [logit, expert] : best) {

@@ -44,12 +44,14 @@ class CpuShare {
       if (job.way != Way::copied) likely_.push_back(part_of(job, 0, 0));
     }
     cpu().expect({input_.width, expansion_, likely_});
-    cpu().work_ahead({}, meanwhile);
+    cpu().work_ahead({}, {}, meanwhile);
   }
 
-  /// Norms the inputs, which the device has sent, while this thread runs `meanwhile`.
-  void prepare(const Work& meanwhile) { cpu().work_ahead(input_, meanwhile); }
-  /// Likewise, as a chore during another's compute().
+  /// Norms each input once the device has sent it, while this thread runs `meanwhile`.
+  void prepare(const HostDevice::RowArrival& arrive, const Work& meanwhile) {
+    cpu().work_ahead(input_, arrive, meanwhile);
+  }
+  /// Likewise when all are there, as a chore during another's compute().
   void prepare_alone() { cpu().fill_alone(input_); }
 
   /// The jobs are ordered by Way. This thread does the `chore` at least once, as for HostDevice::multiply_lone().

@@ -33,6 +33,7 @@ class Mailboxes {
   }
 
   std::uint32_t* post_on_device(std::uint32_t layer) const { return reach(in<std::uint32_t>(layer, at_.mailbox.post)); }
+  std::uint32_t* copied_on_device(std::uint32_t layer) const { return reach(copied(layer)); }
   std::uint32_t* guess_on_device(std::uint32_t layer, std::uint32_t lead) const { return reach(guess(layer, lead)); }
   /// Fills in its part.
   void address(std::uint32_t layer, ExpertExchange& exchange) const {
@@ -57,6 +58,16 @@ class Mailboxes {
     await_choices(guess(layer, lead), choices);
   }
   bool has_post(std::uint32_t layer) const { return load(*in<std::uint32_t>(layer, at_.mailbox.post)) != 0; }
+  bool has_inputs(std::uint32_t layer, std::uint32_t rows) const {
+    return std::all_of(copied(layer), copied(layer) + rows, [](std::uint32_t& word) { return load(word) != 0; });
+  }
+  /// For a layer that has been posted. Any thread may call it.
+  void await_input(std::uint32_t layer, std::uint32_t row) const {
+    std::uint32_t& word = copied(layer)[row];
+    const Stopwatch waiting;
+    spin_until([&] { return load(word) != 0 || waiting.seconds() * 1e9 > ExpertExchange::patience_ns; });
+    if (load(word) == 0) throw Stalled{};
+  }
 
   void order(std::uint32_t layer, std::uint32_t choice, const ExpertOrder& order) const {
     std::uint64_t* to = in<std::uint64_t>(layer, at_.mailbox.orders) + choice * ExpertOrder::words;
@@ -88,6 +99,7 @@ class Mailboxes {
     if (has_stalled()) throw Stalled{};
   }
 
+  std::uint32_t* copied(std::uint32_t layer) const { return in<std::uint32_t>(layer, at_.mailbox.copied); }
   std::uint32_t* guess(std::uint32_t layer, std::uint32_t lead) const {
     return in<std::uint32_t>(layer, at_.mailbox.guesses.at(lead - 1));
   }

@@ -65,7 +65,7 @@ class MissServer {
   RoutingPost post_for(std::uint32_t layer, const MixtureSpec& spec) {
     specs_[layer] = spec;
     return {mailboxes_.post_on_device(layer), spec.input.in,
-            has_cpu() ? mailboxes_.reach(cpu_.inputs(0).data) : nullptr, verdict()};
+            has_cpu() ? mailboxes_.reach(cpu_.inputs(0).data) : nullptr, mailboxes_.copied_on_device(layer), verdict()};
   }
 
   std::uint32_t layers_guessed(std::uint32_t layer) const { return read_ahead_.layers_guessed(layer); }
@@ -97,6 +97,7 @@ class MissServer {
     if (next_layer_ == shape_.layers || progress_ == Progress::normed || !mailboxes_.has_post(next_layer_))
       return false;
     if (progress_ == Progress::decided) {
+      if (!mailboxes_.has_inputs(next_layer_, static_cast<std::uint32_t>(choices_.size() / shape_.used))) return false;
       if (!misses_.empty()) share_.prepare_alone();
       progress_ = Progress::normed;
       return true;
@@ -140,7 +141,8 @@ class MissServer {
       if (progress_ == Progress::none) decide();
     };
     if (has_cpu() && (progress_ == Progress::none ? misses_in_ram() : !misses_.empty())) {
-      if (progress_ != Progress::normed) share_.prepare(std::cref(catch_up));
+      const auto arrive = [&](std::uint32_t row) { mailboxes_.await_input(layer, row); };
+      if (progress_ != Progress::normed) share_.prepare(std::cref(arrive), std::cref(catch_up));
       bool has_answered = false;
       const auto answer_first = [&] {
         if (std::exchange(has_answered, true)) return chore && chore();

@@ -48,13 +48,14 @@ struct MailboxLayout {
   explicit MailboxLayout(std::uint64_t choices) {
     Carver carver{128};
     post = carver.take(choices * sizeof(std::uint32_t));
+    copied = carver.take(choices * sizeof(std::uint32_t));
     for (std::uint64_t& guess : guesses) guess = carver.take(choices * sizeof(std::uint32_t));
     computed = carver.take(sizeof(std::uint32_t));
     orders = carver.take(choices * sizeof(ExpertOrder));
     bytes = carver.end();
   }
 
-  std::uint64_t post = 0, computed = 0, orders = 0, bytes = 0;
+  std::uint64_t post = 0, copied = 0, computed = 0, orders = 0, bytes = 0;
   std::array<std::uint64_t, RouterWork::most_guesses>
       guesses{};  ///< From the layer before, the one before that, and so on.
 };
