@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "late_exchange.hpp"
+#include "late_inputs.hpp"
 #include "late_overlap.hpp"
 #include "ntx/device/delta_net.hpp"
 #include "ntx/device/device.hpp"
@@ -55,6 +56,7 @@ class LateDevice final : public detail::Device {
   }
   /// Uploads on the copy queue then overtake the compute queue whenever they may.
   void hurry_uploads() { hurries_ = true; }
+  void delay_inputs() { late_inputs_.emplace(); }
   int pins() const { return pins_; }
   int exchanges() const { return exchanges_; }
   int stalled_overlaps() const { return stalled_overlaps_; }
@@ -125,6 +127,7 @@ class LateDevice final : public detail::Device {
   void finish(Queue queue) override {
     const std::scoped_lock lock{mutex_};
     run_to(end_of(queue));
+    if (late_inputs_ && queue == Queue::compute) late_inputs_->finish();
   }
 
   void decode(const detail::FormatKernels& format, const std::byte* blocks, const detail::Activations& out) override {
@@ -173,7 +176,11 @@ class LateDevice final : public detail::Device {
     });
   }
   void route(const detail::Routing& routing) override {
-    push(Queue::compute, [=, this] { cpu_->route(routing); });
+    push(Queue::compute, [=, this] {
+      detail::Routing own = routing;
+      if (late_inputs_) own.post = late_inputs_->send(routing.post);
+      cpu_->route(own);
+    });
   }
   void mix(const detail::Mixing& mixing) override {
     push(Queue::compute, [=, this] { cpu_->mix(mixing); });
@@ -340,6 +347,7 @@ class LateDevice final : public detail::Device {
   int overlaps_ = 0;
   std::shared_ptr<LateOverlap> overlap_;  // That is being given.
   std::optional<LateExchange> collecting_;
+  std::optional<LateInputs> late_inputs_;
   bool is_running_ = false;
   bool is_prodded_ = false;
   int stalled_overlaps_ = 0;

@@ -159,6 +159,27 @@ TEST_CASE("the host sees to one micro-batch while it computes for the other, and
   CHECK(stalls >= 4);
 }
 
+TEST_CASE("the CPU waits for inputs that come after the router's choices, in whole passes and in micro-batches") {
+  const auto path = model_file("Q8_0", shapes().front());
+  Engine<Prodded> resident{path, slow_host(0), tier::Resident{}, {}, late()()};
+  const std::vector<float> expected = small_batches(resident);
+  for (const bool is_whole : {true, false}) {
+    CAPTURE(is_whole);
+    auto device = std::make_unique<LateDevice>(1);
+    LateDevice& observed = *device;
+    device->delay_inputs();
+    Options options = slow_host(0.9);
+    if (is_whole) options.speeds = given_speeds;
+    Engine<Prodded> engine{path, with_caches(path, late(), options, 0.5, 2), {}, {}, std::move(device)};
+    Prodding::device = &observed;
+    const std::vector<float> logits = small_batches(engine);
+    Prodding::device = nullptr;
+    CHECK(same_bits(logits, expected));
+    CHECK(observed.exchanges() > 0);
+    CHECK((observed.overlaps() == 0) == is_whole);
+  }
+}
+
 TEST_CASE("the second micro-batch uses what was copied for the first, which the first's next layer leaves alone") {
   const auto path = model_file("Q8_0", shapes().front());
   std::vector<Token> tokens = some_tokens(200);
