@@ -86,6 +86,10 @@ def origin(tmp_path_factory):
     origin = tmp_path_factory.mktemp("origin")
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false", "-C", origin]
     execute(*git, "init", "--initial-branch=main")
+    # What only this checkout ignores can be gigabytes of models.
+    if (excluded := ROOT / ".git/info/exclude").exists():
+        (origin / ".git/info").mkdir(exist_ok=True)
+        shutil.copy(excluded, origin / ".git/info")
     execute(*git, "--work-tree", ROOT, "add", "--all")
     execute(*git, "commit", "--message=ntx")
     return origin
