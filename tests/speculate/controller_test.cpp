@@ -23,6 +23,7 @@ struct Machine {
   double first_passes = 1;  ///< So many times as slow are the first three of each larger size.
   double noise = 0;         ///< The range of the times, as a part of them.
   std::size_t room = 255;   ///< For guesses in a pass.
+  std::function<double(std::size_t rows, int nth)> stall{};  ///< Added to the nth pass of that size.
 };
 
 const Machine streaming{[](double) { return 1.0; }, 0.004};
@@ -97,6 +98,7 @@ Outcome simulate(const Machine& machine, const std::vector<double>& skills, std:
     }
     double seconds = machine.pass(rows) * (++sizes[rows] <= 3 && rows > texts ? machine.first_passes : 1);
     if (machine.noise > 0) seconds *= 1 + machine.noise * std::uniform_real_distribution{-0.5, 0.5}(random);
+    if (machine.stall) seconds += machine.stall(rows, sizes[rows]);
     controller.settle(rows, seconds, spent, made - before);
     time += spent + seconds;
   }
@@ -168,6 +170,25 @@ TEST_CASE("neither a bad start nor a size that does not pay keeps the controller
     CAPTURE(skill);
     CHECK(own > 0.96 * fixed);
     CHECK(spoilt <= 5);
+  }
+}
+
+TEST_CASE("a rare stall costs only its own time") {
+  for (const int stalled : {2, 10, 100}) {
+    Machine disturbed = overlapping;
+    disturbed.stall = [&](std::size_t rows, int nth) { return rows == 4 && nth == stalled ? 20 : 0; };
+    const auto time = [](const Machine& machine) { return 640 / simulate(machine, 0.8, 640).speed_up; };
+    CAPTURE(stalled);
+    CHECK(time(disturbed) < 1.02 * time(overlapping) + 20);
+  }
+}
+
+TEST_CASE("frequent stalls count as what the rows cost") {
+  for (const int every : {2, 5, 10}) {
+    Machine from_disk = resident;
+    from_disk.stall = [&](std::size_t rows, int nth) { return rows > 1 && nth % every == 0 ? 4 * every : 0; };
+    CAPTURE(every);
+    CHECK(simulate(from_disk, 0.7, 10000).speed_up > 0.95);
   }
 }
 

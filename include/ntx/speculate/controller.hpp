@@ -118,10 +118,10 @@ class Controller {
 
   /// Ends a round that made `tokens`.
   void settle(std::size_t rows, double pass_seconds, double draft_seconds, std::size_t tokens) {
-    passes_.observe(rows, pass_seconds);
+    const double counted = passes_.observe(rows, pass_seconds);
     const double plain = passes_.seconds(rows_);
     if (plain <= 0) return;
-    const double spent = (draft_seconds + (rows > rows_ ? pass_seconds : plain)) / plain;
+    const double spent = (draft_seconds + (rows > rows_ ? counted : plain)) / plain;
     const auto texts = static_cast<double>(rows_);
     credit_.settle(spent, static_cast<double>(tokens) / texts, expected_tokens_ / texts);
   }

@@ -45,15 +45,19 @@ class PassTimes {
     return std::max(measured(rows), std::min(predicted, fastest_from(sizes_.upper_bound(rows))));
   }
 
-  void observe(std::size_t rows, double seconds) {
+  /// Returns the seconds that the pass counts as.
+  double observe(std::size_t rows, double seconds) {
     const auto [entry, is_new] = sizes_.try_emplace(rows);
     Timing& timing = entry->second;
+    if (!is_new) seconds = timing.without_rare_stall(seconds);
     // Disturbances only ever add time.
     const double weight = is_new ? 1 : seconds < timing.seconds ? 0.5 : 0.2;
-    timing = {timing.seconds + weight * (seconds - timing.seconds), ++passes_};
+    timing.seconds += weight * (seconds - timing.seconds);
+    timing.pass = ++passes_;
     // If rows cost more than was forecast, a smaller pass may be far quicker.
     trusts_forecast_ = trusts_forecast_ && passes_ < lifetime && seconds < 1.25 * forecast_(rows);
     std::erase_if(sizes_, [&](const auto& size) { return passes_ - size.second.pass >= lifetime; });
+    return seconds;
   }
 
  private:
@@ -61,8 +65,21 @@ class PassTimes {
   static constexpr std::size_t largest_pass = 4096;
 
   struct Timing {
+    /// A rare stall is another program's doing, and would bar its size or pause drafting for hundreds of passes.
+    /// Frequent ones may be what the rows cost, as when experts come from a disk.
+    double without_rare_stall(double taken) {
+      if (taken <= stall * seconds) {
+        ++since_stall;
+        return taken;
+      }
+      return std::exchange(since_stall, 0) >= rare ? seconds : taken;
+    }
+
+    static constexpr double stall = 1.5;  ///< Times the usual.
+    static constexpr std::uint64_t rare = 16;
     double seconds = 0;
     std::uint64_t pass = 0;
+    std::uint64_t since_stall = rare;  ///< In passes of this size.
   };
   using Sizes = std::map<std::size_t, Timing>;
 
